@@ -1,0 +1,17 @@
+//! The vocabulary that every other module shares: paths, diagnostics, units and YAML.
+
+pub mod address;
+pub mod diagnostic;
+pub mod digest;
+pub mod path;
+pub mod text;
+pub mod units;
+pub mod version;
+pub mod yaml;
+
+/// Property tests run the same cases every time.
+#[cfg(test)]
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(20_260_101), failure_persistence: None, ..Config::default() }
+}

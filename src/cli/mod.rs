@@ -1,0 +1,71 @@
+//! The command line: a file per command, and the wiring between the other modules.
+
+mod failure;
+mod logging;
+mod output;
+mod schema;
+mod signals;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use failure::Failure;
+
+#[derive(Parser)]
+#[command(name = "labform", version, about, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    logging: logging::Args,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print the JSON Schema of lab.yaml, for editors
+    Schema,
+}
+
+/// How a command ended. The numbers are the exit status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Exit {
+    Done = 0,
+    Failed = 1,
+    ChangesPending = 2,
+    Unfinished = 3,
+}
+
+/// Runs a command line, program name first, as the `labform` binary does. It starts an async runtime of its own.
+pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> ExitCode {
+    let exit = match Cli::try_parse_from(args) {
+        Ok(cli) => {
+            logging::start(&cli.logging);
+            block_on(cli.command).unwrap_or_else(|failure| {
+                failure.print();
+                Exit::Failed
+            })
+        }
+        // clap would exit with 2, which here means that changes are pending.
+        Err(usage) => {
+            usage.print().ok();
+            if usage.use_stderr() { Exit::Failed } else { Exit::Done }
+        }
+    };
+    ExitCode::from(exit as u8)
+}
+
+fn block_on(command: Command) -> Result<Exit, Failure> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let exit = runtime.block_on(dispatch(command));
+    // A blocking read, of a terminal or a remote that hangs, must not keep the process alive.
+    runtime.shutdown_background();
+    exit
+}
+
+async fn dispatch(command: Command) -> Result<Exit, Failure> {
+    match command {
+        Command::Schema => schema::run(),
+    }
+}

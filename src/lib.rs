@@ -1,0 +1,10 @@
+//! labform expands one short `lab.yaml` into Cluster API objects and Proxmox state, shows a true plan, and converges.
+//!
+//! The product is the `labform` binary. This library exposes little, because what is public stays.
+
+mod base;
+mod cli;
+mod model;
+
+pub use base::diagnostic::Diagnostic;
+pub use cli::run;

@@ -1,0 +1,1 @@
+//! Typed views of Cluster API objects.

@@ -1,0 +1,130 @@
+//! What a manifest asks for: Kubernetes objects, and the typed facts behind them that checks and plans need.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+
+use ipnet::IpNet;
+use serde_json::Value;
+
+use super::kind::ObjectKey;
+use super::proxmox::WantedProxmox;
+use crate::base::address::{self, AddressRange};
+use crate::base::path::Path;
+use crate::base::version::Version;
+
+#[derive(Clone, Debug)]
+pub struct Desired {
+    pub lab: String,
+    pub namespace: String,
+    /// In the order in which they are printed and created.
+    pub objects: Vec<Object>,
+    pub clusters: Vec<Cluster>,
+    /// Absent when the manifest has no `proxmox` block.
+    pub proxmox: Option<WantedProxmox>,
+    pub removed: Vec<Path>,
+    pub adopt: Vec<Path>,
+}
+
+impl Desired {
+    pub fn is_removed(&self, path: &Path) -> bool {
+        self.removed.iter().any(|entry| entry.covers(path))
+    }
+
+    pub fn is_adopted(&self, path: &Path) -> bool {
+        self.adopt.iter().any(|entry| entry.covers(path))
+    }
+}
+
+/// One Kubernetes object, as it is applied.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Object {
+    pub key: ObjectKey,
+    pub path: Path,
+    pub body: Value,
+    /// Annotations that would change the object's meaning, and so must be absent whoever set them.
+    pub forbidden_annotations: Vec<&'static str>,
+    /// Objects that must be ready before this one is created.
+    pub after: Vec<ObjectKey>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Cluster {
+    pub name: String,
+    pub path: Path,
+    pub network: Network,
+    pub endpoint: IpAddr,
+    pub vmid_range: Option<RangeInclusive<u32>>,
+    /// The Proxmox pool that its VMs are put in.
+    pub resource_pool: Option<String>,
+    pub control_plane: Group,
+    pub workers: Vec<Group>,
+}
+
+impl Cluster {
+    /// The control plane, then the workers.
+    pub fn groups(&self) -> impl Iterator<Item = &Group> + Clone {
+        std::iter::once(&self.control_plane).chain(&self.workers)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Network {
+    pub bridge: String,
+    pub vlan: Option<u32>,
+    pub subnet: IpNet,
+    pub gateway: IpAddr,
+    pub addresses: Vec<AddressRange>,
+}
+
+impl Network {
+    pub fn usable_addresses(&self) -> u64 {
+        address::usable(&self.addresses, self.subnet, self.gateway)
+    }
+}
+
+/// Like machines under one MachineDeployment, or under the KubeadmControlPlane.
+#[derive(Clone, Debug)]
+pub struct Group {
+    pub key: ObjectKey,
+    pub path: Path,
+    pub size: Size,
+    pub memory_mib: u64,
+    pub disk_gib: u64,
+    /// The Proxmox nodes on which its VMs may be placed.
+    pub nodes: Vec<String>,
+    /// The storage that holds its VMs' disks.
+    pub storage: String,
+    /// The VM template that its VMs are cloned from.
+    pub source: TemplateSource,
+    pub version: Version,
+    /// How many extra machines a rollout makes at full size.
+    pub surge: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TemplateSource {
+    /// The key under `templates`.
+    pub template: String,
+    pub node: String,
+    pub vmid: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Size {
+    Fixed(u32),
+    Autoscaled { min: u32, max: u32 },
+}
+
+impl Size {
+    pub fn min(self) -> u32 {
+        match self {
+            Size::Fixed(min) | Size::Autoscaled { min, .. } => min,
+        }
+    }
+
+    pub fn max(self) -> u32 {
+        match self {
+            Size::Fixed(max) | Size::Autoscaled { max, .. } => max,
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The Kubernetes kinds that labform reads or writes.
+
+use std::fmt;
+
+/// In the order in which objects are created: what is referred to comes before what refers to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    Namespace,
+    ProxmoxCluster,
+    Cluster,
+    ProxmoxMachineTemplate,
+    KubeadmConfigTemplate,
+    KubeadmControlPlane,
+    MachineDeployment,
+    MachineHealthCheck,
+    ClusterResourceSet,
+    HelmChartProxy,
+    ServiceAccount,
+    Role,
+    RoleBinding,
+    Deployment,
+    MachineSet,
+    Machine,
+    ProxmoxMachine,
+    IpAddress,
+}
+
+/// Where the API server keeps a kind.
+#[derive(Clone, Copy, Debug)]
+pub struct Api {
+    pub name: &'static str,
+    pub group: &'static str,
+    pub version: &'static str,
+    pub plural: &'static str,
+}
+
+impl Kind {
+    /// The kinds that a manifest expands to, and that are therefore pruned.
+    pub const MANAGED: [Kind; 13] = [
+        Kind::ProxmoxCluster,
+        Kind::Cluster,
+        Kind::ProxmoxMachineTemplate,
+        Kind::KubeadmConfigTemplate,
+        Kind::KubeadmControlPlane,
+        Kind::MachineDeployment,
+        Kind::MachineHealthCheck,
+        Kind::ClusterResourceSet,
+        Kind::HelmChartProxy,
+        Kind::ServiceAccount,
+        Kind::Role,
+        Kind::RoleBinding,
+        Kind::Deployment,
+    ];
+
+    /// The kinds that controllers make from ours, and that we only read.
+    pub const DERIVED: [Kind; 4] = [Kind::MachineSet, Kind::Machine, Kind::ProxmoxMachine, Kind::IpAddress];
+
+    pub fn api(self) -> Api {
+        const CORE: &str = "cluster.x-k8s.io";
+        const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
+        const ADDONS: &str = "addons.cluster.x-k8s.io";
+        const RBAC: &str = "rbac.authorization.k8s.io";
+        let (name, group, version, plural) = match self {
+            Kind::Namespace => ("Namespace", "", "v1", "namespaces"),
+            Kind::ProxmoxCluster => ("ProxmoxCluster", INFRASTRUCTURE, "v1alpha2", "proxmoxclusters"),
+            Kind::Cluster => ("Cluster", CORE, "v1beta2", "clusters"),
+            Kind::ProxmoxMachineTemplate => {
+                ("ProxmoxMachineTemplate", INFRASTRUCTURE, "v1alpha2", "proxmoxmachinetemplates")
+            }
+            Kind::KubeadmConfigTemplate => {
+                ("KubeadmConfigTemplate", "bootstrap.cluster.x-k8s.io", "v1beta2", "kubeadmconfigtemplates")
+            }
+            Kind::KubeadmControlPlane => {
+                ("KubeadmControlPlane", "controlplane.cluster.x-k8s.io", "v1beta2", "kubeadmcontrolplanes")
+            }
+            Kind::MachineDeployment => ("MachineDeployment", CORE, "v1beta2", "machinedeployments"),
+            Kind::MachineHealthCheck => ("MachineHealthCheck", CORE, "v1beta2", "machinehealthchecks"),
+            Kind::ClusterResourceSet => ("ClusterResourceSet", ADDONS, "v1beta2", "clusterresourcesets"),
+            Kind::HelmChartProxy => ("HelmChartProxy", ADDONS, "v1alpha1", "helmchartproxies"),
+            Kind::ServiceAccount => ("ServiceAccount", "", "v1", "serviceaccounts"),
+            Kind::Role => ("Role", RBAC, "v1", "roles"),
+            Kind::RoleBinding => ("RoleBinding", RBAC, "v1", "rolebindings"),
+            Kind::Deployment => ("Deployment", "apps", "v1", "deployments"),
+            Kind::MachineSet => ("MachineSet", CORE, "v1beta2", "machinesets"),
+            Kind::Machine => ("Machine", CORE, "v1beta2", "machines"),
+            Kind::ProxmoxMachine => ("ProxmoxMachine", INFRASTRUCTURE, "v1alpha2", "proxmoxmachines"),
+            Kind::IpAddress => ("IPAddress", "ipam.cluster.x-k8s.io", "v1beta2", "ipaddresses"),
+        };
+        Api { name, group, version, plural }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.api().name
+    }
+
+    /// Whether objects of this kind are named by their content, and replaced rather than changed.
+    pub fn is_template(self) -> bool {
+        matches!(self, Kind::ProxmoxMachineTemplate | Kind::KubeadmConfigTemplate)
+    }
+}
+
+impl Api {
+    pub fn api_version(&self) -> String {
+        if self.group.is_empty() { self.version.to_owned() } else { format!("{}/{}", self.group, self.version) }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// Names one object. The namespace is empty for a kind that has none.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectKey {
+    pub kind: Kind,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ObjectKey {
+    pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
+        Self { kind, namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    /// Another object in the same namespace.
+    pub fn sibling(&self, kind: Kind, name: &str) -> Self {
+        Self::new(kind, &self.namespace, name)
+    }
+}
+
+impl fmt::Display for ObjectKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.name)
+    }
+}

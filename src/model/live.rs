@@ -1,0 +1,131 @@
+//! What was observed. Every answer is present, absent, or unknown for a stated reason.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::kind::{Kind, ObjectKey};
+use super::marks;
+use super::proxmox::ProxmoxState;
+use crate::base::path::Path;
+
+/// A fact, or why it could not be had.
+pub type Known<T> = Result<T, String>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence<'a, T> {
+    Present(T),
+    Absent,
+    Unknown(&'a str),
+}
+
+impl<T> Presence<'_, T> {
+    pub fn present(self) -> Option<T> {
+        match self {
+            Presence::Present(found) => Some(found),
+            _ => None,
+        }
+    }
+}
+
+/// The objects of one kind.
+#[derive(Clone, Debug)]
+pub enum Listing {
+    Listed(BTreeMap<ObjectKey, LiveObject>),
+    /// The API server does not have the kind, so there are none and none can be made.
+    NotServed,
+    Failed(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Live {
+    pub listings: BTreeMap<Kind, Listing>,
+    pub proxmox: Arc<ProxmoxState>,
+}
+
+impl Live {
+    pub fn get(&self, key: &ObjectKey) -> Presence<'_, &LiveObject> {
+        match self.listings.get(&key.kind) {
+            Some(Listing::Listed(objects)) => objects.get(key).map_or(Presence::Absent, Presence::Present),
+            Some(Listing::NotServed) => Presence::Absent,
+            Some(Listing::Failed(reason)) => Presence::Unknown(reason),
+            None => Presence::Unknown(NOT_READ),
+        }
+    }
+
+    /// The objects of a kind that were seen. Ask `failure` before concluding that there are no others.
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = &LiveObject> {
+        let listed = match self.listings.get(&kind) {
+            Some(Listing::Listed(objects)) => Some(objects.values()),
+            _ => None,
+        };
+        listed.into_iter().flatten()
+    }
+
+    /// Why one of these kinds is unknown, if one is.
+    pub fn failure(&self, kinds: &[Kind]) -> Option<&str> {
+        kinds.iter().find_map(|kind| match self.listings.get(kind) {
+            Some(Listing::Failed(reason)) => Some(reason.as_str()),
+            None => Some(NOT_READ),
+            Some(_) => None,
+        })
+    }
+
+    /// Whether this stands for another manifest rather than a real lab, as under `plan --against`.
+    pub fn is_assumed(&self) -> bool {
+        matches!(*self.proxmox, ProxmoxState::Assumed(_))
+    }
+}
+
+const NOT_READ: &str = "live state was not read";
+
+/// A Kubernetes object as the API server holds it, without its managed fields.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LiveObject {
+    pub key: ObjectKey,
+    pub body: Value,
+}
+
+impl LiveObject {
+    /// The string at a JSON pointer.
+    pub fn text(&self, pointer: &str) -> Option<&str> {
+        self.body.pointer(pointer)?.as_str()
+    }
+
+    /// The count at a JSON pointer.
+    pub fn number(&self, pointer: &str) -> Option<u32> {
+        self.body.pointer(pointer)?.as_u64()?.try_into().ok()
+    }
+
+    /// The items of the list at a JSON pointer.
+    pub fn items(&self, pointer: &str) -> &[Value] {
+        self.body.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.body["metadata"]["labels"][key].as_str()
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.body["metadata"]["annotations"][key].as_str()
+    }
+
+    pub fn resource_version(&self) -> &str {
+        self.body["metadata"]["resourceVersion"].as_str().unwrap_or_default()
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.body["metadata"]["deletionTimestamp"].is_string()
+    }
+
+    /// Whether it carries this lab's mark.
+    pub fn belongs_to(&self, lab: &str) -> bool {
+        self.label(marks::LAB) == Some(lab)
+    }
+
+    /// The manifest path that it was applied from.
+    pub fn recorded_path(&self) -> Option<Path> {
+        self.annotation(marks::PATH).map(Path::parse)
+    }
+}

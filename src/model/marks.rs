@@ -1,0 +1,27 @@
+//! The labels, annotations and names that labform leaves on live things. Users' clusters store them: never rename one.
+
+/// The ownership mark. Its value is the lab's name.
+pub const LAB: &str = "labform.dev/lab";
+/// On a Cluster, for add-ons and resource sets to select it by.
+pub const CLUSTER: &str = "labform.dev/cluster";
+/// The manifest path that an object came from, which is what `removed:` must cover.
+pub const PATH: &str = "labform.dev/path";
+/// The digest of the object as we last applied it.
+pub const HASH: &str = "labform.dev/hash";
+
+pub const FIELD_MANAGER: &str = "labform";
+pub const USER_AGENT: &str = concat!("labform/", env!("CARGO_PKG_VERSION"));
+
+/// Upstream's names.
+pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
+pub const DEPLOYMENT_NAME: &str = "cluster.x-k8s.io/deployment-name";
+pub const PAUSED: &str = "cluster.x-k8s.io/paused";
+pub const MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
+pub const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
+pub const POOL_LABEL: &str = "node.cluster.x-k8s.io/pool";
+pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+
+/// The Proxmox tag on a cluster's VMs. Names hold no dots, so it is unambiguous.
+pub fn vm_tag(lab: &str, cluster: &str) -> String {
+    format!("labform.{lab}.{cluster}")
+}

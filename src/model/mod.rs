@@ -1,0 +1,10 @@
+//! The data that flows through a pass: what is wanted, what is live, and the plan between them.
+
+pub mod capi;
+pub mod desired;
+pub mod kind;
+pub mod live;
+pub mod marks;
+pub mod plan;
+pub mod proxmox;
+pub mod revision;
