@@ -5,6 +5,7 @@
 mod base;
 mod cli;
 mod model;
+mod source;
 
 pub use base::diagnostic::Diagnostic;
 pub use cli::run;

@@ -1,0 +1,317 @@
+//! Follows a source in the background and hands over the newest revision.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures::FutureExt;
+use tempfile::TempDir;
+use tokio::sync::{Notify, Semaphore, oneshot};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::alarm::Alarm;
+use super::{Error, Origin, Snapshot, Source, file};
+use crate::base::units::format_duration;
+
+/// Lets the several events of one save, or of one push, arrive.
+const SETTLE: Duration = Duration::from_millis(10);
+/// How long an editor may take between deleting or truncating a file and writing it.
+const SAVE_GRACE: Duration = Duration::from_millis(500);
+/// However often the webhook is called, a remote is asked no more often than this.
+const FETCH_SPACING: Duration = Duration::from_millis(250);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LAST_RETRY: Duration = Duration::from_secs(60);
+/// For a read that never falls silent yet never ends. A first clone has to fit in it.
+const READ_DEADLINE: Duration = Duration::from_secs(600);
+/// A thread cannot be killed, so this many may be stuck before reading pauses.
+const MAX_THREADS: usize = 4;
+
+/// The revisions of a source, as they come.
+pub struct Feed {
+    reader: Reader,
+    mailbox: Arc<Mailbox>,
+    waker: Waker,
+    task: JoinHandle<()>,
+    /// Owned here and not by the task, so that it is gone before the process exits.
+    _temporary_clone: Option<TempDir>,
+}
+
+impl Feed {
+    pub(super) fn start(mut source: Source) -> Result<Self, Error> {
+        let identity = source.identity().into();
+        let _temporary_clone = match &mut source.origin {
+            Origin::Git(tracked) => tracked.prepare()?,
+            Origin::File(_) => None,
+        };
+        let waker = Waker::default();
+        let alarm = (!source.origin.is_remote()).then(|| Alarm::new(waker.clone())).and_then(|alarm| {
+            alarm.inspect_err(|error| tracing::warn!("no file notifications, so changes are polled for: {error}")).ok()
+        });
+        let reader = Reader {
+            identity,
+            origin: Arc::new(source.origin),
+            alarm: Arc::new(Mutex::new(alarm)),
+            threads: Arc::new(Semaphore::new(MAX_THREADS)),
+        };
+        let mailbox = Arc::new(Mailbox::default());
+        let task = tokio::spawn(follow(reader.clone(), source.poll, waker.clone(), Arc::clone(&mailbox)));
+        Ok(Self { reader, mailbox, waker, task, _temporary_clone })
+    }
+
+    /// The first snapshot, then the newest whenever it changes, or a failure to find out. It is cancel-safe.
+    ///
+    /// The same revision comes again after a failure, and when a commit that was refused for its signer is now allowed.
+    pub async fn next(&mut self) -> Result<Snapshot, Error> {
+        loop {
+            if let Some(news) = self.mailbox.take() {
+                return news;
+            }
+            self.mailbox.filled.notified().await;
+        }
+    }
+
+    pub fn waker(&self) -> Waker {
+        self.waker.clone()
+    }
+
+    /// An earlier commit, checked like any other. It is fetched unless the clone has it, so this can take as long as a fetch.
+    pub async fn at(&self, commit_id: &str) -> Result<Snapshot, Error> {
+        let commit_id = commit_id.to_owned();
+        let read = move |origin: &Origin, abandoned: &Abandoned| match origin {
+            Origin::Git(tracked) => tracked.at(&commit_id, abandoned),
+            Origin::File(path) => Err(Error::Setting(format!("{} is a file, and has no commits", path.display()))),
+        };
+        self.reader.on_thread(read).await
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// Asks a feed to look at its source now. Calls in a burst merge into one.
+#[derive(Clone, Default)]
+pub struct Waker(Arc<Notify>);
+
+impl Waker {
+    pub fn wake(&self) {
+        self.0.notify_one();
+    }
+
+    /// Waits for a call, or for `patience`. Says whether there was a call.
+    pub(super) async fn wait(&self, patience: Duration) -> bool {
+        timeout(patience, self.0.notified()).await.is_ok()
+    }
+
+    fn forget_calls(&self) {
+        self.0.notified().now_or_never();
+    }
+}
+
+/// What has not been collected. A failure does not displace a snapshot, which is still the newest known.
+#[derive(Default)]
+struct Mailbox {
+    unread: Mutex<(Option<Snapshot>, Option<Error>)>,
+    filled: Notify,
+}
+
+impl Mailbox {
+    fn put(&self, news: Result<Snapshot, Error>) {
+        match news {
+            Ok(snapshot) => *lock(&self.unread) = (Some(snapshot), None),
+            Err(failure) => lock(&self.unread).1 = Some(failure),
+        }
+        self.filled.notify_one();
+    }
+
+    fn take(&self) -> Option<Result<Snapshot, Error>> {
+        let (snapshot, failure) = &mut *lock(&self.unread);
+        snapshot.take().map(Ok).or_else(|| failure.take().map(Err))
+    }
+}
+
+async fn follow(reader: Reader, poll: Duration, waker: Waker, mailbox: Arc<Mailbox>) {
+    let is_remote = reader.origin.is_remote();
+    let mut current: Option<Snapshot> = None;
+    let mut failure = None;
+    let mut retry = FIRST_RETRY;
+    loop {
+        waker.forget_calls();
+        let started = Instant::now();
+        let mut pause = poll;
+        match reader.newest_when_saved(current.as_ref(), &waker).await {
+            Ok(snapshot) => {
+                let unchanged = current.take().filter(|current| same(current, &snapshot));
+                let is_news = failure.take().is_some() || unchanged.is_none();
+                let snapshot = current.insert(unchanged.unwrap_or(snapshot));
+                if is_news {
+                    mailbox.put(Ok(snapshot.clone()));
+                }
+                retry = FIRST_RETRY;
+            }
+            Err(error) => {
+                if is_remote {
+                    pause = retry;
+                    retry = LAST_RETRY.min(retry * 2);
+                }
+                // Local reads do not back off, so they would say the same thing every few seconds.
+                if is_remote || failure.as_ref() != Some(&error) {
+                    mailbox.put(Err(error.clone()));
+                }
+                failure = Some(error);
+            }
+        }
+        if waker.wait(pause).await {
+            sleep(SETTLE).await;
+            if is_remote {
+                sleep_until(started + FETCH_SPACING).await;
+            }
+        }
+    }
+}
+
+fn same(one: &Snapshot, other: &Snapshot) -> bool {
+    one.revision == other.revision && one.content == other.content
+}
+
+/// Does the blocking work.
+#[derive(Clone)]
+struct Reader {
+    identity: Arc<str>,
+    origin: Arc<Origin>,
+    alarm: Arc<Mutex<Option<Alarm>>>,
+    threads: Arc<Semaphore>,
+}
+
+impl Reader {
+    /// A file that has just vanished or become empty is most likely being saved, so it gets a moment.
+    async fn newest_when_saved(&self, current: Option<&Snapshot>, waker: &Waker) -> Result<Snapshot, Error> {
+        let is_blank = |snapshot: &Snapshot| !snapshot.content.as_ref().is_ok_and(|bytes| !bytes.is_empty());
+        let may_be_saving = matches!(*self.origin, Origin::File(_)) && current.is_some_and(|file| !is_blank(file));
+        let deadline = Instant::now() + SAVE_GRACE;
+        loop {
+            let snapshot = self.newest(current.cloned()).await?;
+            let left = deadline.saturating_duration_since(Instant::now());
+            if !may_be_saving || !is_blank(&snapshot) || left.is_zero() {
+                return Ok(snapshot);
+            }
+            waker.wait(left).await;
+            sleep(SETTLE).await;
+        }
+    }
+
+    async fn newest(&self, current: Option<Snapshot>) -> Result<Snapshot, Error> {
+        let alarm = Arc::clone(&self.alarm);
+        let read = move |origin: &Origin, abandoned: &Abandoned| {
+            if let Some(alarm) = lock(&alarm).as_mut() {
+                alarm.set(&match origin {
+                    Origin::File(path) => file::triggers(path),
+                    Origin::Git(tracked) => tracked.triggers(),
+                });
+            }
+            match origin {
+                Origin::File(path) => Ok(file::snapshot(path)),
+                Origin::Git(tracked) => tracked.newest(current.as_ref(), abandoned),
+            }
+        };
+        self.on_thread(read).await
+    }
+
+    /// Not `spawn_blocking`: the runtime waits for those at exit, and a remote that hangs must not delay SIGTERM.
+    async fn on_thread(
+        &self,
+        read: impl FnOnce(&Origin, &Abandoned) -> Result<Snapshot, Error> + Send + 'static,
+    ) -> Result<Snapshot, Error> {
+        let failed = |reason: String| Error::Read { location: self.identity.to_string(), reason };
+        let permit = Arc::clone(&self.threads).try_acquire_owned().map_err(|_| {
+            failed("earlier attempts still hang: check the server, the credential helper and the disk".into())
+        })?;
+        let waiting = Waiting(Abandoned::default());
+        let (origin, abandoned) = (Arc::clone(&self.origin), waiting.0.clone());
+        let (sender, receiver) = oneshot::channel();
+        let work = move || {
+            let outcome = read(&origin, &abandoned);
+            drop(permit);
+            sender.send(outcome).ok();
+        };
+        let thread = std::thread::Builder::new().name("source".into());
+        thread.spawn(work).map_err(|error| failed(format!("cannot start a thread: {error}")))?;
+        match timeout(READ_DEADLINE, receiver).await {
+            Ok(outcome) => outcome.map_err(|_| failed("the attempt stopped unexpectedly".into()))?,
+            Err(_) => Err(failed(format!("it took more than {}", format_duration(READ_DEADLINE)))),
+        }
+    }
+}
+
+/// Tells a thread that nobody waits for its result any more.
+#[derive(Clone, Default)]
+pub struct Abandoned(Arc<AtomicBool>);
+
+impl Abandoned {
+    pub fn is_set(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+struct Waiting(Abandoned);
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        self.0.0.store(true, Ordering::Relaxed);
+    }
+}
+
+/// No lock in this module guards anything that a panic could leave half changed.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn reads_that_never_end_time_out_and_hold_a_bounded_number_of_threads() {
+        let reader = Reader {
+            identity: "lab".into(),
+            origin: Arc::new(Origin::File("absent".into())),
+            alarm: Arc::default(),
+            threads: Arc::new(Semaphore::new(MAX_THREADS)),
+        };
+        let (told, was_told) = mpsc::channel();
+        let gate = Arc::new(tokio::sync::RwLock::new(()));
+        let closed = gate.write().await;
+        let mut failures = Vec::new();
+        for _ in 0..MAX_THREADS + 2 {
+            let (gate, told) = (Arc::clone(&gate), told.clone());
+            let stuck = move |_: &Origin, abandoned: &Abandoned| {
+                drop(gate.blocking_read());
+                told.send(abandoned.is_set()).unwrap();
+                Err(Error::Setting("late".into()))
+            };
+            failures.push(reader.on_thread(stuck).await.unwrap_err().to_string());
+        }
+        assert_eq!(failures[MAX_THREADS - 1], "cannot read lab: it took more than 10m");
+        assert!(failures[MAX_THREADS].contains("earlier attempts still hang"));
+        drop((closed, told));
+        assert_eq!(was_told.iter().collect::<Vec<_>>(), [true; MAX_THREADS]);
+    }
+
+    #[test]
+    fn a_failure_does_not_displace_an_unread_snapshot_but_recovery_clears_a_failure() {
+        let mailbox = Mailbox::default();
+        let (snapshot, failure) = (file::snapshot("absent".as_ref()), Error::Setting("down".into()));
+        let drain = || std::iter::from_fn(|| mailbox.take()).map(|news| news.is_ok()).collect::<Vec<_>>();
+        mailbox.put(Ok(snapshot.clone()));
+        mailbox.put(Err(failure.clone()));
+        assert_eq!(drain(), [true, false]);
+        mailbox.put(Err(failure));
+        mailbox.put(Ok(snapshot));
+        assert_eq!(drain(), [true]);
+    }
+}

@@ -1,0 +1,178 @@
+//! The bare clone through which a remote is read. It is only a cache: when in doubt, it is made again.
+
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::{fs, io};
+
+use git2::{ErrorCode, Oid, Repository, RepositoryInitOptions};
+use tempfile::TempDir;
+
+use super::transport::{Failure, Transport};
+use super::{Wanted, first_commit};
+use crate::base::digest;
+use crate::source::feed::{Abandoned, lock};
+use crate::source::location::Address;
+use crate::source::{Credentials, Error, Snapshot};
+
+/// Tells the server what we have, so that it sends only what is new.
+const LAST_FETCHED: &str = "refs/labform/last";
+/// Each fetch that brings something adds two files, and libgit2 never repacks.
+const MAX_PACK_FILES: usize = 1000;
+
+pub struct BareClone {
+    transport: Transport,
+    cache_dir: Option<PathBuf>,
+    /// Set by `prepare`. The lock is held while the clone is made.
+    directory: Mutex<PathBuf>,
+    /// What the remote's HEAD named last time.
+    default_branch: Mutex<String>,
+}
+
+impl BareClone {
+    pub fn new(address: Address, credentials: Credentials, cache_dir: Option<PathBuf>) -> Result<Self, Error> {
+        let transport = Transport::new(address, credentials)?;
+        Ok(Self {
+            transport,
+            cache_dir,
+            directory: Mutex::default(),
+            default_branch: Mutex::new("refs/heads/main".into()),
+        })
+    }
+
+    pub fn location(&self) -> &str {
+        self.transport.location()
+    }
+
+    pub fn prepare(&mut self, identity: &str) -> Result<Option<TempDir>, Error> {
+        let no_room = |error: io::Error| {
+            let parent = self.cache_dir.clone().unwrap_or_else(std::env::temp_dir);
+            Error::Setting(format!("cannot keep a clone in {}: {error}", parent.display()))
+        };
+        let (parent, temporary) = match &self.cache_dir {
+            Some(directory) => (fs::create_dir_all(directory).map(|()| directory.clone()).map_err(no_room)?, None),
+            None => {
+                let temporary = TempDir::with_prefix("labform-").map_err(no_room)?;
+                (temporary.path().to_owned(), Some(temporary))
+            }
+        };
+        // A name of our own, because this directory gets deleted.
+        *lock(&self.directory) = parent.join(format!("{:.16}.git", digest::of_bytes(identity.as_bytes())));
+        Ok(temporary)
+    }
+
+    /// Fetches, and reads the commit that the reference now names.
+    pub fn read_newest(
+        &self,
+        wanted: &Wanted,
+        abandoned: &Abandoned,
+        read: impl Fn(&Repository, Oid) -> Result<Snapshot, git2::Error>,
+    ) -> Result<Snapshot, Error> {
+        let attempt = |afresh| {
+            let repository = self.open(afresh, abandoned)?;
+            let commit = self.fetch_wanted(&repository, wanted, abandoned)?;
+            let commit = commit.ok_or_else(|| Failure::Remote(wanted.absence()))?;
+            repository.reference(LAST_FETCHED, commit, true, "")?;
+            Ok(read(&repository, commit)?)
+        };
+        let outcome = match attempt(false) {
+            Err(Failure::Clone(reason)) => {
+                tracing::warn!("cloning {} again: {reason}", self.location());
+                attempt(true)
+            }
+            outcome => outcome,
+        };
+        outcome.map_err(|failure| self.failed(failure))
+    }
+
+    /// Reads from the clone. If that fails it fetches the reference, and then the commit itself.
+    pub fn read_earlier(
+        &self,
+        wanted: &Wanted,
+        commit: Oid,
+        abandoned: &Abandoned,
+        read: impl Fn(&Repository) -> Result<Snapshot, git2::Error>,
+    ) -> Result<Result<Snapshot, git2::Error>, Error> {
+        let repository = self.open(false, abandoned).map_err(|failure| self.failed(failure))?;
+        if let Ok(snapshot) = read(&repository) {
+            return Ok(Ok(snapshot));
+        }
+        self.fetch_wanted(&repository, wanted, abandoned).map_err(|failure| self.failed(failure))?;
+        Ok(read(&repository).or_else(|missing| {
+            // After a force-push, only some servers still hand it out.
+            self.fetch(&repository, &[commit.to_string()], abandoned).map_err(|_| missing)?;
+            read(&repository)
+        }))
+    }
+
+    fn fetch_wanted(&self, clone: &Repository, wanted: &Wanted, abandoned: &Abandoned) -> Result<Option<Oid>, Failure> {
+        if let Some(names) = wanted.candidates() {
+            return Ok(self.fetch(clone, &names, abandoned)?.commit);
+        }
+        // Not by fetching `HEAD`, which libgit2 would take for a branch or tag of that name if there were one.
+        let expected = lock(&self.default_branch).clone();
+        let fetched = self.fetch(clone, std::slice::from_ref(&expected), abandoned)?;
+        match fetched.default_branch {
+            None => Ok(None),
+            Some(branch) if branch == expected => Ok(fetched.commit),
+            Some(branch) => {
+                lock(&self.default_branch).clone_from(&branch);
+                Ok(self.fetch(clone, &[branch], abandoned)?.commit)
+            }
+        }
+    }
+
+    /// Fetches into references that no other attempt uses, so nothing stale or deleted can pass for an answer.
+    fn fetch(&self, clone: &Repository, names: &[String], abandoned: &Abandoned) -> Result<Fetched, Failure> {
+        let attempt = fastrand::u64(..);
+        let targets: Vec<_> = (0..names.len()).map(|index| format!("refs/labform/{attempt:x}-{index}")).collect();
+        let refspecs: Vec<_> = names.iter().zip(&targets).map(|(name, target)| format!("+{name}:{target}")).collect();
+        let default_branch = self.transport.fetch(clone, &refspecs, abandoned);
+        let commit = first_commit(clone, &targets);
+        for target in &targets {
+            clone.find_reference(target).and_then(|mut reference| reference.delete()).ok();
+        }
+        let default_branch = default_branch?;
+        match commit {
+            Err(error) if matches!(error.code(), ErrorCode::Peel | ErrorCode::InvalidSpec) => {
+                Err(Failure::Remote("the tag does not point at a commit".into()))
+            }
+            commit => Ok(Fetched { commit: commit?, default_branch }),
+        }
+    }
+
+    fn open(&self, afresh: bool, abandoned: &Abandoned) -> Result<Repository, Failure> {
+        let directory = lock(&self.directory);
+        let is_usable =
+            || fs::read_dir(directory.join("objects/pack")).is_ok_and(|files| files.count() < MAX_PACK_FILES);
+        if !afresh
+            && is_usable()
+            && let Ok(repository) = Repository::open_bare(&*directory)
+        {
+            return Ok(repository);
+        }
+        if abandoned.is_set() {
+            return Err(Failure::Remote("the attempt was given up".into()));
+        }
+        if let Err(error) = fs::remove_dir_all(&*directory)
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            return Err(Failure::Clone(format!("cannot delete {}: {error}", directory.display())));
+        }
+        // The repository may be private, and the directory above it is not.
+        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&*directory);
+        made.map_err(|error| Failure::Clone(format!("cannot create {}: {error}", directory.display())))?;
+        Ok(Repository::init_opts(&*directory, RepositoryInitOptions::new().bare(true).external_template(false))?)
+    }
+
+    fn failed(&self, failure: Failure) -> Error {
+        let (Failure::Remote(reason) | Failure::Clone(reason)) = failure;
+        Error::Fetch { location: self.location().into(), reason }
+    }
+}
+
+struct Fetched {
+    /// That of the first name that the remote has.
+    commit: Option<Oid>,
+    default_branch: Option<String>,
+}

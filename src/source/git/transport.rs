@@ -1,0 +1,159 @@
+//! One conversation with a remote, and what to tell the user when it fails.
+
+use std::cell::RefCell;
+use std::path::Path;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use git2::{
+    AutotagOption, CertificateCheckStatus, ErrorClass, ErrorCode, FetchOptions, ProxyOptions, RemoteCallbacks,
+    RemoteRedirect, Repository,
+};
+use secrecy::ExposeSecret;
+
+use super::login::{self, Login};
+use crate::base::units::format_duration;
+use crate::source::credentials::redact;
+use crate::source::feed::{Abandoned, lock};
+use crate::source::location::{Address, Location, is_loopback};
+use crate::source::openssh::known_hosts;
+use crate::source::{Credentials, Error};
+
+/// How long a server may take to accept a connection, or to send its next byte. Tests sit through it.
+const SILENCE: Duration = Duration::from_secs(if cfg!(test) { 5 } else { 20 });
+
+pub struct Transport {
+    address: Address,
+    credentials: Credentials,
+}
+
+pub enum Failure {
+    /// The server, the way to it or the login is at fault.
+    Remote(String),
+    /// A new clone may help.
+    Clone(String),
+}
+
+impl From<git2::Error> for Failure {
+    fn from(error: git2::Error) -> Self {
+        Self::Clone(redact(error.message(), []))
+    }
+}
+
+impl Transport {
+    pub fn new(address: Address, credentials: Credentials) -> Result<Self, Error> {
+        let scheme = address.url.scheme();
+        if let Some(file) = credentials.ssh_key_file.as_ref().filter(|_| scheme == "ssh") {
+            login::check_key_file(file)
+                .map_err(|fault| Error::Setting(format!("LABFORM_GIT_SSH_KEY_FILE: {} {fault}", file.display())))?;
+        }
+        if matches!(scheme, "http" | "git") && !is_loopback(&address.url) {
+            tracing::warn!("{} is not encrypted: others on the network can read and change it", address.as_str());
+        }
+        configure_libgit2(credentials.ca_file.as_deref())?;
+        Ok(Self { address, credentials })
+    }
+
+    pub fn location(&self) -> &str {
+        self.address.as_str()
+    }
+
+    /// Returns the branch that the remote's HEAD names. A refspec that matches nothing is no failure.
+    pub fn fetch(
+        &self,
+        clone: &Repository,
+        refspecs: &[String],
+        abandoned: &Abandoned,
+    ) -> Result<Option<String>, Failure> {
+        let mut remote = clone.remote_anonymous(self.location())?;
+        // The user's `insteadOf` may have led to another server.
+        let dialled = match remote.url().map(Location::parse) {
+            Ok(Ok(Location::Remote(address))) => Some(address),
+            _ => None,
+        };
+        let dialled = dialled.as_deref().unwrap_or(&self.address);
+
+        // libgit2 replaces the message of a callback's error, so ours travels beside it.
+        let refusal = RefCell::new(None);
+        let refuse = |reason: String| {
+            refusal.replace(Some(reason));
+            git2::Error::from_str("refused")
+        };
+        let mut login = Login::new(&self.address, &self.credentials);
+        let mut callbacks = RemoteCallbacks::new();
+        callbacks.credentials(|url, user, kinds| login.next(url, user, kinds).map_err(refuse));
+        callbacks.certificate_check(|certificate, _| {
+            let Some(host_key) = certificate.as_hostkey() else {
+                return Ok(CertificateCheckStatus::CertificatePassthrough);
+            };
+            let (files, key) = (&self.credentials.known_hosts_files, host_key.hostkey().unwrap_or_default());
+            known_hosts::check(files, &dialled.host(), dialled.url.port(), key).map_err(refuse)?;
+            Ok(CertificateCheckStatus::CertificateOk)
+        });
+        callbacks.transfer_progress(|_| !abandoned.is_set()).sideband_progress(|_| !abandoned.is_set());
+
+        let mut options = FetchOptions::new();
+        options.remote_callbacks(callbacks).download_tags(AutotagOption::None).update_fetchhead(false);
+        // Despite its name, this allows redirects that stay on the host.
+        options.follow_redirects(RemoteRedirect::None);
+        if dialled.url.scheme().starts_with("http") && !is_loopback(&dialled.url) {
+            let mut proxy = ProxyOptions::new();
+            proxy.auto();
+            options.proxy_options(proxy);
+        }
+
+        let started = Instant::now();
+        match remote.fetch(refspecs, Some(&mut options), None) {
+            Ok(()) => Ok(remote.default_branch().ok().map(|name| String::from_utf8_lossy(&name).into_owned())),
+            Err(error) => Err(refusal.take().map_or_else(|| self.explain(&error, started.elapsed()), Failure::Remote)),
+        }
+    }
+
+    fn explain(&self, error: &git2::Error, elapsed: Duration) -> Failure {
+        use ErrorClass::{Config, Filesystem, Indexer, Object, Odb, Reference, Tag, Tree, Zlib};
+        // A short user name is no token, and blanking it would garble the message.
+        let user = self.address.user.as_ref().filter(|user| user.expose_secret().len() > 8);
+        let said = redact(error.message(), self.credentials.token.iter().chain(&self.address.password).chain(user));
+        let hint = match error.class() {
+            Config | Filesystem | Indexer | Object | Odb | Reference | ErrorClass::Repository | Tag | Tree | Zlib => {
+                return Failure::Clone(said);
+            }
+            // Each transport has its own way to say that time ran out, and some look like other faults.
+            _ if error.code() == ErrorCode::Timeout || elapsed >= SILENCE => {
+                let patience = format_duration(SILENCE);
+                return Failure::Remote(format!("the server stopped answering ({said}); the limit is {patience}"));
+            }
+            _ if error.code() == ErrorCode::Certificate || said.contains("certificate") => {
+                ": check the host name, and name a private CA's certificate in LABFORM_GIT_CA_FILE"
+            }
+            _ if said.contains("redirect") => ": give --git the address that the repository has moved to",
+            ErrorClass::Http if said.ends_with("403") || said.ends_with("404") => {
+                ": check the address, and that the token may read this repository"
+            }
+            _ => "",
+        };
+        Failure::Remote(format!("{said}{hint}"))
+    }
+}
+
+/// libgit2 has these settings only for the whole process. Without them, it waits for a silent server for ever.
+#[allow(unsafe_code)]
+fn configure_libgit2(ca_file: Option<&Path>) -> Result<(), Error> {
+    static HAS_TIMEOUTS: Mutex<bool> = Mutex::new(false);
+    let mut has_timeouts = lock(&HAS_TIMEOUTS);
+    if !*has_timeouts {
+        let millis = SILENCE.as_millis() as i32;
+        // SAFETY: only connections read these two integers, and none is made until this has run once, under the lock.
+        let set = unsafe {
+            git2::opts::set_server_connect_timeout_in_milliseconds(millis)
+                .and_then(|()| git2::opts::set_server_timeout_in_milliseconds(millis))
+        };
+        set.map_err(|error| Error::Setting(format!("cannot set git's time-outs: {}", error.message())))?;
+        *has_timeouts = true;
+    }
+    let Some(file) = ca_file else { return Ok(()) };
+    // SAFETY: this adds to OpenSSL's certificate store, which has a lock of its own.
+    unsafe { git2::opts::set_ssl_cert_file(file) }.map_err(|_| {
+        Error::Setting(format!("LABFORM_GIT_CA_FILE: {} is not a readable file of PEM certificates", file.display()))
+    })
+}

@@ -1,0 +1,55 @@
+//! The history of a file that lies in somebody's checkout.
+
+use std::path::{Path, PathBuf};
+
+use git2::{ErrorCode, Repository};
+
+use super::commit::{self, Entry};
+use crate::model::revision::Revision;
+use crate::source::{Error, file};
+
+/// The file as of a revision such as `HEAD~1` or `origin/main`, or `None` if that commit does not have it.
+pub fn read_revision(file: &Path, revision: &str) -> Result<Option<Vec<u8>>, Error> {
+    let failed = |reason: String| Error::Read { location: format!("{} as of {revision}", file.display()), reason };
+    let (repository, path) = locate(file).map_err(failed)?;
+    let commit = repository.revparse_single(revision).and_then(|object| object.peel_to_commit()).map_err(|error| {
+        failed(match error.code() {
+            ErrorCode::NotFound => "the repository has no such revision: check its spelling, or fetch it".into(),
+            _ => error.message().into(),
+        })
+    })?;
+    match commit::entry(&repository, &commit, &path).map_err(|error| failed(error.message().into()))? {
+        Entry::File(bytes) => Ok(Some(bytes)),
+        Entry::Absent => Ok(None),
+        Entry::Unusable(reason) => Err(failed(reason)),
+    }
+}
+
+/// HEAD, if `content` is what the file holds there, and else the hash of `content`.
+pub fn describe_file(file: &Path, content: &[u8]) -> Revision {
+    let committed = || {
+        let (repository, path) = locate(file).ok()?;
+        let head = repository.head().ok()?.peel_to_commit().ok()?;
+        let entry = commit::entry(&repository, &head, &path).ok()?;
+        matches!(entry, Entry::File(bytes) if bytes == content).then(|| commit::revision(&head))
+    };
+    committed().unwrap_or_else(|| file::revision(content))
+}
+
+/// The repository around a file, and the file's path in it. The file and its directories may have been deleted.
+fn locate(file: &Path) -> Result<(Repository, PathBuf), String> {
+    let outside = || "the file is not in a git checkout".to_owned();
+    let file = std::path::absolute(file).map_err(|error| error.to_string())?;
+    let resolve = |start: &Path| {
+        Some(start.canonicalize().ok()?.components().chain(file.strip_prefix(start).ok()?.components()).collect())
+    };
+    let file: PathBuf = file.ancestors().find_map(resolve).ok_or_else(outside)?;
+    let directory = file.ancestors().skip(1).find(|directory| directory.is_dir()).ok_or_else(outside)?;
+    let repository = Repository::discover(directory).map_err(|error| match error.code() {
+        ErrorCode::NotFound => outside(),
+        _ => error.message().into(),
+    })?;
+    let top = repository.workdir().and_then(|top| top.canonicalize().ok()).ok_or_else(outside)?;
+    let path = file.strip_prefix(top).map_err(|_| outside())?.to_owned();
+    Ok((repository, path))
+}

@@ -1,0 +1,107 @@
+//! Where manifests come from under `watch`: a file or a git repository. And the way back: commit statuses.
+//!
+//! A revision that cannot be used is a [`Snapshot`] with a reason in place of its content. Not knowing what the
+//! revision is at all is an [`Error`]. Neither ever holds a secret.
+
+mod alarm;
+mod credentials;
+mod feed;
+mod file;
+mod forge;
+mod git;
+mod location;
+mod openssh;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+pub use self::credentials::Credentials;
+pub use self::feed::{Feed, Waker};
+pub use self::forge::{CommitState, Forge};
+pub use self::git::{GitOptions, describe_file, read_revision};
+use crate::base::yaml::MAX_BYTES;
+use crate::model::revision::Revision;
+
+/// The safety net under file notifications, which network file systems do not send.
+const LOCAL_POLL: Duration = Duration::from_secs(2);
+
+/// The manifest at one revision.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub revision: Revision,
+    /// What diagnostics call the file.
+    pub file_name: String,
+    /// The bytes, or why this revision is refused and how to mend that.
+    pub content: Result<Arc<[u8]>, String>,
+    /// When this content was first seen.
+    pub seen_at: Instant,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// An option or variable is wrong. Trying again does not help.
+    #[error("{0}")]
+    Setting(String),
+    /// A feed tries again by itself.
+    #[error("cannot fetch {location}: {reason}")]
+    Fetch { location: String, reason: String },
+    /// A feed tries again by itself.
+    #[error("cannot read {location}: {reason}")]
+    Read { location: String, reason: String },
+}
+
+/// A place to follow. Nothing is fetched until [`Source::follow`].
+pub struct Source {
+    origin: Origin,
+    poll: Duration,
+}
+
+enum Origin {
+    File(PathBuf),
+    Git(Box<git::Tracked>),
+}
+
+impl Source {
+    pub fn file(path: impl Into<PathBuf>) -> Self {
+        Self { origin: Origin::File(path.into()), poll: LOCAL_POLL }
+    }
+
+    /// Checks everything that can be checked without the network.
+    pub fn git(options: GitOptions) -> Result<Self, Error> {
+        let interval = options.interval;
+        if interval.is_zero() {
+            return Err(Error::Setting("--interval must be more than 0, such as 15s".into()));
+        }
+        let tracked = git::Tracked::new(options)?;
+        let poll = if tracked.is_remote() { interval } else { interval.min(LOCAL_POLL) };
+        Ok(Self { origin: Origin::Git(Box::new(tracked)), poll })
+    }
+
+    /// A stable description without credentials. It is recorded in the cluster, so its form must not change.
+    pub fn identity(&self) -> String {
+        match &self.origin {
+            Origin::File(path) => std::path::absolute(path).as_ref().unwrap_or(path).display().to_string(),
+            Origin::Git(tracked) => tracked.identity(),
+        }
+    }
+
+    /// Starts reading in the background, until the feed is dropped. It needs a tokio runtime.
+    pub fn follow(self) -> Result<Feed, Error> {
+        Feed::start(self)
+    }
+}
+
+impl Origin {
+    fn is_remote(&self) -> bool {
+        matches!(self, Self::Git(tracked) if tracked.is_remote())
+    }
+}
+
+fn too_large(name: &str) -> String {
+    format!("{name} is larger than the limit of {} MiB: check that it is the manifest", MAX_BYTES >> 20)
+}

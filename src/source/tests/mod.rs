@@ -1,0 +1,10 @@
+//! Sources against real files, repositories and loopback servers.
+
+mod files;
+mod fixtures;
+mod forges;
+#[cfg(feature = "sandbox")]
+mod https;
+mod local_git;
+mod signatures;
+mod ssh;
