@@ -5,6 +5,8 @@
 mod base;
 mod cli;
 mod model;
+mod plan;
+mod proxmox;
 mod source;
 
 pub use base::diagnostic::Diagnostic;

@@ -1,11 +1,20 @@
 //! Proxmox as the manifest wants it, as it was observed, and the work between the two.
 
+mod marker;
+mod observed;
+pub mod rights;
+mod vm;
+mod work;
+
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use serde::Serialize;
 
-use super::live::Known;
+pub use self::marker::{Content, Marker};
+pub use self::observed::{Bridge, Guest, Node, Observation, Release, Storage};
+use self::rights::Rights;
+pub use self::vm::{Drive, Lock, Slot, Vm, Volume};
+pub use self::work::{BuildTemplate, CopyTemplate, ProxmoxWork, Route};
 use crate::base::path::Path;
 use crate::base::version::Version;
 
@@ -57,6 +66,34 @@ pub struct Image {
     pub storage: String,
 }
 
+impl Image {
+    fn url_path(&self) -> String {
+        self.url.split(['?', '#']).next().unwrap_or_default().to_lowercase()
+    }
+
+    /// The URL's ending, if it names a wrapping that Proxmox cannot import a disk from.
+    pub fn wrapping(&self) -> Option<&'static str> {
+        let path = self.url_path();
+        [".xz", ".gz", ".bz2", ".zst", ".zip", ".tar", ".ova", ".iso"].into_iter().find(|end| path.ends_with(end))
+    }
+
+    /// Holds the checksum, so that a new image never meets an old file. Proxmox refuses `.img`, which is qcow2 in
+    /// the cloud images that use it.
+    pub fn file_name(&self) -> String {
+        let path = self.url_path();
+        let ending = [".raw", ".vmdk"].into_iter().find(|end| path.ends_with(end)).unwrap_or(".qcow2");
+        format!("labform-{}{ending}", self.sha256.to_lowercase())
+    }
+
+    pub fn content(&self) -> Content {
+        Content::Image { sha256: self.sha256.to_lowercase() }
+    }
+
+    pub fn volume(&self) -> String {
+        format!("{}:import/{}", self.storage, self.file_name())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum ProxmoxState {
     /// The manifest has no `proxmox` block, so nothing was asked.
@@ -65,6 +102,8 @@ pub enum ProxmoxState {
     Assumed(WantedProxmox),
     /// Nothing is known, for this reason.
     Unknown(String),
+    /// Proxmox answers, but shows this token too little to go on.
+    Forbidden(Rights),
     Observed(Observation),
 }
 
@@ -75,47 +114,4 @@ impl ProxmoxState {
             _ => None,
         }
     }
-}
-
-/// Holds no figure that changes by itself, such as load or uptime: two equal observations mean nothing to do.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Observation {
-    /// Every node of the Proxmox cluster, declared or not.
-    pub nodes: BTreeMap<String, Node>,
-    /// Every VM and container by VMID; unknown when the token may not see them all.
-    pub guests: Known<BTreeMap<u32, Guest>>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Node {
-    pub address: Option<IpAddr>,
-    /// Unknown while the node is offline.
-    pub memory_mib: Known<u64>,
-    pub storages: Known<BTreeMap<String, Storage>>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Storage {
-    pub shared: bool,
-    /// Whether disks take room only as they are written to.
-    pub thin: bool,
-    pub total_gib: u64,
-    pub free_gib: u64,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Guest {
-    pub node: String,
-    pub name: Option<String>,
-    pub is_template: bool,
-    /// The configured maximum, which CAPMOX counts whether or not the guest runs.
-    pub memory_mib: u64,
-    /// In lower case.
-    pub tags: Vec<String>,
-}
-
-/// A write to Proxmox. It states the goal and not the progress, so it is the same before and after an interruption.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub enum ProxmoxWork {
-    CreatePool { pool: String },
 }

@@ -1,0 +1,205 @@
+//! What a token may do, what labform and CAPMOX need it to, and the commands that close the gap.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::observed::Release;
+use super::work::ProxmoxWork;
+use crate::base::text::list;
+
+/// A token's privileges, as `/access/permissions` reports them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rights {
+    /// Such as `labform@pve!labform`. Never the secret.
+    pub token: String,
+    /// Path to privilege to whether it propagates. Being listed is the grant.
+    pub granted: BTreeMap<String, BTreeMap<String, bool>>,
+}
+
+/// A privilege on a path.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Privilege {
+    pub path: String,
+    pub name: &'static str,
+}
+
+/// A tree of objects, and the privilege without which Proxmox silently leaves one out of a list.
+pub type View = (&'static str, &'static str);
+pub const NODES: View = ("/nodes", "Sys.Audit");
+pub const GUESTS: View = ("/vms", "VM.Audit");
+pub const STORAGES: View = ("/storage", "Datastore.Audit");
+pub const BRIDGES: View = ("/sdn", "SDN.Audit");
+pub const POOLS: View = ("/pool", "Pool.Audit");
+
+const EDIT_COPY: [&str; 5] = ["VM.Allocate", "VM.Config.CDROM", "VM.Config.Disk", "VM.Config.Options", "VM.Migrate"];
+const CREATE: [&str; 6] =
+    ["VM.Allocate", "VM.Config.CPU", "VM.Config.Disk", "VM.Config.HWType", "VM.Config.Memory", "VM.Config.Options"];
+
+fn on(path: impl Into<String>, names: &[&'static str]) -> Vec<Privilege> {
+    let path = path.into();
+    names.iter().map(|name| Privilege { path: path.clone(), name }).collect()
+}
+
+impl Rights {
+    /// Gives the benefit of the doubt, since Proxmox checks again.
+    pub fn allows(&self, path: &str, name: &str) -> bool {
+        if let Some(here) = self.granted.get(path) {
+            return here.contains_key(name);
+        }
+        self.granted.iter().any(|(above, granted)| lies_under(path, above) && granted.get(name) == Some(&true))
+    }
+
+    /// The paths that keep a list from being complete. This gives no benefit of the doubt, as nothing checks again.
+    pub fn blind_spots(&self, (tree, name): View) -> Vec<Privilege> {
+        // Using a bridge or a storage shows it too.
+        let alternative = match name {
+            "SDN.Audit" => "SDN.Use",
+            "Datastore.Audit" => "Datastore.AllocateSpace",
+            _ => name,
+        };
+        let grant = |granted: &BTreeMap<String, bool>| granted.get(name).max(granted.get(alternative)).copied();
+        if self.granted.get(tree).and_then(grant) != Some(true) {
+            return on(tree, &[name]);
+        }
+        let overridden =
+            self.granted.iter().filter(|(path, granted)| lies_under(path, tree) && grant(granted).is_none());
+        overridden.flat_map(|(path, _)| on(path, &[name])).collect()
+    }
+
+    /// What `plan` lacks.
+    pub fn missing_to_read(&self) -> Vec<Privilege> {
+        let mut missing = self.missing(on("/", &["Sys.Audit"]));
+        missing.extend([NODES, GUESTS, STORAGES, BRIDGES, POOLS].into_iter().flat_map(|view| self.blind_spots(view)));
+        missing
+    }
+
+    pub fn missing_for(&self, work: &ProxmoxWork) -> Vec<Privilege> {
+        let vm = |vmid: u32, names: &[&'static str]| on(format!("/vms/{vmid}"), names);
+        let space = |storage: &str| on(format!("/storage/{storage}"), &["Datastore.AllocateSpace"]);
+        let needed = match work {
+            ProxmoxWork::CreatePool { pool } => on(format!("/pool/{pool}"), &["Pool.Allocate"]),
+            ProxmoxWork::Retire(marker) => vm(marker.vmid, &["VM.Allocate", "VM.Config.Options"]),
+            ProxmoxWork::Copy(copy) => {
+                let (staging, landing) = (space(&copy.route.staging), space(&copy.route.landing));
+                [vm(copy.source, &["VM.Clone"]), vm(copy.marker.vmid, &EDIT_COPY), staging, landing].concat()
+            }
+            ProxmoxWork::Build(build) => {
+                let store = on(format!("/storage/{}", build.image.storage), &["Datastore.AllocateTemplate"]);
+                // Sys.Modify allowed downloads before there was a privilege for them, and still does.
+                let fetch: &[_] = if self.allows("/", "Sys.Modify") { &[] } else { &["Sys.AccessNetwork"] };
+                let fetch = on(format!("/nodes/{}", build.node), fetch);
+                [vm(build.marker.vmid, &CREATE), space(&build.storage), store, fetch].concat()
+            }
+        };
+        self.missing(needed)
+    }
+
+    pub fn missing(&self, mut needed: Vec<Privilege>) -> Vec<Privilege> {
+        needed.retain(|privilege| !self.allows(&privilege.path, privilege.name));
+        needed.sort();
+        needed.dedup();
+        needed
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.granted.values().flat_map(BTreeMap::keys).all(|name| name.ends_with("Audit"))
+    }
+
+    /// "token a@pve!b lacks VM.Clone on /vms/101; Pool.Audit on /pool".
+    pub fn lack(&self, missing: &[Privilege]) -> String {
+        let mut by_path: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+        for privilege in missing {
+            by_path.entry(&privilege.path).or_default().insert(privilege.name);
+        }
+        let parts: Vec<String> = by_path.iter().map(|(path, names)| format!("{} on {path}", list(names))).collect();
+        format!("token {} lacks {}", self.token, parts.join("; "))
+    }
+
+    /// The commands that grant `role` wherever something is missing.
+    pub fn remedy(&self, role: &Role, missing: &[Privilege]) -> String {
+        // An entry on a deeper path replaces what `/` gives, so it needs a grant of its own.
+        let at_root = |name: &str| self.granted.get("/").is_some_and(|granted| granted.get(name) == Some(&true));
+        let paths: BTreeSet<&str> =
+            missing.iter().map(|privilege| if at_root(privilege.name) { &privilege.path } else { "/" }).collect();
+        let user = self.token.split('!').next().unwrap_or_default();
+        let mut lines = vec!["as root on a Proxmox node, run:".to_owned()];
+        lines.extend(role.definition());
+        for path in paths {
+            // A token with separated privileges has only what both it and its user were given.
+            if user != "root@pam" {
+                lines.push(format!("pveum acl modify {path} --roles {} --users {}", role.name, quoted(user)));
+            }
+            lines.push(format!("pveum acl modify {path} --roles {} --tokens {}", role.name, quoted(&self.token)));
+        }
+        lines.join("\n  ")
+    }
+}
+
+fn lies_under(path: &str, above: &str) -> bool {
+    path.strip_prefix(above.trim_end_matches('/')).is_some_and(|rest| rest.starts_with('/'))
+}
+
+fn quoted(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+/// A Proxmox role that we recommend.
+pub struct Role {
+    pub name: &'static str,
+    pub privileges: Vec<Privilege>,
+}
+
+impl Role {
+    pub fn auditor() -> Role {
+        Role { name: "PVEAuditor", privileges: Vec::new() }
+    }
+
+    pub fn labform(release: Release) -> Role {
+        let fetch: &[_] = if release >= Release::IMPORTS { &["Sys.AccessNetwork"] } else { &[] };
+        let privileges = [
+            on("/", &["Sys.Audit"]),
+            on("/nodes", fetch),
+            on("/vms", &["VM.Audit", "VM.Clone"]),
+            on("/vms", &EDIT_COPY),
+            on("/vms", &CREATE),
+            on("/storage", &["Datastore.Audit", "Datastore.AllocateSpace", "Datastore.AllocateTemplate"]),
+            on("/sdn", &["SDN.Audit", "SDN.Use"]),
+            on("/pool", &["Pool.Audit", "Pool.Allocate"]),
+        ];
+        Role { name: "Labform", privileges: privileges.concat() }
+    }
+
+    pub fn capmox(release: Release) -> Role {
+        // Each major release refuses the other's name for using the guest agent.
+        let agent = if release.0 >= 9 { "VM.GuestAgent.Unrestricted" } else { "VM.Monitor" };
+        let privileges = [
+            on("/", &["Sys.Audit"]),
+            on("/vms", &["VM.Allocate", "VM.Audit", "VM.Clone", "VM.PowerMgmt", agent]),
+            on("/vms", &["VM.Config.CDROM", "VM.Config.CPU", "VM.Config.Disk", "VM.Config.Memory"]),
+            on("/vms", &["VM.Config.Network", "VM.Config.Options"]),
+            on("/storage", &["Datastore.Allocate", "Datastore.AllocateSpace", "Datastore.AllocateTemplate"]),
+            on("/storage", &["Datastore.Audit"]),
+            on("/sdn", &["SDN.Use"]),
+        ];
+        Role { name: "Capmox", privileges: privileges.concat() }
+    }
+
+    /// Two commands, so that they also mend a role that exists. A built-in role needs none.
+    fn definition(&self) -> Vec<String> {
+        let names: BTreeSet<&str> = self.privileges.iter().map(|privilege| privilege.name).collect();
+        if names.is_empty() {
+            return Vec::new();
+        }
+        let names = Vec::from_iter(names).join(",");
+        vec![format!("pveum role add {}", self.name), format!("pveum role modify {} --privs {names}", self.name)]
+    }
+
+    /// The commands that make a user and a token with this role.
+    pub fn setup(&self) -> Vec<String> {
+        let id = self.name.to_lowercase();
+        let mut lines = self.definition();
+        lines.push(format!("pveum user add {id}@pve"));
+        lines.push(format!("pveum acl modify / --roles {} --users {id}@pve", self.name));
+        lines.push(format!("pveum user token add {id}@pve {id} --privsep 0"));
+        lines
+    }
+}

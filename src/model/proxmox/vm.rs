@@ -1,0 +1,146 @@
+//! What sits on one VMID, in the detail that templates need.
+
+use std::collections::BTreeMap;
+
+use super::marker::Marker;
+use super::observed::Storage;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Slot {
+    /// Proxmox itself says so; a list that lacks the VMID would not prove it.
+    Free,
+    /// Taken by a guest that the token may not see.
+    Hidden,
+    Container {
+        node: String,
+    },
+    Vm(Box<Vm>),
+}
+
+impl Slot {
+    pub fn vm(&self) -> Option<&Vm> {
+        if let Slot::Vm(vm) = self { Some(vm) } else { None }
+    }
+
+    /// What holds the VMID, to complete "9101 is …".
+    pub fn occupant(&self) -> String {
+        match self {
+            Slot::Free => "free".to_owned(),
+            Slot::Hidden => "a guest that the token may not see".to_owned(),
+            Slot::Container { node } => format!("a container on {node}"),
+            Slot::Vm(vm) => {
+                let noun = if vm.is_template { "template" } else { "VM" };
+                match (&vm.marker, &vm.name) {
+                    (Some(marker), _) => format!("a {noun} of lab {} on {}", marker.lab, vm.node),
+                    (None, Some(name)) => format!("the {noun} `{name}` on {}", vm.node),
+                    (None, None) => format!("a {noun} on {}", vm.node),
+                }
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Vm {
+    pub vmid: u32,
+    pub node: String,
+    pub name: Option<String>,
+    pub is_template: bool,
+    pub protected: bool,
+    pub has_agent: bool,
+    pub has_tags: bool,
+    /// The devices of `boot: order=…`; empty when `boot` is unset or in its old form.
+    pub boot_order: Vec<String>,
+    /// By key, such as `scsi0`.
+    pub drives: BTreeMap<String, Drive>,
+    pub lock: Option<Lock>,
+    /// Only one that was written for this VMID: clones inherit their template's.
+    pub marker: Option<Marker>,
+    /// Whether labform began to delete it, so that disks may be gone.
+    pub retiring: bool,
+    /// Changes when the VM is made anew or gets another disk, and not when it is edited.
+    pub identity: String,
+    /// Proxmox's checksum of the configuration, which guards an edit.
+    pub digest: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lock {
+    /// Such as `clone`.
+    pub kind: String,
+    /// Whether the task that took it is gone. Only root can clear it then.
+    pub abandoned: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Drive {
+    Disk(Volume),
+    CloudInit(Volume),
+    /// A CD drive with an ISO, or the host's own drive.
+    Medium(Volume),
+    Empty,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Volume {
+    /// Empty for a path on the host.
+    pub storage: String,
+    pub name: String,
+    pub size_mib: Option<u64>,
+}
+
+impl Drive {
+    pub fn volume(&self) -> Option<&Volume> {
+        match self {
+            Drive::Disk(volume) | Drive::CloudInit(volume) | Drive::Medium(volume) => Some(volume),
+            Drive::Empty => None,
+        }
+    }
+}
+
+impl Vm {
+    pub fn disks(&self) -> impl Iterator<Item = (&str, &Volume)> {
+        self.drives.iter().filter_map(|(key, drive)| match drive {
+            Drive::Disk(volume) => Some((key.as_str(), volume)),
+            _ => None,
+        })
+    }
+
+    pub fn boot_disk(&self) -> Option<(&str, &Volume)> {
+        let in_order = self.boot_order.iter().find_map(|device| self.disks().find(|(key, _)| key == device));
+        in_order.or_else(|| self.disks().max_by_key(|(_, volume)| volume.size_mib))
+    }
+
+    pub fn size_gib(&self) -> u64 {
+        self.disks().filter_map(|(_, volume)| volume.size_mib).fold(0, u64::saturating_add).div_ceil(1024)
+    }
+
+    pub fn marker_of(&self, lab: &str) -> Option<&Marker> {
+        self.marker.as_ref().filter(|marker| marker.lab == lab)
+    }
+
+    /// Whether this is the placeholder that Proxmox writes while it makes or destroys a VM. It names no owner.
+    pub fn is_stub(&self) -> bool {
+        self.lock.is_some() && self.name.is_none() && self.drives.is_empty()
+    }
+
+    /// A disk that an interrupted conversion did not reach: Proxmox sets the flag first and renames disks after.
+    pub fn unconverted_disk(&self, storages: &BTreeMap<String, Storage>) -> Option<&str> {
+        let unconverted = |volume: &Volume| {
+            let file = volume.name.rsplit('/').next().unwrap_or_default();
+            file.starts_with("vm-") && storages.get(&volume.storage).is_some_and(Storage::has_base_images)
+        };
+        self.disks().find(|(_, volume)| unconverted(volume)).map(|(key, _)| key)
+    }
+
+    /// What is wrong and what root must run, if a dead task left its lock behind.
+    pub fn abandoned_lock(&self) -> Option<(String, String)> {
+        let Vm { vmid, node, .. } = self;
+        let kind = &self.lock.as_ref().filter(|lock| lock.abandoned)?.kind;
+        let problem = format!("VM {vmid} on {node} is locked ({kind}) by a task that no longer runs");
+        let half_made = self.is_stub() || (self.marker.is_some() && kind != "migrate");
+        let destroy = format!(" && qm destroy {vmid} --destroy-unreferenced-disks 1");
+        let fix = format!("as root on {node}, run: qm unlock {vmid}{}", if half_made { &destroy } else { "" });
+        Some((problem, fix))
+    }
+}

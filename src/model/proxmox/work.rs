@@ -1,0 +1,58 @@
+//! The writes that labform makes to Proxmox.
+
+use serde::Serialize;
+
+use super::Image;
+use super::marker::Marker;
+
+/// A write to Proxmox. It states the goal and not the progress, so it is the same before and after an interruption.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub enum ProxmoxWork {
+    CreatePool {
+        pool: String,
+    },
+    Copy(CopyTemplate),
+    Build(BuildTemplate),
+    /// Deletes the VM that carries exactly this mark.
+    Retire(Marker),
+}
+
+impl ProxmoxWork {
+    /// The mark of the template that it makes or deletes.
+    pub fn marker(&self) -> Option<&Marker> {
+        match self {
+            ProxmoxWork::CreatePool { .. } => None,
+            ProxmoxWork::Copy(CopyTemplate { marker, .. })
+            | ProxmoxWork::Build(BuildTemplate { marker, .. })
+            | ProxmoxWork::Retire(marker) => Some(marker),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct CopyTemplate {
+    pub marker: Marker,
+    pub source: u32,
+    pub from: String,
+    pub to: String,
+    pub route: Route,
+}
+
+/// Proxmox clones on the source's node only, so a copy is made there and then migrated.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Route {
+    /// The storage on the source's node that takes the clone.
+    pub staging: String,
+    /// Whether the clone must be raw files, for the other storage to read them.
+    pub raw: bool,
+    /// The storage that holds the copy in the end.
+    pub landing: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct BuildTemplate {
+    pub marker: Marker,
+    pub node: String,
+    pub storage: String,
+    pub image: Image,
+}

@@ -1,0 +1,42 @@
+//! Deletes the templates that this lab made and no longer has a use for.
+
+use super::{Planner, steps};
+use crate::base::text::list;
+use crate::model::plan::{Gate, Step};
+use crate::model::proxmox::{Marker, Vm};
+
+impl Planner<'_> {
+    pub(super) fn retire_undeclared(&mut self) {
+        let lab = &self.desired.lab;
+        for vm in self.seen.slots.values().flatten().filter_map(|slot| slot.vm()) {
+            let Some(marker) = vm.marker_of(lab) else { continue };
+            if steps::entries(self.wanted).any(|entry| entry.vmid == vm.vmid) || self.usage.is_wanted(vm.vmid) {
+                continue;
+            }
+            // A machine template that is not ours will not go by itself, so there is nothing to wait for.
+            let Some(naming) = self.usage.naming(vm.vmid).ok().filter(|all| all.iter().all(|one| one.belongs_to(lab)))
+            else {
+                continue;
+            };
+            let names = list(naming.iter().map(|template| &template.key.name));
+            let mut step = self.retirement(vm, marker, steps::UNDECLARED);
+            if !names.is_empty() {
+                step.gate.tighten(Gate::Waiting(format!("{} is still named by machine template {names}", vm.vmid)));
+            }
+            self.add(step);
+        }
+    }
+
+    pub(super) fn retirement(&self, vm: &Vm, marker: &Marker, why: &str) -> Step {
+        let Vm { vmid, node, .. } = vm;
+        let gate = match vm.abandoned_lock() {
+            Some((problem, fix)) => Gate::Held(format!("{problem}; {fix}")),
+            // We clear the protection that a clone inherits, so on a finished template a person has set it.
+            None if vm.protected && vm.is_template => {
+                Gate::Held(format!("{vmid} is protected; as root on {node}, run: qm set {vmid} --protection 0"))
+            }
+            None => Gate::Ready,
+        };
+        Step { gate, ..steps::retire(marker, node, why) }
+    }
+}

@@ -1,0 +1,100 @@
+//! Who clones which VMID: the live machine templates, and those that the manifest asks for.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde_json::Value;
+
+use super::groups;
+use crate::model::desired::{Desired, Group};
+use crate::model::kind::{Kind, ObjectKey};
+use crate::model::live::{Known, Live, LiveObject};
+
+const TEMPLATE_ID: &str = "/spec/template/spec/templateID";
+
+pub struct Usage<'a> {
+    desired: &'a Desired,
+    live: &'a Live,
+    objects: HashMap<&'a ObjectKey, &'a Value>,
+    named: BTreeMap<u32, Vec<&'a LiveObject>>,
+}
+
+/// What a group's machines expect of their template. Patches may have changed either.
+pub struct Expectations<'a> {
+    pub boot_disk: &'a str,
+    pub agent: bool,
+}
+
+impl Default for Expectations<'_> {
+    fn default() -> Self {
+        Self { boot_disk: "scsi0", agent: true }
+    }
+}
+
+/// The machine template and the version that a control plane, MachineDeployment or MachineSet states.
+fn machines_of<'a>(key: &ObjectKey, body: &'a Value) -> Option<(ObjectKey, &'a str)> {
+    let (name, version) = match key.kind {
+        Kind::KubeadmControlPlane => ("/spec/machineTemplate/spec/infrastructureRef/name", "/spec/version"),
+        _ => ("/spec/template/spec/infrastructureRef/name", "/spec/template/spec/version"),
+    };
+    Some((key.sibling(Kind::ProxmoxMachineTemplate, body.pointer(name)?.as_str()?), body.pointer(version)?.as_str()?))
+}
+
+impl<'a> Usage<'a> {
+    pub fn new(desired: &'a Desired, live: &'a Live) -> Self {
+        let mut named: BTreeMap<u32, Vec<&LiveObject>> = BTreeMap::new();
+        for template in live.all(Kind::ProxmoxMachineTemplate) {
+            if let Some(vmid) = template.number(TEMPLATE_ID) {
+                named.entry(vmid).or_default().push(template);
+            }
+        }
+        let objects = desired.objects.iter().map(|object| (&object.key, &object.body)).collect();
+        Self { desired, live, objects, named }
+    }
+
+    /// The live machine templates that name a VMID, whoever made them.
+    pub fn naming(&self, vmid: u32) -> Known<&[&'a LiveObject]> {
+        match self.live.failure(&[Kind::ProxmoxMachineTemplate]) {
+            Some(reason) => Err(format!("the machine templates are not known: {reason}")),
+            None => Ok(self.named.get(&vmid).map_or(&[], Vec::as_slice)),
+        }
+    }
+
+    /// Whether the manifest's machine templates name a VMID, which a patch can do behind `templates`' back.
+    pub fn is_wanted(&self, vmid: u32) -> bool {
+        let templates = self.desired.objects.iter().filter(|object| object.key.kind == Kind::ProxmoxMachineTemplate);
+        templates.filter_map(|object| object.body.pointer(TEMPLATE_ID)).any(|named| *named == vmid)
+    }
+
+    pub fn groups_of(&self, vmid: u32) -> impl Iterator<Item = &'a Group> + use<'a> {
+        groups(self.desired).map(|(_, group)| group).filter(move |group| group.source.vmid == vmid)
+    }
+
+    fn wanted_machines(&self, group: &Group) -> Option<(ObjectKey, &'a str)> {
+        machines_of(&group.key, self.objects.get(&group.key)?)
+    }
+
+    pub fn expectations(&self, group: &Group) -> Expectations<'a> {
+        let template = self.wanted_machines(group).and_then(|(key, _)| self.objects.get(&key).copied());
+        let Some(spec) = template.map(|template| &template["spec"]["template"]["spec"]) else {
+            return Expectations::default();
+        };
+        Expectations {
+            boot_disk: spec["disks"]["bootVolume"]["disk"].as_str().unwrap_or(Expectations::default().boot_disk),
+            agent: spec["checks"]["skipQemuGuestAgent"] != true,
+        }
+    }
+
+    /// The version that live machines take from a VMID, if the manifest now claims another for it. One user that
+    /// agrees with the manifest is enough: then the others were edited by hand, which is drift to repair.
+    pub fn contradicting_version(&self, vmid: u32) -> Option<&'a str> {
+        let naming: BTreeSet<&ObjectKey> = self.named.get(&vmid)?.iter().map(|template| &template.key).collect();
+        let wanted: BTreeSet<&str> =
+            self.groups_of(vmid).filter_map(|group| Some(self.wanted_machines(group)?.1)).collect();
+        let users = [Kind::KubeadmControlPlane, Kind::MachineDeployment, Kind::MachineSet];
+        let versions: BTreeSet<&str> = (users.into_iter().flat_map(|kind| self.live.all(kind)))
+            .filter_map(|user| machines_of(&user.key, &user.body))
+            .filter_map(|(template, version)| naming.contains(&template).then_some(version))
+            .collect();
+        versions.first().copied().filter(|_| !wanted.is_empty() && versions.is_disjoint(&wanted))
+    }
+}

@@ -1,0 +1,45 @@
+//! Why Proxmox could not be read or changed.
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// Nothing was sent.
+    #[error("{0}")]
+    Settings(String),
+    /// No URL could be connected to, so nothing was sent.
+    #[error("cannot reach Proxmox: {0}")]
+    Unreachable(String),
+    #[error(
+        "Proxmox does not accept token {0}: check PROXMOX_TOKEN and PROXMOX_SECRET, and that the token has not expired"
+    )]
+    Unauthenticated(String),
+    /// The request may have taken effect.
+    #[error("no reply from Proxmox to {request}: {cause}")]
+    Unanswered { request: String, cause: String },
+    #[error("Proxmox answered {request} with {status}: {message}")]
+    Refused { request: String, status: u16, message: String },
+    #[error("the reply to {request} is not what Proxmox sends: {problem}")]
+    Malformed { request: String, problem: String },
+    #[error("Proxmox task {kind} on {node} failed: {cause}")]
+    Task { kind: String, node: String, cause: String },
+    /// labform itself declines to write.
+    #[error("{problem}; {fix}")]
+    Blocked { problem: String, fix: String },
+}
+
+impl Error {
+    pub(super) fn blocked(problem: impl Into<String>, fix: impl Into<String>) -> Self {
+        Error::Blocked { problem: problem.into(), fix: fix.into() }
+    }
+
+    /// Whether Proxmox's own words hold `text`. It has one status for most faults, so words are all there is.
+    pub(super) fn says(&self, text: &str) -> bool {
+        matches!(self, Error::Refused { message: words, .. } | Error::Task { cause: words, .. } if words.contains(text))
+    }
+
+    /// Whether the same request may succeed in a moment.
+    pub(super) fn is_transient(&self) -> bool {
+        const PASSING: [&str; 4] =
+            ["got timeout", "got lock request timeout", "got no worker upid", "file change by other user"];
+        matches!(self, Error::Unanswered { .. }) || PASSING.iter().any(|text| self.says(text))
+    }
+}

@@ -1,0 +1,276 @@
+//! Requests and replies: TLS, failover, time-outs, and the three places where Proxmox puts an error's text.
+
+use std::fmt::{self, Display};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use http::{HeaderValue, Method, StatusCode, header};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+use tokio::sync::Semaphore;
+use url::{Host, Url};
+
+use super::{Error, Settings};
+use crate::base::text::{error_chain, printable};
+use crate::model::marks::USER_AGENT;
+
+/// pveproxy has three workers, and people use them too.
+const CONNECTIONS: usize = 3;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Longer than the 30 s after which a node gives up forwarding, so that its verdict arrives.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(35);
+/// Well under pveproxy's 5 s, so that no write goes out on a connection that is being closed.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_REPLY_BYTES: usize = 64 << 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Request {
+    method: Method,
+    segments: Vec<String>,
+    parameters: Vec<(String, String)>,
+}
+
+impl Request {
+    pub fn new(method: Method, segments: &[&str]) -> Self {
+        Self { method, segments: segments.iter().map(|&segment| segment.to_owned()).collect(), parameters: Vec::new() }
+    }
+
+    pub fn get(segments: &[&str]) -> Self {
+        Self::new(Method::GET, segments)
+    }
+
+    /// A request about one VM.
+    pub fn vm(method: Method, node: &str, vmid: u32, tail: &[&str]) -> Self {
+        Self::new(method, &[&["nodes", node, "qemu", &vmid.to_string()], tail].concat())
+    }
+
+    pub fn with(mut self, name: &str, value: impl Display) -> Self {
+        self.parameters.push((name.to_owned(), value.to_string()));
+        self
+    }
+
+    pub fn with_some(self, name: &str, value: Option<impl Display>) -> Self {
+        value.into_iter().fold(self, |request, value| request.with(name, value))
+    }
+
+    pub fn malformed(&self, problem: &str) -> Error {
+        Error::Malformed { request: self.to_string(), problem: problem.to_owned() }
+    }
+
+    fn unanswered(&self, cause: String) -> Error {
+        Error::Unanswered { request: self.to_string(), cause }
+    }
+}
+
+impl Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} /{}", self.method, self.segments.join("/"))
+    }
+}
+
+pub struct Http {
+    client: reqwest::Client,
+    roots: Vec<Url>,
+    /// The root that answered last.
+    current: AtomicUsize,
+    connections: Semaphore,
+    authorization: HeaderValue,
+    secret: SecretString,
+    pub token_id: String,
+}
+
+impl Http {
+    pub fn new(settings: Settings) -> Result<Self, Error> {
+        let (roots, authorization) = (settings.roots()?, settings.authorization()?);
+        let mut builder = reqwest::Client::builder()
+            .user_agent(USER_AGENT)
+            .http1_only()
+            .redirect(reqwest::redirect::Policy::none())
+            .retry(reqwest::retry::never())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(REPLY_TIMEOUT)
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .pool_max_idle_per_host(CONNECTIONS);
+        if settings.insecure {
+            builder = builder.tls_danger_accept_invalid_certs(true);
+        } else if let Some(certificates) = settings.certificates()? {
+            builder = builder.tls_certs_only(certificates);
+        }
+        if roots.iter().all(is_loopback) {
+            builder = builder.no_proxy();
+        }
+        let client = builder.build().map_err(|error| {
+            Error::Settings(format!("cannot set up TLS for Proxmox: {}; {TRUST_THE_CA}", error_chain(&error)))
+        })?;
+        Ok(Self {
+            client,
+            roots,
+            current: AtomicUsize::new(0),
+            connections: Semaphore::new(CONNECTIONS),
+            authorization,
+            secret: settings.secret,
+            token_id: settings.token_id,
+        })
+    }
+
+    pub fn url_count(&self) -> usize {
+        self.roots.len()
+    }
+
+    pub fn prefer_next_url(&self) {
+        self.current.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Returns the reply's `data`. A read is tried again; a write moves on only while it has not been sent.
+    pub async fn send(&self, request: &Request) -> Result<Value, Error> {
+        let _connection = self.connections.acquire().await;
+        let is_read = request.method == Method::GET;
+        let first = self.current.load(Ordering::Relaxed);
+        let mut failures = Vec::new();
+        for (index, root) in self.roots.iter().enumerate().cycle().skip(first % self.roots.len()).take(self.roots.len())
+        {
+            let mut outcome = self.exchange(root, request).await;
+            if is_read && matches!(&outcome, Err(Error::Unanswered { cause, .. }) if cause != TIMED_OUT) {
+                outcome = self.exchange(root, request).await;
+            }
+            match outcome {
+                Err(Error::Unreachable(why)) => failures.push(why),
+                Err(Error::Unanswered { cause, .. }) if is_read && failures.len() + 1 < self.roots.len() => {
+                    failures.push(format!("{}: {cause}", origin(root)));
+                }
+                outcome => {
+                    if !failures.is_empty() {
+                        self.current.store(index, Ordering::Relaxed);
+                    }
+                    return outcome;
+                }
+            }
+        }
+        // The order of the attempts varies, and equal states must read alike.
+        failures.sort();
+        Err(Error::Unreachable(failures.join("; ")))
+    }
+
+    async fn exchange(&self, root: &Url, request: &Request) -> Result<Value, Error> {
+        let mut url = root.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.extend(&request.segments);
+        }
+        let builder = self.client.request(request.method.clone(), url);
+        let builder = match request.method {
+            Method::POST | Method::PUT => builder.form(&request.parameters),
+            _ => builder.query(&request.parameters),
+        };
+        let lost = |error: reqwest::Error| {
+            tracing::debug!("proxmox: {request} at {}: {}", origin(root), root_cause(&error));
+            match error {
+                _ if error.is_connect() => Error::Unreachable(connect_failure(root, &error)),
+                _ if error.is_timeout() => request.unanswered(TIMED_OUT.to_owned()),
+                _ => request.unanswered(root_cause(&error)),
+            }
+        };
+        let mut reply = builder.header(header::AUTHORIZATION, self.authorization.clone()).send().await.map_err(lost)?;
+        let status = reply.status();
+        let phrase = reply.extensions().get::<hyper::ext::ReasonPhrase>();
+        let phrase = phrase.map(|phrase| String::from_utf8_lossy(phrase.as_bytes()).into_owned()).unwrap_or_default();
+        let mut body = Vec::new();
+        while let Some(chunk) = reply.chunk().await.map_err(lost)? {
+            body.extend_from_slice(&chunk);
+            if body.len() > MAX_REPLY_BYTES {
+                return Err(request.malformed("it is larger than 64 MiB"));
+            }
+        }
+        tracing::debug!("proxmox: {request}: {}", status.as_u16());
+        let message = || self.scrub(&error_text(status, &phrase, &body));
+        match status.as_u16() {
+            200 => serde_json::from_slice::<Value>(&body)
+                .ok()
+                .and_then(|mut reply| reply.get_mut("data").map(Value::take))
+                .ok_or_else(|| request.malformed("it is not JSON with `data`; does PROXMOX_URL name port 8006?")),
+            300..=399 => Err(request.malformed("it is a redirect, which could lead the token away; mend PROXMOX_URL")),
+            401 => Err(Error::Unauthenticated(self.token_id.clone())),
+            // A node or a proxy passed the request on, and heard no more.
+            502..=504 | 596..=599 => Err(request.unanswered(format!("{} {}", status.as_u16(), message()))),
+            status => Err(Error::Refused { request: request.to_string(), status, message: message() }),
+        }
+    }
+
+    /// Makes text from the server fit to show, even if it repeats our request.
+    pub fn scrub(&self, text: &str) -> String {
+        let secret = self.secret.expose_secret();
+        let text = if secret.is_empty() { text.to_owned() } else { text.replace(secret, "[secret]") };
+        printable(&text.chars().take(1000).collect::<String>())
+    }
+}
+
+const TIMED_OUT: &str = "timed out";
+const TRUST_THE_CA: &str = "copy /etc/pve/pve-root-ca.pem from a node and set PROXMOX_CA_FILE to the copy";
+
+fn origin(root: &Url) -> String {
+    root.origin().ascii_serialization()
+}
+
+fn is_loopback(root: &Url) -> bool {
+    match root.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    }
+}
+
+fn root_cause(error: &reqwest::Error) -> String {
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    causes.last().map(ToString::to_string).unwrap_or_default()
+}
+
+fn connect_failure(root: &Url, error: &reqwest::Error) -> String {
+    let (origin, cause) = (origin(root), root_cause(error));
+    match cause {
+        _ if error.is_timeout() => format!("{origin} does not answer"),
+        _ if cause.contains("not valid for name") || cause.contains("NotValidForName") => {
+            format!("{origin}: {cause}; put a name or address from the certificate in PROXMOX_URL")
+        }
+        _ if cause.to_lowercase().contains("expired") => {
+            format!("the certificate of {origin} has expired; on that node, run: pvecm updatecerts --force")
+        }
+        _ if cause.contains("certificate") => format!(
+            "the certificate of {origin} is not trusted ({cause}); {TRUST_THE_CA}, or pass --proxmox-insecure to \
+             skip the check"
+        ),
+        _ if root.port().is_none() => format!("{origin}: {cause}; Proxmox itself listens on port 8006"),
+        _ => format!("{origin}: {cause}"),
+    }
+}
+
+/// Before Proxmox 8.3 the text is in the reason phrase alone; a phrase that is not ASCII arrives empty.
+fn error_text(status: StatusCode, phrase: &str, body: &[u8]) -> String {
+    let json = serde_json::from_slice::<Value>(body).ok();
+    let plain = String::from_utf8_lossy(body);
+    let plain = if json.is_some() || plain.trim_start().starts_with('<') { "" } else { &plain };
+    let json = json.unwrap_or_default();
+    let candidates = [json["message"].as_str(), Some(phrase), Some(plain), status.canonical_reason()];
+    let summary = candidates.into_iter().flatten().find(|text| !text.trim().is_empty()).unwrap_or("no reason given");
+    let fields = json["errors"].as_object().into_iter().flatten();
+    let fields = fields.map(|(field, text)| format!(" {field}: {}", text.as_str().unwrap_or_default()));
+    let text: String = std::iter::once(summary.to_owned()).chain(fields).collect();
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_errors_text_is_found_wherever_proxmox_puts_it() {
+        let text = |phrase, body: &str| error_text(StatusCode::INTERNAL_SERVER_ERROR, phrase, body.as_bytes());
+        assert_eq!(text("VM is locked (clone)", r#"{"data":null}"#), "VM is locked (clone)");
+        assert_eq!(text("", r#"{"data":null,"message":"größe\nzwei\n"}"#), "größe zwei");
+        assert_eq!(
+            text("Failed.", r#"{"errors":{"vmid":"VM 1 already exists\n"}}"#),
+            "Failed. vmid: VM 1 already exists"
+        );
+        assert_eq!(text("", "plain words"), "plain words");
+        assert_eq!(text("", "<html>a proxy's page</html>"), "Internal Server Error");
+        assert_eq!(text("", "[1]"), "Internal Server Error");
+    }
+}

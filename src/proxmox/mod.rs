@@ -1,0 +1,34 @@
+//! The Proxmox VE client: it observes, and carries out the work that a plan holds.
+//!
+//! Guarantees: observing writes nothing. Every write follows a fresh read of quorum and ownership. A write whose
+//! fate is unknown is never sent again before its effect has been looked for. The token's secret goes to the
+//! configured URLs alone, and into no error or log.
+
+mod error;
+mod http;
+mod observe;
+mod operation;
+mod read;
+mod run;
+mod settings;
+mod task;
+mod wire;
+
+use std::sync::Arc;
+
+pub use self::error::Error;
+pub use self::settings::Settings;
+
+/// A connection to one Proxmox cluster. Clones share it.
+#[derive(Clone)]
+pub struct Proxmox {
+    http: Arc<http::Http>,
+    turns: Arc<run::Turns>,
+}
+
+impl Proxmox {
+    /// Sends nothing yet.
+    pub fn new(settings: Settings) -> Result<Self, Error> {
+        Ok(Self { http: Arc::new(http::Http::new(settings)?), turns: Arc::default() })
+    }
+}

@@ -1,0 +1,164 @@
+//! Reads everything that a plan needs from Proxmox, and writes nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::join_all;
+use serde_json::Value;
+
+use super::http::Request;
+use super::read::{Member, Membership, is_guest};
+use super::{Error, Proxmox, wire};
+use crate::model::desired::Desired;
+use crate::model::live::Known;
+use crate::model::proxmox::rights::{self, Rights, View};
+use crate::model::proxmox::{Guest, Marker, Node, Observation, ProxmoxState, WantedProxmox};
+
+/// What deserves a close look.
+#[derive(Clone, Copy)]
+enum Scope<'a> {
+    Lab { name: &'a str, wanted: &'a WantedProxmox },
+    Everything,
+}
+
+impl Scope<'_> {
+    fn covers(self, node: &str) -> bool {
+        match self {
+            Scope::Lab { wanted, .. } => wanted.nodes.contains_key(node),
+            Scope::Everything => true,
+        }
+    }
+
+    fn vmids(self, guests: &BTreeMap<u32, Guest>) -> BTreeSet<u32> {
+        let Scope::Lab { name, wanted } = self else {
+            return guests.iter().filter(|(_, guest)| guest.is_template).map(|(&vmid, _)| vmid).collect();
+        };
+        let suffix = Marker::name_suffix(name);
+        let ours = guests.iter().filter(|(_, guest)| guest.name.as_ref().is_some_and(|name| name.ends_with(&suffix)));
+        let declared = wanted.templates.values().flat_map(|template| template.vmids.values());
+        ours.map(|(vmid, _)| vmid).chain(declared).copied().collect()
+    }
+}
+
+impl Proxmox {
+    /// What cannot be read is unknown, with the reason.
+    pub async fn observe(&self, desired: &Desired) -> ProxmoxState {
+        match &desired.proxmox {
+            Some(wanted) => self.state(Scope::Lab { name: &desired.lab, wanted }).await,
+            None => ProxmoxState::Unused,
+        }
+    }
+
+    /// Every node and every template, for when there is no manifest yet.
+    pub async fn survey(&self) -> ProxmoxState {
+        self.state(Scope::Everything).await
+    }
+
+    async fn state(&self, scope: Scope<'_>) -> ProxmoxState {
+        self.try_state(scope).await.unwrap_or_else(|error| ProxmoxState::Unknown(error.to_string()))
+    }
+
+    async fn try_state(&self, scope: Scope<'_>) -> Result<ProxmoxState, Error> {
+        // Rights come first, because without them every list is empty and looks true.
+        let rights = self.rights_of(&self.http.token_id).await?;
+        if !rights.allows("/", "Sys.Audit") {
+            return Ok(ProxmoxState::Forbidden(rights));
+        }
+        let members = self.membership().await?;
+        let version = Request::get(&["version"]);
+        let (release, resources, pools) = tokio::join!(
+            self.http.send(&version),
+            self.rows(Request::get(&["cluster", "resources"])),
+            if_visible(&rights, rights::POOLS, self.pools()),
+        );
+        let release = wire::release(&release?).ok_or_else(|| version.malformed("it names no version"))?;
+        let resources = resources?;
+
+        let nodes: Vec<_> =
+            members.nodes.iter().map(|(name, member)| self.node(name, member, scope, &rights, &resources)).collect();
+        let (nodes, guests) = tokio::join!(join_all(nodes), self.guests(&members, &resources));
+        let vmids = scope.vmids(&guests);
+        let slots: Vec<_> = vmids.iter().map(|&vmid| self.slot(vmid, Some(&resources), &members)).collect();
+        let slots = vmids.into_iter().zip(join_all(slots).await.into_iter().map(known)).collect();
+        Ok(ProxmoxState::Observed(Observation {
+            nodes: members.nodes.keys().cloned().zip(nodes).collect(),
+            guests: visible(&rights, rights::GUESTS).map(|()| guests),
+            cluster: members.cluster,
+            quorate: members.quorate,
+            release,
+            rights,
+            pools,
+            slots,
+        }))
+    }
+
+    async fn node(&self, name: &str, member: &Member, scope: Scope<'_>, rights: &Rights, resources: &[Value]) -> Node {
+        let Member { online, address } = *member;
+        let unread = |memory_mib, why: String| Node {
+            address,
+            online,
+            memory_mib,
+            storages: Err(why.clone()),
+            bridges: Err(why),
+        };
+        if !online {
+            let why = format!("node {name} is offline");
+            return unread(Err(why.clone()), why);
+        }
+        let row =
+            resources.iter().find(|row| row["type"] == "node" && wire::text(&row["node"]).as_deref() == Some(name));
+        let memory_mib = match row.and_then(|row| wire::number(&row["maxmem"])).filter(|&bytes| bytes > 0) {
+            Some(bytes) => Ok(bytes / wire::MIB),
+            None => visible(rights, rights::NODES).and(Err(format!("node {name} has not reported its memory yet"))),
+        };
+        if !scope.covers(name) {
+            return unread(memory_mib, format!("node {name} is not under proxmox.nodes"));
+        }
+        let bridges = async {
+            // Without the type, SDN vnets are left out.
+            let rows = self.rows(Request::get(&["nodes", name, "network"]).with("type", "any_bridge")).await?;
+            Ok(rows.iter().filter_map(wire::bridge).collect())
+        };
+        let (storages, bridges) = tokio::join!(
+            if_visible(rights, rights::STORAGES, self.storages(name)),
+            if_visible(rights, rights::BRIDGES, bridges)
+        );
+        Node { address, online, memory_mib, storages, bridges }
+    }
+
+    /// The cluster's list lags on names, memory and the template flag, so each node that can is asked for its own.
+    async fn guests(&self, members: &Membership, resources: &[Value]) -> BTreeMap<u32, Guest> {
+        let mut guests = BTreeMap::new();
+        let mut lists = BTreeSet::new();
+        for row in resources.iter().filter(|row| is_guest(row)) {
+            let (Some(vmid), Some(node)) = (wire::vmid(row), wire::text(&row["node"])) else { continue };
+            guests.insert(vmid, wire::guest(&node, row));
+            if members.require_online(&node).is_ok() {
+                lists.insert((node, if row["type"] == "lxc" { "lxc" } else { "qemu" }));
+            }
+        }
+        let replies: Vec<_> =
+            lists.iter().map(|(node, kind)| self.rows(Request::get(&["nodes", node, kind]))).collect();
+        for ((node, _), rows) in lists.iter().zip(join_all(replies).await) {
+            let rows = rows.unwrap_or_default();
+            guests.extend(rows.iter().filter_map(|row| Some((wire::vmid(row)?, wire::guest(node, row)))));
+        }
+        guests
+    }
+}
+
+fn known<T>(outcome: Result<T, Error>) -> Known<T> {
+    outcome.map_err(|error| match error {
+        Error::Blocked { problem, .. } => problem,
+        error => error.to_string(),
+    })
+}
+
+fn visible(rights: &Rights, view: View) -> Known<()> {
+    let missing = rights.blind_spots(view);
+    if missing.is_empty() { Ok(()) } else { Err(rights.lack(&missing)) }
+}
+
+async fn if_visible<T>(rights: &Rights, view: View, list: impl Future<Output = Result<T, Error>>) -> Known<T> {
+    visible(rights, view)?;
+    known(list.await)
+}

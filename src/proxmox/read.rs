@@ -1,0 +1,157 @@
+//! The single reads that both observing and writing are built from.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use http::Method;
+use serde_json::Value;
+
+use super::http::Request;
+use super::{Error, Proxmox, wire};
+use crate::model::proxmox::rights::Rights;
+use crate::model::proxmox::{Slot, Storage, Vm};
+
+/// `/cluster/status`.
+pub struct Membership {
+    pub cluster: Option<String>,
+    pub quorate: bool,
+    pub nodes: BTreeMap<String, Member>,
+}
+
+pub struct Member {
+    pub online: bool,
+    pub address: Option<IpAddr>,
+}
+
+impl Membership {
+    pub fn online(&self) -> impl Iterator<Item = &str> {
+        self.nodes.iter().filter(|(_, member)| member.online).map(|(name, _)| name.as_str())
+    }
+
+    pub fn require_online(&self, node: &str) -> Result<(), Error> {
+        if self.online().any(|online| online == node) {
+            return Ok(());
+        }
+        Err(Error::blocked(format!("node {node} is offline"), "this goes on when it is back"))
+    }
+}
+
+/// Whether a row of `/cluster/resources` is a VM or a container.
+pub fn is_guest(row: &Value) -> bool {
+    row["type"] == "qemu" || row["type"] == "lxc"
+}
+
+impl Proxmox {
+    pub(super) async fn rows(&self, request: Request) -> Result<Vec<Value>, Error> {
+        match self.http.send(&request).await? {
+            Value::Array(rows) => Ok(rows),
+            _ => Err(request.malformed("it is not a list")),
+        }
+    }
+
+    /// The privileges of a token. Asking about another than our own takes `Sys.Audit` on `/access`.
+    pub async fn rights_of(&self, token: &str) -> Result<Rights, Error> {
+        let other = Some(token).filter(|&token| token != self.http.token_id);
+        let request = Request::get(&["access", "permissions"]).with_some("userid", other);
+        let granted = wire::permissions(&self.http.send(&request).await?);
+        Ok(Rights { token: token.to_owned(), granted: granted.ok_or_else(|| request.malformed("it is not a map"))? })
+    }
+
+    /// A node that is cut off from the others still answers, so this looks among the URLs for one with quorum.
+    pub(super) async fn membership(&self) -> Result<Membership, Error> {
+        let mut membership = self.membership_here().await?;
+        let others = if self.http.url_count() > 1 { self.http.url_count() } else { 0 };
+        for _ in 0..others {
+            if membership.quorate {
+                break;
+            }
+            self.http.prefer_next_url();
+            membership = self.membership_here().await.unwrap_or(membership);
+        }
+        Ok(membership)
+    }
+
+    async fn membership_here(&self) -> Result<Membership, Error> {
+        let rows = self.rows(Request::get(&["cluster", "status"])).await?;
+        let cluster = rows.iter().find(|row| row["type"] == "cluster");
+        let member = |row: &Value| {
+            let address = row["ip"].as_str().and_then(|address| address.parse().ok());
+            Some((wire::text(&row["name"])?, Member { online: wire::flag(&row["online"]), address }))
+        };
+        Ok(Membership {
+            cluster: cluster.and_then(|row| wire::text(&row["name"])),
+            quorate: cluster.is_none_or(|row| wire::flag(&row["quorate"])),
+            nodes: rows.iter().filter(|row| row["type"] == "node").filter_map(member).collect(),
+        })
+    }
+
+    pub(super) async fn storages(&self, node: &str) -> Result<BTreeMap<String, Storage>, Error> {
+        Ok(self.rows(Request::get(&["nodes", node, "storage"])).await?.iter().filter_map(wire::storage).collect())
+    }
+
+    pub(super) async fn pools(&self) -> Result<BTreeSet<String>, Error> {
+        Ok(self.rows(Request::get(&["pools"])).await?.iter().filter_map(|row| wire::text(&row["poolid"])).collect())
+    }
+
+    pub(super) async fn config(&self, node: &str, vmid: u32) -> Result<Vm, Error> {
+        let request = Request::vm(Method::GET, node, vmid, &["config"]);
+        match self.http.send(&request).await? {
+            config @ Value::Object(_) => Ok(wire::vm(vmid, node, &config)),
+            _ => Err(request.malformed("it is not a configuration")),
+        }
+    }
+
+    /// What is on a VMID. `listed` is a recent `/cluster/resources`, if there is one; where a guest is does not lag.
+    pub(super) async fn slot(&self, vmid: u32, listed: Option<&[Value]>, members: &Membership) -> Result<Slot, Error> {
+        let mut outcome = self.slot_once(vmid, listed, members).await;
+        for _ in 0..2 {
+            // The guest was made, moved or destroyed between two of our reads.
+            if outcome.as_ref().map_or_else(|error| error.says("does not exist"), |slot| *slot == Slot::Hidden) {
+                outcome = self.slot_once(vmid, None, members).await;
+            }
+        }
+        outcome
+    }
+
+    async fn slot_once(&self, vmid: u32, listed: Option<&[Value]>, members: &Membership) -> Result<Slot, Error> {
+        let fresh;
+        let rows = match listed {
+            Some(rows) => rows,
+            None => {
+                fresh = self.rows(Request::get(&["cluster", "resources"]).with("type", "vm")).await?;
+                &fresh
+            }
+        };
+        let Some(row) = rows.iter().find(|row| is_guest(row) && wire::vmid(row) == Some(vmid)) else {
+            // Lists hide what the token may not see. This call does not.
+            return match self.http.send(&Request::get(&["cluster", "nextid"]).with("vmid", vmid)).await {
+                Ok(_) => Ok(Slot::Free),
+                Err(error) if error.says("already exists") => Ok(Slot::Hidden),
+                Err(error) => Err(error),
+            };
+        };
+        let node = wire::text(&row["node"]).unwrap_or_default();
+        if row["type"] == "lxc" {
+            return Ok(Slot::Container { node });
+        }
+        members.require_online(&node)?;
+        let mut vm = self.config(&node, vmid).await?;
+        if self.lock_has_no_task(&vm, members).await? {
+            // The task may have ended just now, so only a lock that outlasts the search for it is abandoned.
+            let before = std::mem::replace(&mut vm, self.config(&node, vmid).await?);
+            let unchanged = before == vm;
+            vm.lock.iter_mut().for_each(|lock| lock.abandoned = unchanged);
+        }
+        Ok(Slot::Vm(Box::new(vm)))
+    }
+
+    async fn lock_has_no_task(&self, vm: &Vm, members: &Membership) -> Result<bool, Error> {
+        let nodes = match vm.lock.as_ref().map(|lock| lock.kind.as_str()) {
+            Some("clone" | "create" | "destroyed") => vec![vm.node.as_str()],
+            // The task stays on the node that the VM has left.
+            Some("migrate") => members.online().collect(),
+            _ => return Ok(false),
+        };
+        Ok(!self.running_tasks(&nodes).await?.iter().any(|task| task.may_hold(vm)))
+    }
+}

@@ -1,0 +1,263 @@
+//! Carries out work, one write at a time: look, choose the next write, make it, look again.
+//!
+//! Nothing is remembered between writes that Proxmox does not hold, so a fresh start, a lost reply and a resumed run
+//! all take the same path.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::OwnedMutexGuard;
+
+use super::operation::{self, Operation};
+use super::read::Membership;
+use super::task::Task;
+use super::{Error, Proxmox, wire};
+use crate::model::proxmox::rights::Role;
+use crate::model::proxmox::{BuildTemplate, CopyTemplate, Marker, ProxmoxWork, Release, Slot, Vm};
+
+/// How often one write is tried, when its failure may pass.
+const ATTEMPTS: u32 = 3;
+const RETRY_PAUSE: Duration = Duration::from_millis(300);
+/// Far more than any work needs. Reaching it means that something undoes our writes.
+const MOST_WRITES: u32 = 40;
+
+type Progress<'a> = &'a (dyn Fn(&str) + Send + Sync);
+
+/// Makes runs take turns at a VMID, a file or the pools, where Proxmox's own locks would fail the second.
+#[derive(Default)]
+pub struct Turns(Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>);
+
+impl Turns {
+    async fn take(&self, thing: String) -> OwnedMutexGuard<()> {
+        let turn = self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(thing).or_default().clone();
+        turn.lock_owned().await
+    }
+}
+
+impl Proxmox {
+    /// Brings about `work` from whatever state Proxmox is in. It may be dropped at any point, and run again.
+    pub async fn run(&self, work: &ProxmoxWork, progress: Progress<'_>) -> Result<(), Error> {
+        let subject = work.marker().map_or_else(|| "pools".to_owned(), |marker| marker.vmid.to_string());
+        let _turn = self.turns.take(subject).await;
+        // A right that is missing should stop the first write, not the third.
+        let rights = self.rights_of(&self.http.token_id).await?;
+        let missing = rights.missing_for(work);
+        if !missing.is_empty() {
+            let release = wire::release(&self.http.send(&super::http::Request::get(&["version"])).await?);
+            let role = Role::labform(release.unwrap_or(Release::IMPORTS));
+            return Err(Error::blocked(rights.lack(&missing), rights.remedy(&role, &missing)));
+        }
+        let outcome = Run { proxmox: self, work, progress, downloaded: false, download_turn: None }.finish().await;
+        outcome.map_err(|error| match work {
+            ProxmoxWork::Copy(copy) => operation::advise_copy(copy, error),
+            ProxmoxWork::Build(build) => operation::advise_build(build, error),
+            _ => error,
+        })
+    }
+}
+
+struct Run<'a> {
+    proxmox: &'a Proxmox,
+    work: &'a ProxmoxWork,
+    progress: Progress<'a>,
+    /// Whether this run has seen the image's checksum verified.
+    downloaded: bool,
+    download_turn: Option<OwnedMutexGuard<()>>,
+}
+
+impl Run<'_> {
+    async fn finish(mut self) -> Result<(), Error> {
+        let mut previous: Option<(Operation, Result<(), Error>)> = None;
+        let mut attempts = 0;
+        for _ in 0..MOST_WRITES {
+            let in_doubt = matches!(previous, Some((_, Err(_))));
+            let Some(operation) = self.next(in_doubt).await? else { return Ok(()) };
+            attempts = match previous {
+                Some((last, Err(error))) if last == operation && error.is_transient() && attempts < ATTEMPTS => {
+                    attempts + 1
+                }
+                Some((last, Err(error))) if last == operation => return Err(self.give_up(error).await),
+                Some((last, Ok(()))) if last == operation => break,
+                _ => 1,
+            };
+            (self.progress)(&operation.doing);
+            let outcome = self.perform(&operation).await;
+            match (&outcome, self.work) {
+                (Ok(()), ProxmoxWork::Build(build)) if operation == Operation::download(build) => {
+                    (self.downloaded, self.download_turn) = (true, None);
+                }
+                (Ok(()), _) => {}
+                (Err(error), _) => {
+                    tracing::debug!("proxmox: {}: {error}; looking at what became of it", operation.doing);
+                    tokio::time::sleep(RETRY_PAUSE * attempts).await;
+                }
+            }
+            previous = Some((operation, outcome));
+        }
+        Err(Error::blocked("Proxmox accepts the writes, but they have no lasting effect", "see its task log"))
+    }
+
+    async fn perform(&self, operation: &Operation) -> Result<(), Error> {
+        let reply = self.proxmox.http.send(&operation.request).await?;
+        match reply.as_str().and_then(Task::parse) {
+            Some(task) => self.proxmox.follow(&task).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Proxmox refuses to delete the base of linked clones before it touches a disk, so that template is still whole.
+    async fn give_up(&self, error: Error) -> Error {
+        let (ProxmoxWork::Retire(marker), true) = (self.work, error.says("linked clone")) else { return error };
+        if let Ok(members) = self.writable().await
+            && let Ok(Slot::Vm(vm)) = self.proxmox.slot(marker.vmid, None, &members).await
+            && vm.marker.as_ref() == Some(marker)
+        {
+            self.perform(&Operation::unmark_retiring(&vm, marker)).await.ok();
+        }
+        Error::blocked(error.to_string(), "delete those clones, or remove labform's line from the template's notes")
+    }
+
+    /// Destroying is not refused without quorum, and would free the disks of a VM that it then cannot remove.
+    async fn writable(&self) -> Result<Membership, Error> {
+        let members = self.proxmox.membership().await?;
+        if !members.quorate {
+            return Err(Error::blocked("the Proxmox cluster has no quorum", "this goes on when enough nodes are back"));
+        }
+        Ok(members)
+    }
+
+    /// The next write, or none when the work is done.
+    async fn next(&mut self, in_doubt: bool) -> Result<Option<Operation>, Error> {
+        match self.work {
+            ProxmoxWork::CreatePool { pool } => {
+                self.writable().await?;
+                let pools = self.proxmox.pools().await?;
+                // A nested pool needs its parents.
+                let mut lineage = pool.match_indices('/').filter_map(|(end, _)| pool.get(..end)).chain([pool.as_str()]);
+                Ok(lineage.find(|&name| !pools.contains(name)).map(Operation::create_pool))
+            }
+            ProxmoxWork::Copy(copy) => self.next_of_copy(copy, in_doubt).await,
+            ProxmoxWork::Build(build) => self.next_of_build(build, in_doubt).await,
+            ProxmoxWork::Retire(marker) => match self.at_rest(marker, &[], in_doubt).await? {
+                Some(vm) if vm.protected && vm.is_template => Err(Error::blocked(
+                    format!("template {} is protected", vm.vmid),
+                    format!("as root on {}, run: qm set {} --protection 0", vm.node, vm.vmid),
+                )),
+                found => Ok(found.map(|vm| discard(&vm, marker))),
+            },
+        }
+    }
+
+    async fn next_of_copy(&self, copy: &CopyTemplate, in_doubt: bool) -> Result<Option<Operation>, Error> {
+        let found = self.at_rest(&copy.marker, &[&copy.from, &copy.to], in_doubt).await?;
+        if let Some(vm) = found.as_ref().filter(|vm| vm.is_template) {
+            return self.next_of_template(vm, &copy.to).await;
+        }
+        let source = self.proxmox.config(&copy.from, copy.source).await?;
+        if !operation::is_source_of(&source, &copy.marker) {
+            return Err(Error::blocked(format!("template {} changed after the plan", copy.source), "plan again"));
+        }
+        let Some(vm) = found else { return Ok(Some(Operation::clone_source(copy))) };
+        // A clone that was killed and then unlocked by hand has the mark, but not every disk.
+        let is_whole = source.disks().map(|disk| disk.0).eq(vm.disks().map(|disk| disk.0));
+        Ok(Some(match Operation::tidy(&vm) {
+            _ if !is_whole || vm.retiring => discard(&vm, &copy.marker),
+            Some(tidy) => tidy,
+            None if vm.node == copy.to => Operation::convert(&vm, None),
+            None if vm.node == copy.from => Operation::migrate(copy),
+            None => return Err(misplaced(&vm, &copy.to)),
+        }))
+    }
+
+    async fn next_of_build(&mut self, build: &BuildTemplate, in_doubt: bool) -> Result<Option<Operation>, Error> {
+        if !self.downloaded && self.download_turn.is_none() {
+            let storages = self.proxmox.storages(&build.node).await?;
+            let is_shared = storages.get(&build.image.storage).is_some_and(|storage| storage.shared);
+            let place = if is_shared { "" } else { &build.node };
+            self.download_turn = Some(self.proxmox.turns.take(format!("{place}/{}", build.image.volume())).await);
+        }
+        Ok(Some(match self.at_rest(&build.marker, &[&build.node], in_doubt).await? {
+            None if self.downloaded => Operation::import(build),
+            None => Operation::download(build),
+            Some(vm) if vm.is_template => return self.next_of_template(&vm, &build.node).await,
+            Some(vm) if vm.retiring || vm.boot_disk().is_none() => discard(&vm, &build.marker),
+            Some(vm) if vm.node != build.node => return Err(misplaced(&vm, &build.node)),
+            Some(vm) => Operation::convert(&vm, None),
+        }))
+    }
+
+    async fn next_of_template(&self, vm: &Vm, node: &str) -> Result<Option<Operation>, Error> {
+        if vm.retiring {
+            return Err(Error::blocked(format!("template {} is half deleted", vm.vmid), "plan again"));
+        }
+        if vm.node != node {
+            return Err(misplaced(vm, node));
+        }
+        let storages = self.proxmox.storages(node).await?;
+        Ok(vm.unconverted_disk(&storages).map(|disk| Operation::convert(vm, Some(disk))))
+    }
+
+    /// The VM that carries `marker`, or none if its VMID is free, once no task is at work on it. Anything else on
+    /// that VMID is an error: this is the one gate that every write to a VM passes.
+    async fn at_rest(&self, marker: &Marker, nodes: &[&str], in_doubt: bool) -> Result<Option<Vm>, Error> {
+        let vmid = marker.vmid;
+        let mut unexplained_locks = 0;
+        loop {
+            let members = self.writable().await?;
+            nodes.iter().try_for_each(|node| members.require_online(node))?;
+            // Tasks come before the VM, so that one which ends in between has its effect seen.
+            let mut tasks = self.proxmox.running_tasks(nodes).await?;
+            let slot = self.proxmox.slot(vmid, None, &members).await?;
+            let vm = match &slot {
+                Slot::Free => None,
+                Slot::Vm(vm) if vm.is_stub() || vm.marker_of(&marker.lab).is_some() => Some(vm.as_ref()),
+                _ => {
+                    let problem = format!("VMID {vmid} is now {}, which labform leaves alone", slot.occupant());
+                    return Err(Error::blocked(problem, "plan again"));
+                }
+            };
+            if let Some((problem, fix)) = vm.and_then(Vm::abandoned_lock) {
+                return Err(Error::blocked(problem, fix));
+            }
+            if let Some(vm) = vm.filter(|vm| !nodes.contains(&vm.node.as_str())) {
+                tasks.extend(self.proxmox.running_tasks(&[&vm.node]).await?);
+            }
+            let is_in_the_way = |task: &&Task| match (vm, self.work) {
+                (Some(vm), _) => task.may_hold(vm),
+                // Other copies of this source may go on beside ours, unless ours may be among them.
+                (None, ProxmoxWork::Copy(copy)) => {
+                    in_doubt && task.kind == "qmclone" && task.subject == copy.source.to_string()
+                }
+                (None, ProxmoxWork::Build(build)) => task.changes(vmid) || task.subject == build.image.file_name(),
+                (None, _) => false,
+            };
+            if let Some(task) = tasks.iter().find(is_in_the_way) {
+                (self.progress)(&format!("waiting for Proxmox task {} of {}", task.kind, task.subject));
+                self.proxmox.outlast(task).await?;
+                continue;
+            }
+            let Some(vm) = vm else { return Ok(None) };
+            match &vm.lock {
+                Some(lock) if unexplained_locks == ATTEMPTS => {
+                    let fix = format!("if no task holds it, as root on {} run: qm unlock {vmid}", vm.node);
+                    return Err(Error::blocked(format!("VM {vmid} is locked ({})", lock.kind), fix));
+                }
+                Some(_) => unexplained_locks += 1,
+                None if vm.marker.as_ref().is_some_and(|found| found.holds_same(marker)) => {
+                    return Ok(Some(vm.clone()));
+                }
+                None => return Err(Error::blocked(format!("template {vmid} changed after the plan"), "plan again")),
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+}
+
+fn discard(vm: &Vm, marker: &Marker) -> Operation {
+    if vm.retiring && !vm.protected { Operation::destroy(vm) } else { Operation::mark_retiring(vm, marker) }
+}
+
+fn misplaced(vm: &Vm, node: &str) -> Error {
+    Error::blocked(format!("{} is on {}, not on {node}", vm.vmid, vm.node), "plan again")
+}

@@ -1,0 +1,134 @@
+//! Where Proxmox is and how to prove who we are. These come from the environment, never from a manifest.
+
+use std::path::PathBuf;
+
+use http::HeaderValue;
+use secrecy::{ExposeSecret, SecretString};
+use url::Url;
+
+use super::Error;
+use crate::base::text::list;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Nodes of one cluster, tried in order.
+    pub urls: Vec<String>,
+    pub token_id: String,
+    pub secret: SecretString,
+    pub ca_file: Option<PathBuf>,
+    pub insecure: bool,
+}
+
+const REQUIRED: [&str; 3] = ["PROXMOX_URL", "PROXMOX_TOKEN", "PROXMOX_SECRET"];
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+impl Settings {
+    pub fn from_env(insecure: bool) -> Result<Self, Error> {
+        let [Some(urls), Some(token_id), Some(secret)] = REQUIRED.map(variable) else {
+            let unset = list(REQUIRED.into_iter().filter(|name| variable(name).is_none()));
+            return Err(Error::Settings(format!("Proxmox is not configured: set {unset}")));
+        };
+        Ok(Self {
+            urls: urls.split(',').map(str::trim).filter(|url| !url.is_empty()).map(str::to_owned).collect(),
+            token_id,
+            secret: secret.into(),
+            ca_file: variable("PROXMOX_CA_FILE").map(PathBuf::from),
+            insecure,
+        })
+    }
+
+    /// Each URL as the root of the API. Never empty.
+    pub(super) fn roots(&self) -> Result<Vec<Url>, Error> {
+        if self.urls.is_empty() {
+            return Err(bad_url("holds no URL"));
+        }
+        self.urls.iter().map(|text| root(text)).collect()
+    }
+
+    /// The errors repeat neither value: a secret may have been put in the wrong variable.
+    pub(super) fn authorization(&self) -> Result<HeaderValue, Error> {
+        let parts = self.token_id.rsplit_once('!').filter(|(user, _)| user.contains('@'));
+        let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "._-".contains(c));
+        if !parts.is_some_and(|(user, name)| is_name(name) && !user.contains(['=', ' '])) {
+            return Err(Error::Settings(
+                "PROXMOX_TOKEN must be a token's ID alone, such as 'labform@pve!labform' (in single quotes, for the \
+                 shell); its secret goes in PROXMOX_SECRET"
+                    .to_owned(),
+            ));
+        }
+        let mut header =
+            HeaderValue::try_from(format!("PVEAPIToken={}={}", self.token_id, self.secret.expose_secret()))
+                .map_err(|_| Error::Settings("PROXMOX_TOKEN or PROXMOX_SECRET holds a control character".to_owned()))?;
+        header.set_sensitive(true);
+        Ok(header)
+    }
+
+    pub(super) fn certificates(&self) -> Result<Option<Vec<reqwest::Certificate>>, Error> {
+        let Some(file) = &self.ca_file else { return Ok(None) };
+        let unusable = |why: String| {
+            let fix = "it should be a copy of /etc/pve/pve-root-ca.pem";
+            Error::Settings(format!("PROXMOX_CA_FILE {}: {why}; {fix}", file.display()))
+        };
+        let pem = std::fs::read(file).map_err(|error| unusable(error.to_string()))?;
+        let found = reqwest::Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty());
+        found.map(Some).ok_or_else(|| unusable("holds no PEM certificate".to_owned()))
+    }
+}
+
+fn bad_url(problem: &str) -> Error {
+    Error::Settings(format!("PROXMOX_URL {problem}; write it as https://pve.example.org:8006"))
+}
+
+/// Takes a bare host, the address bar of the web interface, and a URL that ends in `/api2/json`.
+fn root(text: &str) -> Result<Url, Error> {
+    let bare = !text.contains("://");
+    let full = if bare { format!("https://{text}") } else { text.to_owned() };
+    let mut url = Url::parse(&full).map_err(|error| bad_url(&format!("is not a URL ({error})")))?;
+    if url.scheme() != "https" {
+        return Err(bad_url("must use https, or the token would travel in the clear"));
+    }
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err(bad_url("must not hold a user or a password"));
+    }
+    if bare && url.port().is_none() && !text.contains(":443") {
+        url.set_port(Some(8006)).ok();
+    }
+    let prefix = url.path().trim_end_matches('/').trim_end_matches("/api2/json").to_owned();
+    url.set_path(&format!("{prefix}/api2/json"));
+    url.set_query(None);
+    url.set_fragment(None);
+    Ok(url)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn urls_are_taken_as_people_paste_them() {
+        for text in ["pve.example", "pve.example:8006", "https://pve.example:8006/#v1:0:18", "pve.example/api2/json/"] {
+            assert_eq!(root(text).unwrap().as_str(), "https://pve.example:8006/api2/json", "{text}");
+        }
+        assert_eq!(root("https://proxy.example/pve/").unwrap().as_str(), "https://proxy.example/pve/api2/json");
+        for text in ["http://pve.example:8006", "https://root:hunter2@pve.example", "https://", "pve.example:hunter2"] {
+            assert!(!root(text).unwrap_err().to_string().contains("hunter2"), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_secret_in_the_wrong_variable_is_refused_and_not_repeated() {
+        for token_id in ["a@pve!b=hunter2", "hunter2", "PVEAPIToken=a@pve!hunter2", "a@pve"] {
+            let settings = Settings {
+                urls: vec![],
+                token_id: token_id.into(),
+                secret: "s".into(),
+                ca_file: None,
+                insecure: false,
+            };
+            assert!(!settings.authorization().unwrap_err().to_string().contains("hunter2"), "{token_id}");
+        }
+    }
+}
