@@ -4,6 +4,7 @@
 
 mod base;
 mod cli;
+mod manifest;
 mod model;
 mod plan;
 mod proxmox;
@@ -11,3 +12,4 @@ mod source;
 
 pub use base::diagnostic::Diagnostic;
 pub use cli::run;
+pub use manifest::Lab;

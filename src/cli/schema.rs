@@ -3,6 +3,6 @@
 use super::{Exit, Failure, output};
 
 pub fn run() -> Result<Exit, Failure> {
-    output::print("{}\n")?;
+    output::print_json(&crate::manifest::schema())?;
     Ok(Exit::Done)
 }

@@ -65,6 +65,21 @@ impl Cluster {
     pub fn groups(&self) -> impl Iterator<Item = &Group> + Clone {
         std::iter::once(&self.control_plane).chain(&self.workers)
     }
+
+    /// The machines that must exist.
+    pub fn least_machines(&self) -> u64 {
+        self.groups().map(|group| u64::from(group.size.min())).sum()
+    }
+
+    /// The machines at full scale.
+    pub fn most_machines(&self) -> u64 {
+        self.groups().map(|group| u64::from(group.size.max())).sum()
+    }
+
+    /// The extra machines of one group's rollout, since groups can take turns.
+    pub fn surge(&self) -> u64 {
+        self.groups().map(|group| group.surge).max().unwrap_or(0).into()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -87,11 +102,15 @@ impl Network {
 pub struct Group {
     pub key: ObjectKey,
     pub path: Path,
+    /// None for the control plane.
+    pub pool: Option<String>,
     pub size: Size,
     pub memory_mib: u64,
     pub disk_gib: u64,
     /// The Proxmox nodes on which its VMs may be placed.
     pub nodes: Vec<String>,
+    /// Whether its machine template names `nodes`, rather than leaving placement to the ProxmoxCluster.
+    pub is_pinned: bool,
     /// The storage that holds its VMs' disks.
     pub storage: String,
     /// The VM template that its VMs are cloned from.
@@ -99,6 +118,16 @@ pub struct Group {
     pub version: Version,
     /// How many extra machines a rollout makes at full size.
     pub surge: u32,
+}
+
+impl Group {
+    /// The one node that all its VMs are on, and will stay on when the lab gains nodes.
+    pub fn only_node(&self) -> Option<&str> {
+        match &self.nodes[..] {
+            [node] if self.is_pinned => Some(node),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 pub use encoding::decode;
 pub use parse::{Fault, MAX_BYTES, parse};
-pub use tree::{Content, Entry, Node, Position};
+pub use tree::{Content, Node, Position};
 
 /// Reads one document that is not a user's manifest: a template, a CRD, Helm values.
 pub fn read<T: DeserializeOwned>(text: &str) -> Result<T, String> {

@@ -1,0 +1,79 @@
+//! Add-ons, and the order among them.
+
+use std::collections::BTreeSet;
+
+use super::Findings;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::path::Path;
+use crate::manifest::resolve::unknown_reference;
+use crate::manifest::spec::{self, CILIUM};
+
+const LONGEST_RELEASE_NAME: usize = 53;
+
+pub fn check(cluster: &spec::Cluster, cluster_path: &Path, found: &mut Vec<Diagnostic>) {
+    let is_cni = |name: &str| name == CILIUM && cluster.network.has_cilium();
+    let section = cluster_path.join("addons");
+    for (name, addon) in cluster.addons.iter() {
+        let path = section.join(name);
+        let required =
+            [("repo", addon.repo.is_none()), ("chart", addon.chart.is_none()), ("version", addon.version.is_none())];
+        for (key, _) in required.iter().filter(|(_, is_missing)| *is_missing && !is_cni(name)) {
+            found.error(
+                "missing-key",
+                &path,
+                format!("`{path}` lacks `{key}`"),
+                "an add-on states its `repo`, `chart` and `version`",
+            );
+        }
+        if name.len() > LONGEST_RELEASE_NAME {
+            found.error("name-too-long", &path, "Helm takes release names of up to 53 characters", "shorten it");
+        }
+        if addon.values.as_ref().is_some_and(|values| !values.0.is_object() && !values.0.is_null()) {
+            found.error(
+                "wrong-type",
+                &path.join("values"),
+                "Helm values are a map",
+                "write them as YAML, with no `|` before them",
+            );
+        }
+        for (place, _) in addon.spread.iter().filter(|(_, labels)| labels.is_empty()) {
+            let fix = "give the labels of its pods, such as `{app.kubernetes.io/component: scaler}`";
+            found.error("missing-key", &path.join("spread").join(place), "this does not say which pods to spread", fix);
+        }
+        for (i, other) in addon.after.iter().enumerate() {
+            let at = path.join("after").join(i);
+            if is_cni(name) {
+                found.error(
+                    "addon-cycle",
+                    &at,
+                    "no add-on gets ready without the CNI, so the CNI cannot wait for one",
+                    "remove `after`",
+                );
+            } else if !cluster.addons.contains_key(&**other) && !is_cni(other) {
+                found.push(unknown_reference(&at, other, &section.to_string(), cluster.addons.keys()));
+            } else if comes_after(cluster, other, name) {
+                found.error(
+                    "addon-cycle",
+                    &at,
+                    format!("`{name}` and `{other}` wait for each other"),
+                    "remove one `after`",
+                );
+            }
+        }
+    }
+}
+
+/// Whether `addon` is `earlier`, or waits for it through any chain.
+fn comes_after(cluster: &spec::Cluster, addon: &str, earlier: &str) -> bool {
+    let mut seen = BTreeSet::new();
+    let mut pending = vec![addon];
+    while let Some(name) = pending.pop() {
+        if name == earlier {
+            return true;
+        }
+        if let Some(addon) = cluster.addons.get(name).filter(|_| seen.insert(name)) {
+            pending.extend(addon.after.iter().map(|other| &**other));
+        }
+    }
+    false
+}

@@ -1,0 +1,216 @@
+//! The shape of machines: what Cluster API, CAPMOX, kubeadm or the kubelet would refuse, often only at first boot.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::Findings;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::path::Path;
+use crate::base::units::format_mib;
+use crate::manifest::labels;
+use crate::manifest::spec::{self, Bootstrap, HealthCheck, Mebibytes, Patch, opens_jinja};
+use crate::model::marks;
+
+/// kubeadm refuses a control plane with less than 1700 MB, and the kernel takes some of what the VM has.
+const LEAST_CONTROL_PLANE_MIB: u64 = 2048;
+const LEAST_WORKER_MIB: u64 = 512;
+const LEAST_DISK_MIB: u64 = 5 * 1024;
+const SHORTEST_STARTUP: Duration = Duration::from_secs(30);
+
+pub fn check(lab: &spec::Lab, cluster: &spec::Cluster, path: &Path, found: &mut Vec<Diagnostic>) {
+    let shared_files = check_bootstrap(cluster.bootstrap.as_ref(), path, BTreeMap::new(), found);
+    check_patches(&cluster.patches, path, found);
+    for (i, resource) in cluster.resources.iter().enumerate() {
+        if resource.secret.is_some() == resource.config_map.is_some() {
+            let fix = "write `{secret: NAME}` or `{configMap: NAME}`";
+            found.error(
+                "conflicting-keys",
+                &path.join("resources").join(i),
+                "a resource is one Secret or one ConfigMap",
+                fix,
+            );
+        }
+    }
+
+    let (control_plane, at) = (&cluster.control_plane, path.join("controlPlane"));
+    if let Some(replicas) = control_plane.replicas.filter(|replicas| replicas.0 % 2 == 0) {
+        let message = format!("etcd needs an odd number of members, not {}", replicas.0);
+        found.error(
+            "even-control-plane",
+            &at.join("replicas"),
+            message,
+            format!("use {} or {}", replicas.0 - 1, replicas.0 + 1),
+        );
+    }
+    if control_plane.cores.0 < 2 {
+        found.error(
+            "machine-size",
+            &at.join("cores"),
+            "kubeadm refuses a control plane with one core",
+            "give it 2 or more",
+        );
+    }
+    check_sizes(control_plane.memory, LEAST_CONTROL_PLANE_MIB, control_plane.disk, &at, found);
+    check_bootstrap(control_plane.bootstrap.as_ref(), &at, shared_files.clone(), found);
+    check_health(control_plane.health_check.as_ref(), &at, found);
+    check_patches(&control_plane.patches, &at, found);
+
+    for (name, pool) in cluster.pools.iter() {
+        let at = path.join("pools").join(name);
+        check_sizes(pool.memory, LEAST_WORKER_MIB, pool.disk, &at, found);
+        check_bootstrap(pool.bootstrap.as_ref(), &at, shared_files.clone(), found);
+        check_health(pool.health_check.as_ref(), &at, found);
+        check_patches(&pool.patches, &at, found);
+        for (node, group) in pool.per_node.iter() {
+            check_patches(&group.patches, &at.join("perNode").join(node), found);
+        }
+        check_node_properties(pool, &at, found);
+        check_minor(lab, cluster, pool, &at, found);
+        if pool.max_surge().of(1) == 0 && pool.max_unavailable().of(1) == 0 {
+            let message = "with `maxSurge` and `maxUnavailable` both 0, no machine can ever be replaced";
+            found.error("rollout-stuck", &at.join("rollout"), message, "set one of them to 1");
+        }
+    }
+}
+
+fn check_sizes(memory: Mebibytes, least_mib: u64, disk: Mebibytes, path: &Path, found: &mut Vec<Diagnostic>) {
+    for (key, mib, least, step) in [("memory", memory.0, least_mib, 8), ("disk", disk.0, LEAST_DISK_MIB, 1024)] {
+        let size = format_mib(mib);
+        if mib < least {
+            let fix = format!("give it {} or more", format_mib(least));
+            found.error(
+                "machine-size",
+                &path.join(key),
+                format!("{size} of {key} is too little for this machine"),
+                fix,
+            );
+        } else if !mib.is_multiple_of(step) {
+            let message = format!("CAPMOX sets {key} in steps of {}, and {size} is not one", format_mib(step));
+            found.error(
+                "machine-size",
+                &path.join(key),
+                message,
+                format!("use {}", format_mib(mib.next_multiple_of(step))),
+            );
+        }
+    }
+}
+
+fn check_minor(lab: &spec::Lab, cluster: &spec::Cluster, pool: &spec::Pool, path: &Path, found: &mut Vec<Diagnostic>) {
+    let version = |template: &str| lab.templates.get(template).map(|template| &template.kubernetes);
+    if let (Some(ours), Some(clusters)) = (pool.template.as_deref().and_then(version), version(&cluster.template))
+        && ours.minor != clusters.minor
+    {
+        let message =
+            format!("this template has Kubernetes {ours} and the cluster {clusters}, so its machines could not join");
+        found.error(
+            "version-skew",
+            &path.join("template"),
+            message,
+            format!("use a template with v1.{}", clusters.minor),
+        );
+    }
+}
+
+fn check_node_properties(pool: &spec::Pool, path: &Path, found: &mut Vec<Diagnostic>) {
+    for key in pool.labels.keys() {
+        let at = path.join("labels").join(key);
+        if [marks::POOL_LABEL, marks::ZONE_LABEL].contains(&key.as_str()) {
+            found.error("reserved-label", &at, format!("labform sets `{key}` itself"), "remove it");
+        } else if labels::route(key).is_none() {
+            let message = format!("the kubelet does not start with the label `{key}`");
+            let fix = "use a key outside kubernetes.io and k8s.io, or one under node-role.kubernetes.io or node.kubernetes.io";
+            found.error("reserved-label", &at, message, fix);
+        }
+    }
+    let mut taints = BTreeSet::new();
+    for (i, taint) in pool.taints.iter().enumerate().filter(|(_, taint)| !taints.insert((&taint.key, taint.effect))) {
+        let message = format!("`{}` has the effect {} twice", taint.key, taint.effect);
+        found.error("duplicate-entry", &path.join("taints").join(i), message, "keep one");
+    }
+    let mut gpus = 0;
+    for key in pool.allocatable.keys().filter(|key| !["cpu", "memory", "ephemeral-storage"].contains(&key.as_str())) {
+        gpus += 1;
+        if !key.contains('/') || gpus > 1 {
+            let fix = "it knows cpu, memory, ephemeral-storage and one resource such as nvidia.com/gpu; for pods use `maxPods`";
+            found.error(
+                "invalid-name",
+                &path.join("allocatable").join(key),
+                format!("the autoscaler cannot be told of `{key}`"),
+                fix,
+            );
+        }
+    }
+}
+
+fn check_health(health: Option<&HealthCheck>, path: &Path, found: &mut Vec<Diagnostic>) {
+    if let Some(HealthCheck::Timeouts(timeouts)) = health
+        && timeouts.startup_timeout.is_some_and(|time| !time.is_zero() && time < SHORTEST_STARTUP)
+    {
+        let at = path.join("healthCheck").join("startupTimeout");
+        found.error(
+            "invalid-value",
+            &at,
+            "Cluster API refuses a start-up time-out under 30s",
+            "raise it, or write 0 for none",
+        );
+    }
+}
+
+fn check_patches(patches: &[Patch], path: &Path, found: &mut Vec<Diagnostic>) {
+    for (i, _) in patches.iter().enumerate().filter(|(_, patch)| patch.json.is_empty() == patch.merge.is_none()) {
+        found.error(
+            "conflicting-keys",
+            &path.join("patches").join(i),
+            "a patch has either `json` or `merge`",
+            "give exactly one",
+        );
+    }
+}
+
+/// Takes the files that the machines have already, and returns those with this block's added.
+fn check_bootstrap<'a>(
+    bootstrap: Option<&'a Bootstrap>,
+    owner: &Path,
+    mut files: BTreeMap<&'a str, Path>,
+    found: &mut Vec<Diagnostic>,
+) -> BTreeMap<&'a str, Path> {
+    let Some(bootstrap) = bootstrap else { return files };
+    let path = owner.join("bootstrap");
+    for (i, file) in bootstrap.files.iter().enumerate() {
+        let at = path.join("files").join(i);
+        if file.content.is_some() == file.content_from.is_some() {
+            found.error("conflicting-keys", &at, "a file has either `content` or `contentFrom`", "give exactly one");
+        }
+        if let Some(other) = files.insert(&file.path, at.clone()) {
+            found.error("duplicate-entry", &at.join("path"), format!("`{other}` writes {} too", file.path), "keep one");
+        }
+    }
+    for (key, commands) in [("preCommands", &bootstrap.pre_commands), ("postCommands", &bootstrap.post_commands)] {
+        for (i, _) in commands.iter().enumerate().filter(|(_, command)| command.trim().is_empty()) {
+            found.error("invalid-value", &path.join(key).join(i), "this command is empty", "remove it");
+        }
+    }
+    for (flag, value) in bootstrap.kubelet_args.iter() {
+        let at = path.join("kubeletArgs").join(flag);
+        let instead = match flag.as_str() {
+            "provider-id" => Some("remove it"),
+            "node-labels" => Some("use the pool's `labels`"),
+            "register-with-taints" => Some("use the pool's `taints`"),
+            "max-pods" => Some("use the pool's `maxPods`"),
+            _ => None,
+        };
+        if let Some(fix) = instead {
+            found.error("reserved-flag", &at, format!("labform sets `{flag}` itself"), fix);
+        } else if opens_jinja(value) || value.contains('\n') {
+            let message = "a kubelet flag cannot hold a line break, `{{`, `{%` or `{#`";
+            found.error(
+                "invalid-value",
+                &at,
+                message,
+                "to have cloud-init fill in a Jinja expression, add the flag with a patch",
+            );
+        }
+    }
+    files
+}

@@ -1,0 +1,303 @@
+//! A cluster, its network, control plane, pools and add-ons.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use ipnet::{IpNet, Ipv4Net};
+
+use super::*;
+use crate::base::address::AddressRange;
+use crate::manifest::input::{Count, Named, Partial, Raw, Text, record};
+
+/// A number of machines in one group.
+pub type Machines = Count<0, 5000>;
+pub type AsNumber = Count<1, { u32::MAX }>;
+
+record! {
+    /// A Kubernetes cluster on Proxmox.
+    pub struct Cluster {
+        /// The key under `templates` that its machines are cloned from. Changing it replaces them.
+        #[example = "ubuntu-135"]
+        pub template: Text<Name>,
+        /// Public keys that may log in as root. Changing them replaces every machine.
+        #[example = "[ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g admin@example.org]"]
+        pub ssh_keys: Vec<Text<SshKey>>,
+        /// The VMIDs that its machines get. Keep everything else out of them. Default: the lowest free ones.
+        #[example = "2000-2099"]
+        pub vmid_range: Option<VmidRange>,
+        /// A Proxmox resource pool for its VMs, which labform creates.
+        #[example = "lab1"]
+        pub resource_pool: Option<Text<PoolId>>,
+        /// Existing Secrets and ConfigMaps whose manifests are installed in the cluster.
+        #[example = "[{secret: proxmox-csi}]"]
+        pub resources: Vec<Resource>,
+        /// The network that its machines are on.
+        pub network: Network,
+        /// The machines that run the Kubernetes API.
+        pub control_plane: ControlPlane,
+        /// Its pools of workers, by name.
+        pub pools: Partial<Name, Pool>,
+        /// The policy of cluster-autoscaler, which runs when any group has a `max`.
+        pub autoscaler: Option<Autoscaler>,
+        /// Helm charts to install in it, by release name. One named `cilium` overrides the CNI's version and values.
+        pub addons: Named<Name, Addon>,
+        /// Files, commands and kubelet arguments for all its machines.
+        pub bootstrap: Option<Bootstrap>,
+        /// Edits to any of its objects, for what this format has no key for.
+        pub patches: Vec<Patch>,
+    }
+
+    /// A Secret or a ConfigMap in the lab's namespace.
+    pub struct Resource {
+        /// A Secret of the type `addons.cluster.x-k8s.io/resource-set`.
+        #[example = "proxmox-csi"]
+        pub secret: Option<Text<ObjectName>>,
+        /// A ConfigMap.
+        #[example = "storage-classes"]
+        pub config_map: Option<Text<ObjectName>>,
+    }
+
+    /// The network of a cluster.
+    pub struct Network {
+        /// The Proxmox bridge or SDN vnet.
+        #[example = "vmbr0"]
+        pub bridge: Text<ProxmoxId>,
+        /// The VLAN tag.
+        #[example = "20"]
+        pub vlan: Option<Count<1, 4094>>,
+        /// The MTU of the machines' network device. 1 takes the bridge's.
+        #[example = "9000"]
+        pub mtu: Option<Count<1, 65520>>,
+        /// The IPv4 subnet of the machines.
+        #[example = "192.0.2.0/24"]
+        pub subnet: IpNet,
+        /// The default gateway.
+        #[example = "192.0.2.1"]
+        pub gateway: IpAddr,
+        /// Name servers. A change reaches new machines only.
+        #[example = "[192.0.2.1]"]
+        pub dns: Vec<IpAddr>,
+        /// The addresses that machines get: single ones, ranges or CIDRs. Keep DHCP out of them.
+        #[example = "[192.0.2.31-192.0.2.50]"]
+        pub addresses: Vec<AddressRange>,
+        /// The range for pods. It cannot change later. Default: 10.244.0.0/16.
+        #[example = "[10.244.0.0/16]"]
+        pub pods: Vec<IpNet>,
+        /// The range for services. It cannot change later. Default: 10.96.0.0/12.
+        #[example = "[10.96.0.0/12]"]
+        pub services: Vec<IpNet>,
+        /// The network plugin. With `none`, nodes are not ready until you install one. Default: `cilium`.
+        #[example = "cilium"]
+        pub cni: Option<Text<Cni>>,
+    }
+
+    /// The control plane of a cluster.
+    pub struct ControlPlane {
+        /// A free address for the Kubernetes API, which kube-vip holds. It cannot change later.
+        #[example = "192.0.2.30"]
+        pub endpoint: IpAddr,
+        /// Announce the endpoint over BGP instead of ARP.
+        pub bgp: Option<Bgp>,
+        /// The kube-vip image. Changing it replaces the control plane.
+        #[example = "ghcr.io/kube-vip/kube-vip:v1.2.3"]
+        pub kube_vip_image: Option<Text<ImageName>>,
+        /// How many machines: an odd number. Default: 1.
+        #[example = "3"]
+        pub replicas: Option<Count<1, 9>>,
+        /// The Proxmox nodes that it runs on. More than one needs a shared template.
+        #[example = "[pve1]"]
+        pub nodes: Vec<Text<NodeName>>,
+        /// CPU cores of each machine.
+        #[example = "2"]
+        pub cores: Count<1, 1024>,
+        /// Memory of each machine.
+        #[example = "4Gi"]
+        pub memory: Mebibytes,
+        /// The boot disk of each machine.
+        #[example = "32Gi"]
+        pub disk: Mebibytes,
+        /// Files, commands and kubelet arguments, added to the cluster's.
+        pub bootstrap: Option<Bootstrap>,
+        /// When a machine counts as broken and is replaced, or `false` for never.
+        #[example = "{startupTimeout: 20m}"]
+        pub health_check: Option<HealthCheck>,
+        /// Edits to the control plane's objects.
+        pub patches: Vec<Patch>,
+        /// The name of the KubeadmControlPlane. Default: `<cluster>-control-plane`.
+        #[example = "lab1-cp"]
+        pub object_name: Option<Text<Name>>,
+    }
+
+    /// How kube-vip announces the endpoint over BGP.
+    pub struct Bgp {
+        /// The AS number of the control-plane machines.
+        #[example = "64512"]
+        pub r#as: AsNumber,
+        /// The interface in the machines whose address is the router ID.
+        #[example = "eth0"]
+        pub interface: Text<ProxmoxId>,
+        /// The routers to announce to.
+        #[example = "[{address: 192.0.2.1, as: 64513}]"]
+        pub peers: Vec<BgpPeer>,
+    }
+
+    /// A router.
+    pub struct BgpPeer {
+        /// Its address.
+        #[example = "192.0.2.1"]
+        pub address: IpAddr,
+        /// Its AS number.
+        #[example = "64513"]
+        pub r#as: AsNumber,
+    }
+
+    /// Workers of one shape. Give the size here, or on each entry of `perNode`.
+    pub struct Pool {
+        /// CPU cores of each machine.
+        #[example = "2"]
+        pub cores: Count<1, 1024>,
+        /// Memory of each machine.
+        #[example = "4Gi"]
+        pub memory: Mebibytes,
+        /// The boot disk of each machine.
+        #[example = "20Gi"]
+        pub disk: Mebibytes,
+        /// A fixed number of machines.
+        #[example = "3"]
+        pub replicas: Option<Machines>,
+        /// The fewest machines that the autoscaler keeps. Default: 0.
+        #[example = "0"]
+        pub min: Option<Machines>,
+        /// The most machines that the autoscaler makes. 0 drains the pool.
+        #[example = "6"]
+        pub max: Option<Machines>,
+        /// The Proxmox nodes that it runs on. More than one needs a shared template.
+        #[example = "[pve1]"]
+        pub nodes: Vec<Text<NodeName>>,
+        /// One group on each of these Proxmox nodes, with its own size.
+        #[example = "{pve1: {min: 0, max: 6}, pve2: {min: 0, max: 12}}"]
+        pub per_node: Named<NodeName, NodeGroup>,
+        /// The most pods on one machine. Default: 110.
+        #[example = "50"]
+        pub max_pods: Option<Count<1, 10_000>>,
+        /// A key under `templates`, in place of the cluster's. It must hold the same minor version.
+        #[example = "gpu-135"]
+        pub template: Option<Text<Name>>,
+        /// Node labels. Those under node-role.kubernetes.io, node-restriction.kubernetes.io and
+        /// node.cluster.x-k8s.io change in place; changing another replaces the machines.
+        #[example = "{tier: apps}"]
+        pub labels: Named<LabelKey, LabelValue>,
+        /// Node taints, as `key=value:Effect` or `key:Effect`. Changing them replaces the machines.
+        #[example = "['nvidia.com/gpu=present:NoSchedule']"]
+        pub taints: Vec<Taint>,
+        /// What pods can use on one machine, for scaling from zero: `cpu`, `memory`, `ephemeral-storage` or one GPU
+        /// resource. Default: estimated from the VM's size.
+        #[example = "{nvidia.com/gpu: '1'}"]
+        pub allocatable: Named<LabelKey, Text<Quantity>>,
+        /// The autoscaler's policy for this pool, where it differs from the cluster's.
+        pub scale_down: Option<PoolScaleDown>,
+        /// The pace at which machines are replaced.
+        pub rollout: Option<Rollout>,
+        /// How long a drain may take before the machine is deleted anyway. Default: no limit.
+        #[example = "10m"]
+        pub drain_timeout: Option<Duration>,
+        /// The pool's former name. Its machines are handed over to this pool.
+        #[example = "workers"]
+        pub renamed_from: Option<Text<Name>>,
+        /// Files, commands and kubelet arguments, added to the cluster's.
+        pub bootstrap: Option<Bootstrap>,
+        /// When a machine counts as broken and is replaced, or `false` for never.
+        #[example = "{startupTimeout: 20m}"]
+        pub health_check: Option<HealthCheck>,
+        /// Edits to the objects of this pool's groups.
+        pub patches: Vec<Patch>,
+        /// The name of the MachineDeployment, for a pool without `perNode`. Default: `<cluster>-<pool>`.
+        #[example = "lab1-md-0"]
+        pub object_name: Option<Text<Name>>,
+    }
+
+    /// A pool's machines on one Proxmox node.
+    pub struct NodeGroup {
+        /// A fixed number of machines.
+        #[example = "3"]
+        pub replicas: Option<Machines>,
+        /// The fewest machines that the autoscaler keeps. Default: 0.
+        #[example = "0"]
+        pub min: Option<Machines>,
+        /// The most machines that the autoscaler makes. 0 drains the group.
+        #[example = "6"]
+        pub max: Option<Machines>,
+        /// Edits to this group's objects.
+        pub patches: Vec<Patch>,
+        /// The name of the MachineDeployment. Default: `<cluster>-<pool>-<node>`.
+        #[example = "lab1-md-0"]
+        pub object_name: Option<Text<Name>>,
+    }
+
+    /// The pace of a rollout. Where there is no spare room, use `maxSurge: 0` and `maxUnavailable: 1`.
+    pub struct Rollout {
+        /// How many extra machines may exist meanwhile: a number or a percentage. Default: 1.
+        #[example = "1"]
+        pub max_surge: Option<Portion>,
+        /// How many machines may be missing meanwhile: a number or a percentage. Default: 0.
+        #[example = "0"]
+        pub max_unavailable: Option<Portion>,
+    }
+
+    /// A Helm chart, installed through a HelmChartProxy.
+    pub struct Addon {
+        /// The chart repository, over https or oci.
+        #[example = "https://kedacore.github.io/charts"]
+        pub repo: Option<Text<ChartUrl>>,
+        /// The chart's name.
+        #[example = "keda"]
+        pub chart: Option<Text<Word>>,
+        /// The chart's version.
+        #[example = "2.20.2"]
+        pub version: Option<Text<Word>>,
+        /// The namespace in the cluster, which is created if missing. Default: the add-on's name.
+        #[example = "keda"]
+        pub namespace: Option<Text<Name>>,
+        /// Helm values, passed on exactly as written.
+        #[example = "{replicas: 2}"]
+        pub values: Option<Raw>,
+        /// Add-ons that must be ready before this one is first installed.
+        #[example = "[keda]"]
+        pub after: Vec<Text<Name>>,
+        /// Spreads pods over nodes and Proxmox hosts. Each key is a place in the values (`.` for the top) that takes
+        /// `topologySpreadConstraints`, and holds the labels of those pods.
+        #[example = "{interceptor: {app.kubernetes.io/component: interceptor}}"]
+        pub spread: Named<Word, Named<LabelKey, LabelValue>>,
+    }
+}
+
+/// The add-on that the default CNI is installed as.
+pub const CILIUM: &str = "cilium";
+
+impl Network {
+    pub fn has_cilium(&self) -> bool {
+        self.cni.as_deref() != Some("none")
+    }
+
+    pub fn pod_ranges(&self) -> Vec<IpNet> {
+        or_default(&self.pods, Ipv4Net::new_assert([10, 244, 0, 0].into(), 16))
+    }
+
+    pub fn service_ranges(&self) -> Vec<IpNet> {
+        or_default(&self.services, Ipv4Net::new_assert([10, 96, 0, 0].into(), 12))
+    }
+}
+
+fn or_default(ranges: &[IpNet], default: Ipv4Net) -> Vec<IpNet> {
+    if ranges.is_empty() { vec![default.into()] } else { ranges.iter().map(IpNet::trunc).collect() }
+}
+
+impl Pool {
+    pub fn max_surge(&self) -> Portion {
+        self.rollout.as_ref().and_then(|rollout| rollout.max_surge).unwrap_or(Portion::Count(1))
+    }
+
+    pub fn max_unavailable(&self) -> Portion {
+        self.rollout.as_ref().and_then(|rollout| rollout.max_unavailable).unwrap_or(Portion::Count(0))
+    }
+}

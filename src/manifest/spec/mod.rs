@@ -1,0 +1,126 @@
+//! The types of `lab.yaml`, format version 1. The doc comments are what editors show.
+
+mod autoscaler;
+mod cluster;
+mod machine;
+mod names;
+mod values;
+
+pub use autoscaler::*;
+pub use cluster::*;
+pub use machine::*;
+pub use names::*;
+pub use values::*;
+
+use super::input::{Named, Partial, Text, record};
+use crate::base::version::Version;
+
+record! {
+    /// A lab: Proxmox nodes, VM templates, and the Kubernetes clusters that run on them.
+    pub struct Lab {
+        /// The version of this format.
+        #[example = "1"]
+        pub version: FormatVersion,
+        /// The lab's name, which marks everything that it owns. Under another name it is another lab.
+        #[example = "homelab"]
+        pub name: Text<Name>,
+        /// The namespace in the management cluster. It is created if missing, and never deleted. Default: `default`.
+        #[example = "labs"]
+        pub namespace: Option<Text<Name>>,
+        /// The Proxmox VE cluster. Its address and token come from the environment, never from this file.
+        pub proxmox: Option<Proxmox>,
+        /// The VM templates that machines are cloned from, by name.
+        pub templates: Named<Name, Template>,
+        /// The Kubernetes clusters that labform builds, by name.
+        pub clusters: Partial<Name, Cluster>,
+        /// Paths whose deletion is intended. A cluster, an add-on or a group with machines goes only when listed here.
+        #[example = "[clusters.lab1.pools.old]"]
+        pub removed: Vec<PathEntry>,
+        /// Paths whose live objects, made by something else, this lab is to take over.
+        #[example = "[clusters.lab1]"]
+        pub adopt: Vec<PathEntry>,
+    }
+
+    /// The Proxmox VE cluster.
+    pub struct Proxmox {
+        /// The name of the Proxmox cluster. labform refuses to act on one of another name.
+        #[example = "rack"]
+        pub cluster: Option<Text<ProxmoxId>>,
+        /// The hosts that may run VMs, by node name.
+        #[example = "{pve1: {storage: local-lvm}}"]
+        pub nodes: Named<NodeName, ProxmoxNode>,
+        /// How much of a node's memory its guests may be given, stopped ones included. Default: 100%.
+        #[example = "120%"]
+        pub memory_overcommit: Option<Percent>,
+        /// An existing Secret with Proxmox credentials for CAPMOX, if its manager has none of its own.
+        #[example = "capmox-credentials"]
+        pub credentials_secret: Option<Text<ObjectName>>,
+    }
+
+    /// One Proxmox host.
+    pub struct ProxmoxNode {
+        /// The storage for VM disks. Changing it replaces the machines on this node.
+        #[example = "local-lvm"]
+        pub storage: Text<ProxmoxId>,
+        /// Moves the workers off this node.
+        #[example = "true"]
+        pub maintenance: Option<bool>,
+    }
+
+    /// A VM image with Kubernetes in it. With neither `copyFrom` nor `image`, each VMID must exist already.
+    pub struct Template {
+        /// The Kubernetes version in the image. Clusters and pools take theirs from it.
+        #[example = "v1.35.2"]
+        pub kubernetes: Version,
+        /// The template's VMID on each node. Without shared storage, every node that runs machines needs its own.
+        #[example = "{pve1: 101, pve2: 9101}"]
+        pub vmids: Named<NodeName, Vmid>,
+        /// The node whose template exists. labform makes the others as copies of it.
+        #[example = "pve1"]
+        pub copy_from: Option<Text<NodeName>>,
+        /// A disk image from which labform builds the template on each node.
+        pub image: Option<Image>,
+        /// The one VMID is on shared storage, and serves every node.
+        #[example = "true"]
+        pub shared: Option<bool>,
+    }
+
+    /// A disk image with cloud-init, the QEMU guest agent and kubeadm in it.
+    pub struct Image {
+        /// Where the Proxmox nodes download it from.
+        #[example = "https://images.example.org/kube-v1.35.2.qcow2"]
+        pub url: Text<HttpUrl>,
+        /// The SHA-256 of the file, as `sha256sum` prints it.
+        pub sha256: Text<Sha256>,
+        /// The storage that the file is downloaded to. It must accept the content type `import`.
+        #[example = "local"]
+        pub storage: Text<ProxmoxId>,
+    }
+}
+
+impl Lab {
+    pub fn namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or("default")
+    }
+
+    /// The Proxmox nodes, by name.
+    pub fn nodes(&self) -> impl Iterator<Item = (&String, &ProxmoxNode)> + Clone {
+        self.proxmox.iter().flat_map(|proxmox| proxmox.nodes.iter())
+    }
+
+    pub fn node(&self, name: &str) -> Option<&ProxmoxNode> {
+        self.proxmox.as_ref()?.nodes.get(name)
+    }
+}
+
+impl ProxmoxNode {
+    pub fn is_in_maintenance(&self) -> bool {
+        self.maintenance == Some(true)
+    }
+}
+
+impl Template {
+    pub fn is_shared(&self) -> bool {
+        self.shared == Some(true)
+    }
+}
