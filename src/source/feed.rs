@@ -11,6 +11,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::alarm::Alarm;
+use super::git::Reach;
 use super::{Error, Origin, Snapshot, Source, file};
 use crate::base::units::format_duration;
 
@@ -53,6 +54,7 @@ impl Feed {
             origin: Arc::new(source.origin),
             alarm: Arc::new(Mutex::new(alarm)),
             threads: Arc::new(Semaphore::new(MAX_THREADS)),
+            turn: Arc::default(),
         };
         let mailbox = Arc::new(Mailbox::default());
         let task = tokio::spawn(follow(reader.clone(), source.poll, waker.clone(), Arc::clone(&mailbox)));
@@ -75,14 +77,22 @@ impl Feed {
         self.waker.clone()
     }
 
-    /// An earlier commit, checked like any other. It is fetched unless the clone has it, so this can take as long as a fetch.
+    /// An earlier commit, checked like any other. Unless the clone has it, this takes as long as a fetch or two.
     pub async fn at(&self, commit_id: &str) -> Result<Snapshot, Error> {
-        let commit_id = commit_id.to_owned();
-        let read = move |origin: &Origin, abandoned: &Abandoned| match origin {
-            Origin::Git(tracked) => tracked.at(&commit_id, abandoned),
-            Origin::File(path) => Err(Error::Setting(format!("{} is a file, and has no commits", path.display()))),
+        let read = |reach| {
+            let commit_id = commit_id.to_owned();
+            self.reader.on_thread(move |origin, abandoned| match origin {
+                Origin::Git(tracked) => tracked.at(&commit_id, reach, abandoned),
+                Origin::File(path) => Err(Error::Setting(format!("{} is a file, and has no commits", path.display()))),
+            })
         };
-        self.reader.on_thread(read).await
+        match read(Reach::Disk).await {
+            Err(_) if self.reader.origin.is_remote() => {
+                let _turn = self.reader.turn.lock().await;
+                read(Reach::Network).await
+            }
+            outcome => outcome,
+        }
     }
 }
 
@@ -184,6 +194,8 @@ struct Reader {
     origin: Arc<Origin>,
     alarm: Arc<Mutex<Option<Alarm>>>,
     threads: Arc<Semaphore>,
+    /// One fetch at a time: a second would download the same, or have the clone made again under it.
+    turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Reader {
@@ -193,8 +205,9 @@ impl Reader {
         let may_be_saving = matches!(*self.origin, Origin::File(_)) && current.is_some_and(|file| !is_blank(file));
         let deadline = Instant::now() + SAVE_GRACE;
         loop {
-            let snapshot = self.newest(current.cloned()).await?;
+            // Taken before the read, so that only a read made after the deadline is final.
             let left = deadline.saturating_duration_since(Instant::now());
+            let snapshot = self.newest(current.cloned()).await?;
             if !may_be_saving || !is_blank(&snapshot) || left.is_zero() {
                 return Ok(snapshot);
             }
@@ -217,6 +230,7 @@ impl Reader {
                 Origin::Git(tracked) => tracked.newest(current.as_ref(), abandoned),
             }
         };
+        let _turn = self.turn.lock().await;
         self.on_thread(read).await
     }
 
@@ -282,6 +296,7 @@ mod tests {
             origin: Arc::new(Origin::File("absent".into())),
             alarm: Arc::default(),
             threads: Arc::new(Semaphore::new(MAX_THREADS)),
+            turn: Arc::default(),
         };
         let (told, was_told) = mpsc::channel();
         let gate = Arc::new(tokio::sync::RwLock::new(()));

@@ -68,41 +68,43 @@ impl BareClone {
         abandoned: &Abandoned,
         read: impl Fn(&Repository, Oid) -> Result<Snapshot, git2::Error>,
     ) -> Result<Snapshot, Error> {
-        let attempt = |afresh| {
-            let repository = self.open(afresh, abandoned)?;
-            let commit = self.fetch_wanted(&repository, wanted, abandoned)?;
-            let commit = commit.ok_or_else(|| Failure::Remote(wanted.absence()))?;
-            repository.reference(LAST_FETCHED, commit, true, "")?;
-            Ok(read(&repository, commit)?)
-        };
-        let outcome = match attempt(false) {
+        self.mending(abandoned, |clone| {
+            let commit = self.fetch_wanted(&clone, wanted, abandoned)?;
+            Ok(read(&clone, commit.ok_or_else(|| Failure::Remote(wanted.absence()))?)?)
+        })
+    }
+
+    /// The clone, with `commit` in it if the remote still gives that out.
+    pub fn fetch_earlier(&self, wanted: &Wanted, commit: Oid, abandoned: &Abandoned) -> Result<Repository, Error> {
+        self.mending(abandoned, |clone| {
+            if clone.find_commit(commit).is_err() {
+                self.fetch_wanted(&clone, wanted, abandoned)?;
+            }
+            if clone.find_commit(commit).is_err() {
+                // It was force-pushed away, and only some servers answer a request by id.
+                self.fetch(&clone, &[commit.to_string()], abandoned).ok();
+            }
+            Ok(clone)
+        })
+    }
+
+    pub fn as_it_is(&self) -> Result<Repository, git2::Error> {
+        Repository::open_bare(&*lock(&self.directory))
+    }
+
+    /// Does `work` in the clone, and once more in a new one if the clone may be why it failed.
+    fn mending<T>(&self, abandoned: &Abandoned, work: impl Fn(Repository) -> Result<T, Failure>) -> Result<T, Error> {
+        let outcome = match self.open(false, abandoned).and_then(&work) {
             Err(Failure::Clone(reason)) => {
                 tracing::warn!("cloning {} again: {reason}", self.location());
-                attempt(true)
+                self.open(true, abandoned).and_then(&work)
             }
             outcome => outcome,
         };
-        outcome.map_err(|failure| self.failed(failure))
-    }
-
-    /// Reads from the clone. If that fails it fetches the reference, and then the commit itself.
-    pub fn read_earlier(
-        &self,
-        wanted: &Wanted,
-        commit: Oid,
-        abandoned: &Abandoned,
-        read: impl Fn(&Repository) -> Result<Snapshot, git2::Error>,
-    ) -> Result<Result<Snapshot, git2::Error>, Error> {
-        let repository = self.open(false, abandoned).map_err(|failure| self.failed(failure))?;
-        if let Ok(snapshot) = read(&repository) {
-            return Ok(Ok(snapshot));
-        }
-        self.fetch_wanted(&repository, wanted, abandoned).map_err(|failure| self.failed(failure))?;
-        Ok(read(&repository).or_else(|missing| {
-            // After a force-push, only some servers still hand it out.
-            self.fetch(&repository, &[commit.to_string()], abandoned).map_err(|_| missing)?;
-            read(&repository)
-        }))
+        outcome.map_err(|(Failure::Remote(reason) | Failure::Clone(reason))| Error::Fetch {
+            location: self.location().into(),
+            reason,
+        })
     }
 
     fn fetch_wanted(&self, clone: &Repository, wanted: &Wanted, abandoned: &Abandoned) -> Result<Option<Oid>, Failure> {
@@ -133,12 +135,14 @@ impl BareClone {
             clone.find_reference(target).and_then(|mut reference| reference.delete()).ok();
         }
         let default_branch = default_branch?;
-        match commit {
-            Err(error) if matches!(error.code(), ErrorCode::Peel | ErrorCode::InvalidSpec) => {
-                Err(Failure::Remote("the tag does not point at a commit".into()))
-            }
-            commit => Ok(Fetched { commit: commit?, default_branch }),
+        let commit = commit.map_err(|error| match error.code() {
+            ErrorCode::Peel | ErrorCode::InvalidSpec => Failure::Remote("the tag does not point at a commit".into()),
+            _ => error.into(),
+        })?;
+        if let Some(commit) = commit {
+            clone.reference(LAST_FETCHED, commit, true, "")?;
         }
+        Ok(Fetched { commit, default_branch })
     }
 
     fn open(&self, afresh: bool, abandoned: &Abandoned) -> Result<Repository, Failure> {
@@ -163,11 +167,6 @@ impl BareClone {
         let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&*directory);
         made.map_err(|error| Failure::Clone(format!("cannot create {}: {error}", directory.display())))?;
         Ok(Repository::init_opts(&*directory, RepositoryInitOptions::new().bare(true).external_template(false))?)
-    }
-
-    fn failed(&self, failure: Failure) -> Error {
-        let (Failure::Remote(reason) | Failure::Clone(reason)) = failure;
-        Error::Fetch { location: self.location().into(), reason }
     }
 }
 

@@ -45,6 +45,13 @@ pub struct Tracked {
     manifest: Manifest,
 }
 
+/// How far to go for a commit.
+#[derive(Clone, Copy)]
+pub enum Reach {
+    Disk,
+    Network,
+}
+
 enum Store {
     Local(PathBuf),
     Remote(Box<BareClone>),
@@ -129,14 +136,15 @@ impl Tracked {
         }
     }
 
-    pub fn at(&self, commit_id: &str, abandoned: &Abandoned) -> Result<Snapshot, Error> {
+    pub fn at(&self, commit_id: &str, reach: Reach, abandoned: &Abandoned) -> Result<Snapshot, Error> {
         // `from_str` would pad an abbreviation with zeros.
         let commit = Oid::from_str(commit_id).ok().filter(|commit| commit.to_string().len() == commit_id.len());
         let commit = commit.ok_or_else(|| self.unreadable(&format!("{commit_id:?} is not a full commit id")))?;
         let read = |repository: &Repository| self.manifest.snapshot(repository, commit);
-        let snapshot = match &self.store {
-            Store::Local(path) => read(&open(path)?),
-            Store::Remote(clone) => clone.read_earlier(&self.reference, commit, abandoned, read)?,
+        let snapshot = match (&self.store, reach) {
+            (Store::Local(path), _) => read(&open(path)?),
+            (Store::Remote(clone), Reach::Disk) => clone.as_it_is().and_then(|repository| read(&repository)),
+            (Store::Remote(clone), Reach::Network) => read(&clone.fetch_earlier(&self.reference, commit, abandoned)?),
         };
         snapshot.map_err(|error| match error.code() {
             ErrorCode::NotFound => self.unreadable(&format!("commit {commit} is no longer there")),

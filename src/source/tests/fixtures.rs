@@ -167,6 +167,11 @@ pub fn run(command: &mut Command) -> String {
     said
 }
 
+pub fn git(directory: &Path, arguments: &[&str]) {
+    let settings = ["-c", "gpg.format=ssh", "-c", "user.name=Test", "-c", "user.email=test@example.com"];
+    run(Command::new("git").current_dir(directory).args(settings).args(arguments));
+}
+
 /// Makes a key pair with ssh-keygen, and returns the public half.
 pub fn generate_key(file: &Path, kind: &str, passphrase: &str) -> String {
     run(Command::new("ssh-keygen").args(["-q", "-C", "", "-t", kind, "-N", passphrase, "-f"]).arg(file));

@@ -43,7 +43,10 @@ impl Server {
         let certificate = names.self_signed(&key).unwrap();
         let ca_file = home.join(format!("{}.pem", address.port())).display().to_string();
         fs::write(&ca_file, certificate.pem()).unwrap();
-        let tls = rustls::ServerConfig::builder().with_no_client_auth();
+        let tls = rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth();
         let tls = tls.with_single_cert(vec![certificate.der().clone()], key.serialize_der().try_into().unwrap());
         let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(tls.unwrap()));
 
@@ -156,8 +159,11 @@ async fn a_remote_is_followed_through_rewrites_deletions_and_tags() {
     let server = Server::start(&home, &repo).await;
     let mut head = follow(server.options(None, TOKEN));
     assert_says(&next_failure(&mut head).await, "default branch has no commit");
-    repo.push("HEAD-of-department", "decoy");
-    repo.push("main", "decoy");
+    repo.annotate("trunk", repo.commit(None, "decoy"));
+    let decoy = repo.push("main", "decoy");
+    fs::write(repo.git.path().join("refs/tags/HEAD"), format!("{decoy}\n")).unwrap();
+    let latin_1 = [format!("{decoy} refs/heads/caf").as_bytes(), b"\xe9\n"].concat();
+    fs::write(repo.git.path().join("packed-refs"), latin_1).unwrap();
     let first = repo.push("trunk", "first");
     assert_eq!(woken_text(&mut head).await, "first");
     repo.point("refs/heads/trunk", repo.commit(None, "rewritten"));
@@ -230,7 +236,7 @@ async fn a_broken_clone_is_made_again() {
     let Some(home) = own_home() else { return };
     let repo = Repo::new(true);
     let server = Server::start(&home, &repo).await;
-    let first = repo.push("trunk", "first");
+    repo.push("trunk", "first");
     let cache = home.join("cache");
     let start = || follow(GitOptions { cache_dir: Some(cache.clone()), ..server.options(None, TOKEN) });
     assert_eq!(next_text(&mut start()).await, "first");
@@ -261,7 +267,23 @@ async fn a_broken_clone_is_made_again() {
         }
     }
     assert!(cache.join("not ours").exists());
-    assert_eq!(text(follow(server.options(None, TOKEN)).at(&first.to_string()).await), "first");
+}
+
+#[tokio::test]
+#[ignore = "needs the git program"]
+async fn after_a_restart_an_earlier_commit_is_fetched_if_the_server_still_gives_it_out() {
+    let Some(home) = own_home() else { return };
+    let repo = Repo::new(true);
+    let server = Server::start(&home, &repo).await;
+    let first = repo.push("trunk", "first").to_string();
+    repo.push("trunk", "second");
+    let restart = || follow(server.options(None, TOKEN));
+    assert_eq!(text(restart().at(&first).await), "first");
+
+    repo.point("refs/heads/trunk", repo.commit(None, "rewritten"));
+    assert_says(&restart().at(&first).await.unwrap_err().to_string(), "is no longer there");
+    repo.git.config().unwrap().set_bool("uploadpack.allowAnySHA1InWant", true).unwrap();
+    assert_eq!(text(restart().at(&first).await), "first");
 }
 
 #[tokio::test]

@@ -69,6 +69,28 @@ async fn a_tag_is_followed_as_it_moves_and_never_shadows_a_branch() {
 }
 
 #[tokio::test]
+#[ignore = "needs the git program"]
+async fn what_git_itself_does_is_noticed_in_a_linked_work_tree_and_in_the_repository_pushed_to() {
+    let Some(home) = own_home() else { return };
+    let (repo, origin) = (Repo::new(false), Repo::new(true));
+    repo.push("trunk", "first");
+    let linked = home.join("linked");
+    git(repo.directory.path(), &["worktree", "add", "-b", "labs/live", linked.to_str().unwrap()]);
+    let mut checkout = follow(options(linked.to_str().unwrap(), None));
+    let mut pushed_to = follow(options(&origin.location(), Some("labs/live")));
+    assert_eq!(next_text(&mut checkout).await, "first");
+    assert_says(&next_failure(&mut pushed_to).await, "no branch or tag");
+    for content in ["second", "third"] {
+        fs::write(linked.join("lab.yaml"), content).unwrap();
+        git(&linked, &["commit", "--all", "--amend", "-m", content]);
+        git(&linked, &["push", "--force", &origin.location(), "labs/live"]);
+        assert_eq!([next_text(&mut checkout).await, next_text(&mut pushed_to).await], [content; 2]);
+        git(&linked, &["gc"]);
+        git(origin.directory.path(), &["gc"]);
+    }
+}
+
+#[tokio::test]
 async fn a_commit_without_a_usable_manifest_is_refused_with_the_reason() {
     let repo = Repo::new(true);
     let blob = repo.git.blob(b"elsewhere.yaml").unwrap();

@@ -108,14 +108,10 @@ async fn options_restrict_a_key_and_a_faulty_line_is_named() {
 async fn commits_that_git_signs_are_accepted_with_each_kind_of_key_and_with_a_certificate() {
     let Some(home) = own_home() else { return };
     let repo = Repo::new(false);
-    let git = |arguments: &[&str]| {
-        let settings = ["-c", "gpg.format=ssh", "-c", "user.name=Test", "-c", "user.email=test@example.com"];
-        run(Command::new("git").current_dir(repo.directory.path()).args(settings).args(arguments))
-    };
     let commit = |key: &str| {
         fs::write(repo.directory.path().join("lab.yaml"), key).unwrap();
-        git(&["add", "lab.yaml"]);
-        git(&["commit", "-m", "Sign", &format!("-S{}", home.join(key).display())]);
+        git(repo.directory.path(), &["add", "lab.yaml"]);
+        git(repo.directory.path(), &["commit", "-m", "Sign", &format!("-S{}", home.join(key).display())]);
     };
     for kind in ["rsa", "ecdsa", "ed25519"] {
         let public = generate_key(&home.join(kind), kind, "");
