@@ -23,7 +23,7 @@ const MAX_PACK_FILES: usize = 1000;
 pub struct BareClone {
     transport: Transport,
     cache_dir: Option<PathBuf>,
-    /// Set by `prepare`. The lock is held while the clone is made.
+    /// Empty until `prepare`. The lock is held while the clone is made.
     directory: Mutex<PathBuf>,
     /// What the remote's HEAD named last time.
     default_branch: Mutex<String>,
@@ -167,6 +167,17 @@ impl BareClone {
         let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&*directory);
         made.map_err(|error| Failure::Clone(format!("cannot create {}: {error}", directory.display())))?;
         Ok(Repository::init_opts(&*directory, RepositoryInitOptions::new().bare(true).external_template(false))?)
+    }
+}
+
+impl Drop for BareClone {
+    /// The feed has deleted a temporary clone already, but a fetch that was under way may have written to it since.
+    fn drop(&mut self) {
+        if self.cache_dir.is_none()
+            && let Some(temporary) = lock(&self.directory).parent()
+        {
+            fs::remove_dir_all(temporary).ok();
+        }
     }
 }
 

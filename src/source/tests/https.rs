@@ -99,6 +99,12 @@ async fn answer(State(server): State<Arc<Server>>, uri: Uri, headers: HeaderMap,
     ([("content-type", format!("application/x-git-upload-pack-{kind}"))], reply).into_response()
 }
 
+async fn served_repository() -> Option<(PathBuf, Repo, Arc<Server>)> {
+    let (home, repo) = (own_home()?, Repo::new(true));
+    let server = Server::start(&home, &repo).await;
+    Some((home, repo, server))
+}
+
 async fn woken_text(feed: &mut Feed) -> String {
     feed.waker().wake();
     recovered_text(feed).await
@@ -154,9 +160,7 @@ async fn a_server_that_never_speaks_times_out_over_every_protocol() {
 #[tokio::test]
 #[ignore = "needs the git program"]
 async fn a_remote_is_followed_through_rewrites_deletions_and_tags() {
-    let Some(home) = own_home() else { return };
-    let repo = Repo::new(true);
-    let server = Server::start(&home, &repo).await;
+    let Some((_, repo, server)) = served_repository().await else { return };
     let mut head = follow(server.options(None, TOKEN));
     assert_says(&next_failure(&mut head).await, "default branch has no commit");
     repo.annotate("trunk", repo.commit(None, "decoy"));
@@ -190,9 +194,7 @@ async fn a_remote_is_followed_through_rewrites_deletions_and_tags() {
 #[tokio::test]
 #[ignore = "needs the git program"]
 async fn a_remote_is_polled_and_after_hanging_gives_the_current_snapshot_again() {
-    let Some(home) = own_home() else { return };
-    let repo = Repo::new(true);
-    let server = Server::start(&home, &repo).await;
+    let Some((_, repo, server)) = served_repository().await else { return };
     let first = repo.push("trunk", "first");
     let polled = GitOptions { interval: Duration::from_millis(100), ..server.options(None, TOKEN) };
     let mut feed = Source::git(polled).unwrap().follow().unwrap();
@@ -217,9 +219,7 @@ async fn a_remote_is_polled_and_after_hanging_gives_the_current_snapshot_again()
 #[tokio::test]
 #[ignore = "needs the git program"]
 async fn a_burst_of_wakes_is_one_fetch() {
-    let Some(home) = own_home() else { return };
-    let repo = Repo::new(true);
-    let server = Server::start(&home, &repo).await;
+    let Some((_, repo, server)) = served_repository().await else { return };
     repo.push("trunk", "first");
     let mut feed = follow(server.options(Some("trunk"), TOKEN));
     assert_eq!(next_text(&mut feed).await, "first");
@@ -233,9 +233,7 @@ async fn a_burst_of_wakes_is_one_fetch() {
 #[tokio::test]
 #[ignore = "needs the git program"]
 async fn a_broken_clone_is_made_again() {
-    let Some(home) = own_home() else { return };
-    let repo = Repo::new(true);
-    let server = Server::start(&home, &repo).await;
+    let Some((home, repo, server)) = served_repository().await else { return };
     repo.push("trunk", "first");
     let cache = home.join("cache");
     let start = || follow(GitOptions { cache_dir: Some(cache.clone()), ..server.options(None, TOKEN) });
@@ -272,9 +270,7 @@ async fn a_broken_clone_is_made_again() {
 #[tokio::test]
 #[ignore = "needs the git program"]
 async fn after_a_restart_an_earlier_commit_is_fetched_if_the_server_still_gives_it_out() {
-    let Some(home) = own_home() else { return };
-    let repo = Repo::new(true);
-    let server = Server::start(&home, &repo).await;
+    let Some((_, repo, server)) = served_repository().await else { return };
     let first = repo.push("trunk", "first").to_string();
     repo.push("trunk", "second");
     let restart = || follow(server.options(None, TOKEN));
@@ -289,9 +285,7 @@ async fn after_a_restart_an_earlier_commit_is_fetched_if_the_server_still_gives_
 #[tokio::test]
 #[ignore = "needs the git program"]
 async fn a_login_may_come_from_the_url_or_from_the_credential_helper() {
-    let Some(home) = own_home() else { return };
-    let repo = Repo::new(true);
-    let server = Server::start(&home, &repo).await;
+    let Some((home, repo, server)) = served_repository().await else { return };
     repo.push("trunk", "private");
     let location = format!("{}/me/lab.git", server.origin.replace("://", "://me:s3cret%2Ft0ken@"));
     assert_eq!(next_text(&mut follow(GitOptions { location, ..server.options(None, "") })).await, "private");
