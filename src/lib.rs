@@ -8,6 +8,8 @@ mod manifest;
 mod model;
 mod plan;
 mod proxmox;
+#[cfg(feature = "sandbox")]
+mod sandbox;
 mod source;
 
 pub use base::diagnostic::Diagnostic;

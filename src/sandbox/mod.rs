@@ -1,0 +1,3 @@
+//! A lab on one machine, for newcomers, tests and benchmarks.
+
+pub mod proxmox;

@@ -1,0 +1,108 @@
+//! What CAPMOX would do through the API, for the stand-in controllers: by the same rules, but at once, and out of
+//! the request log.
+
+use std::ops::RangeInclusive;
+
+use super::Shared;
+use super::api::clone::Order;
+use super::api::lifecycle::{self, Destruction};
+use super::api::resize_disk;
+use super::refusal::Outcome;
+use super::world::access::ROOT;
+use super::world::guest::VMIDS;
+use super::world::properties::normalize_tags;
+use super::world::tasks::Job;
+use super::world::{MIB, World};
+
+#[derive(Clone)]
+pub struct Guests(pub(super) Shared);
+
+#[derive(Clone, Debug, Default)]
+pub struct CloneRequest {
+    pub source_node: String,
+    pub template_vmid: u32,
+    pub target_node: String,
+    /// The lowest free id in it is taken.
+    pub vmid_range: Option<RangeInclusive<u32>>,
+    pub name: String,
+    /// Here and for memory and disk, 0 keeps the template's.
+    pub cores: u32,
+    pub memory_mib: u64,
+    pub disk_gib: u64,
+    pub storage: Option<String>,
+    pub pool: Option<String>,
+    /// Added to the template's.
+    pub tags: Vec<String>,
+}
+
+impl Guests {
+    /// Makes a full clone, sizes it and starts it. A failure leaves no VM behind.
+    pub fn clone_and_start(&self, request: CloneRequest) -> Result<u32, String> {
+        clone_and_start(&mut self.0.lock().world, &request).map_err(|error| error.to_string())
+    }
+
+    /// Stops a VM and destroys it.
+    pub fn destroy(&self, node: &str, vmid: u32) -> Result<(), String> {
+        destroy(&mut self.0.lock().world, node, vmid).map_err(|error| error.to_string())
+    }
+
+    /// The total and reserved MiB of a node that is up. Every guest but a template reserves, stopped ones too.
+    pub fn memory(&self, node: &str) -> Option<(u64, u64)> {
+        let world = &self.0.lock().world;
+        let total = world.node(node).ok().filter(|node| node.is_online())?.memory_mib;
+        let guests = world.guests.values().filter(|guest| guest.node == node && !guest.is_template());
+        Some((total.into(), guests.map(|guest| guest.memory() / MIB).sum()))
+    }
+
+    pub fn vmid_is_free(&self, vmid: u32) -> bool {
+        !self.0.lock().world.guests.contains_key(&vmid)
+    }
+}
+
+fn clone_and_start(world: &mut World, request: &CloneRequest) -> Outcome<u32> {
+    let (source_node, node) = (&request.source_node, &request.target_node);
+    world.reach(source_node)?;
+    world.reach(node)?;
+    let range = request.vmid_range.as_ref().map_or(VMIDS, |range| *range.start().max(VMIDS.start())..=*range.end());
+    let vmid = world.lowest_free_vmid(range).ok_or("No free vmid found in vmIDRange".to_owned())?;
+    let order = Order {
+        user: ROOT.to_owned(),
+        node: source_node.clone(),
+        source: request.template_vmid,
+        newid: vmid,
+        target: Some(node.clone()),
+        full: Some(true),
+        storage: request.storage.clone(),
+        pool: request.pool.clone(),
+        name: Some(request.name.clone()),
+        ..Order::default()
+    };
+    order.check(world)?.run(world)?;
+    if let Err(error) = configure(world, request, vmid).and_then(|()| lifecycle::start(world, node, vmid)) {
+        world.edit_config(node, vmid, |config| drop(config.remove("protection")))?;
+        destroy(world, node, vmid)?;
+        return Err(error);
+    }
+    Ok(vmid)
+}
+
+fn configure(world: &mut World, request: &CloneRequest, vmid: u32) -> Outcome {
+    world.edit_config(&request.target_node, vmid, |config| {
+        let sizes = [("cores", request.cores.into()), ("memory", request.memory_mib)];
+        config
+            .extend(sizes.iter().filter(|(_, size)| *size > 0).map(|(key, size)| (key.to_string(), size.to_string())));
+        let tags = config.entry("tags".into()).or_default();
+        *tags = normalize_tags(&format!("{tags};{}", request.tags.join(";")));
+    })?;
+    match request.disk_gib {
+        0 => Ok(()),
+        gib => resize_disk(world, ROOT, &request.target_node, vmid, "scsi0", &format!("{gib}G")),
+    }
+}
+
+fn destroy(world: &mut World, node: &str, vmid: u32) -> Outcome {
+    world.reach(node)?;
+    world.check_quorum()?;
+    lifecycle::stop(world, node, vmid)?;
+    Destruction { node: node.to_owned(), vmid, purge: true, unreferenced: false }.run(world)
+}
