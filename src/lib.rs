@@ -4,6 +4,7 @@
 
 mod base;
 mod cli;
+mod expand;
 mod manifest;
 mod model;
 mod plan;

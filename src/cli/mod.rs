@@ -2,7 +2,9 @@
 
 mod failure;
 mod logging;
+mod manifest;
 mod output;
+mod render;
 mod schema;
 mod signals;
 
@@ -24,6 +26,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Print the Kubernetes objects that the manifest stands for
+    Render(manifest::Args),
     /// Print the JSON Schema of lab.yaml, for editors
     Schema,
 }
@@ -66,6 +70,7 @@ fn block_on(command: Command) -> Result<Exit, Failure> {
 
 async fn dispatch(command: Command) -> Result<Exit, Failure> {
     match command {
+        Command::Render(args) => render::run(&args),
         Command::Schema => schema::run(),
     }
 }

@@ -7,8 +7,10 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use super::kind::ObjectKey;
+use super::marks;
 use super::proxmox::WantedProxmox;
 use crate::base::address::{self, AddressRange};
+use crate::base::digest;
 use crate::base::path::Path;
 use crate::base::version::Version;
 
@@ -45,6 +47,20 @@ pub struct Object {
     pub forbidden_annotations: Vec<&'static str>,
     /// Objects that must be ready before this one is created.
     pub after: Vec<ObjectKey>,
+}
+
+impl Object {
+    /// Records the digest of the body in the body. Call it again after any edit.
+    pub fn seal(&mut self) {
+        if let Some(annotations) = self.body["metadata"]["annotations"].as_object_mut() {
+            annotations.remove(marks::HASH);
+        }
+        self.body["metadata"]["annotations"][marks::HASH] = digest::of_json(&self.body)[..32].into();
+    }
+
+    pub fn hash(&self) -> &str {
+        self.body["metadata"]["annotations"][marks::HASH].as_str().unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -121,6 +137,11 @@ pub struct Group {
 }
 
 impl Group {
+    /// The path of its pool, or of the control plane.
+    pub fn pool_path(&self) -> Path {
+        self.path.truncated(4)
+    }
+
     /// The one node that all its VMs are on, and will stay on when the lab gains nodes.
     pub fn only_node(&self) -> Option<&str> {
         match &self.nodes[..] {

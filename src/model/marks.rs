@@ -15,11 +15,13 @@ pub const USER_AGENT: &str = concat!("labform/", env!("CARGO_PKG_VERSION"));
 /// Upstream's names.
 pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
 pub const DEPLOYMENT_NAME: &str = "cluster.x-k8s.io/deployment-name";
+pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 pub const MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
 pub const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
 pub const POOL_LABEL: &str = "node.cluster.x-k8s.io/pool";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+pub const KUBE_VIP_FILE: &str = "/etc/kubernetes/manifests/kube-vip.yaml";
 
 /// The Proxmox tag on a cluster's VMs. Names hold no dots, so it is unambiguous.
 pub fn vm_tag(lab: &str, cluster: &str) -> String {

@@ -1,0 +1,161 @@
+//! What a patch may not do: break labform's promises, or make an object that upstream refuses.
+//!
+//! Some of these faults pass every webhook and show only when a machine is made, perhaps weeks later.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::model::kind::Kind;
+use crate::model::marks;
+
+pub struct Refusal {
+    /// Completes "the patched object …".
+    pub reason: String,
+    pub fix: &'static str,
+}
+
+fn refuse_if(is_wrong: bool, reason: impl Into<String>, fix: &'static str) -> Result<(), Refusal> {
+    if is_wrong { Err(Refusal { reason: reason.into(), fix }) } else { Ok(()) }
+}
+
+pub fn review(kind: Kind, original: &Value, patched: &Value) -> Result<(), Refusal> {
+    let keep = |pointer: &str, fix| {
+        refuse_if(original.pointer(pointer) != patched.pointer(pointer), format!("changes {pointer}"), fix)
+    };
+    for pointer in
+        ["/apiVersion", "/kind", "/metadata/namespace", "/metadata/ownerReferences", "/metadata/finalizers", "/status"]
+    {
+        keep(pointer, "leave that field alone")?;
+    }
+    keep("/metadata/name", "use `objectName`")?;
+    let marks = [
+        ("labels", marks::LAB),
+        ("labels", marks::CLUSTER),
+        ("labels", marks::CLUSTER_NAME),
+        ("annotations", marks::PATH),
+        ("annotations", marks::PAUSED),
+        ("annotations", marks::MIN_SIZE),
+        ("annotations", marks::MAX_SIZE),
+    ];
+    for (map, key) in marks {
+        keep(&format!("/metadata/{map}/{}", key.replace('/', "~1")), "labform depends on it: add to the map instead")?;
+    }
+    for map in ["labels", "annotations"] {
+        let all_text = patched["metadata"][map].as_object().is_some_and(|map| map.values().all(Value::is_string));
+        refuse_if(!all_text, format!("has {map} that are not text"), "put the values in quotes")?;
+    }
+    refuse_if(
+        original["spec"].is_object() && !patched["spec"].is_object(),
+        "has no spec",
+        "patch fields inside `spec`",
+    )?;
+    let spec = &patched["spec"];
+    match kind {
+        Kind::Cluster => {
+            keep("/spec/paused", "pause a cluster with kubectl: labform leaves a paused one alone")?;
+            keep("/spec/infrastructureRef", "leave that field alone")?;
+            keep("/spec/controlPlaneRef", "use `controlPlane.objectName`")
+        }
+        Kind::ProxmoxCluster => {
+            keep("/spec/controlPlaneEndpoint/host", "use `controlPlane.endpoint`")?;
+            keep("/spec/ipv4Config/addresses", "use `network.addresses`")
+        }
+        Kind::KubeadmControlPlane => {
+            keep("/spec/replicas", "use `controlPlane.replicas`")?;
+            keep("/spec/version", "use the template's `kubernetes`")?;
+            keep("/spec/machineTemplate/spec/infrastructureRef", "patch the ProxmoxMachineTemplate instead")?;
+            control_plane(spec)?;
+            kubeadm_config(&spec["kubeadmConfigSpec"])
+        }
+        Kind::MachineDeployment => {
+            keep("/spec/replicas", "use the pool's `replicas`, or `min` and `max`")?;
+            for pointer in ["/spec/clusterName", "/spec/template/spec/clusterName"] {
+                keep(pointer, "leave that field alone")?;
+            }
+            keep("/spec/template/spec/version", "use the template's `kubernetes`")?;
+            keep("/spec/template/spec/infrastructureRef", "patch the ProxmoxMachineTemplate instead")?;
+            keep("/spec/template/spec/bootstrap", "patch the KubeadmConfigTemplate instead")?;
+            machine_deployment(spec)
+        }
+        Kind::ProxmoxMachineTemplate => {
+            keep("/spec/template/spec/sourceNode", "use `templates` and the pool's `template`")?;
+            keep("/spec/template/spec/templateID", "use `templates` and the pool's `template`")?;
+            proxmox_machine(&spec["template"]["spec"])
+        }
+        Kind::KubeadmConfigTemplate => kubeadm_config(&spec["template"]["spec"]),
+        Kind::MachineHealthCheck => {
+            let too_short =
+                spec["checks"]["nodeStartupTimeoutSeconds"].as_u64().is_some_and(|time| (1..30).contains(&time));
+            refuse_if(too_short, "has a start-up time-out under 30 seconds", "use `healthCheck.startupTimeout`")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn control_plane(spec: &Value) -> Result<(), Refusal> {
+    let surge = &spec["rollout"]["strategy"]["rollingUpdate"]["maxSurge"];
+    let is_allowed = surge.is_null() || *surge == 1 || (*surge == 0 && spec["replicas"].as_u64() >= Some(3));
+    refuse_if(!is_allowed, "has a maxSurge that Cluster API refuses", "use 1, or 0 with 3 or more replicas")?;
+    let timeout =
+        |block: &str| &spec["kubeadmConfigSpec"][block]["timeouts"]["controlPlaneComponentHealthCheckSeconds"];
+    refuse_if(
+        timeout("initConfiguration") != timeout("joinConfiguration"),
+        "has unequal controlPlaneComponentHealthCheckSeconds in init and join",
+        "set both to the same value",
+    )
+}
+
+fn kubeadm_config(config: &Value) -> Result<(), Refusal> {
+    let mut paths = BTreeSet::new();
+    for file in items(&config["files"]) {
+        let path = file["path"].as_str().unwrap_or_default();
+        refuse_if(!paths.insert(path), format!("writes {path} twice"), "keep one")?;
+        let has_both = !file["content"].is_null() && !file["contentFrom"].is_null();
+        refuse_if(has_both, format!("gives {path} both content and contentFrom"), "keep one")?;
+    }
+    Ok(())
+}
+
+fn machine_deployment(spec: &Value) -> Result<(), Refusal> {
+    let labels = &spec["template"]["metadata"]["labels"];
+    let selects_own =
+        spec["selector"]["matchLabels"].as_object().into_iter().flatten().all(|(key, value)| labels[key] == *value);
+    refuse_if(!selects_own, "has a selector that its machines do not match", "give the template the same labels")?;
+    refuse_if(
+        !spec["template"]["spec"]["taints"].is_null(),
+        "has taints that need an alpha feature gate",
+        "use the pool's `taints`",
+    )?;
+    let is_zero =
+        |key: &str| [Value::from(0), Value::from("0%")].contains(&spec["rollout"]["strategy"]["rollingUpdate"][key]);
+    refuse_if(
+        is_zero("maxSurge") && is_zero("maxUnavailable"),
+        "has maxSurge and maxUnavailable both 0",
+        "use the pool's `rollout`",
+    )
+}
+
+fn proxmox_machine(spec: &Value) -> Result<(), Refusal> {
+    refuse_if(!spec["providerID"].is_null(), "sets providerID", "remove it: each machine gets its own")?;
+    refuse_if(!spec["templateSelector"].is_null(), "has both templateID and templateSelector", "remove the selector")?;
+    let devices = items(&spec["network"]["networkDevices"]);
+    let names: BTreeSet<&str> = devices.iter().map(|device| device["name"].as_str().unwrap_or("net0")).collect();
+    let is_consecutive = !devices.is_empty() && (0..devices.len()).all(|i| names.contains(format!("net{i}").as_str()));
+    refuse_if(
+        !is_consecutive,
+        "has network devices with gaps, so no machine could be made",
+        "name them net0, net1 and so on",
+    )?;
+    for family in ["defaultIPv4", "defaultIPv6"] {
+        let defaults = devices.iter().filter(|device| device[family] == true).count();
+        refuse_if(defaults > 1, format!("has two devices with {family}, so no machine could be made"), "keep one")?;
+    }
+    let is_too_small = |mtu: &Value| mtu.as_u64().is_some_and(|mtu| mtu != 1 && mtu < 1280);
+    let has_small_mtu = devices.iter().any(|device| is_too_small(&device["mtu"]) || is_too_small(&device["linkMtu"]));
+    refuse_if(has_small_mtu, "has an MTU under 1280, so no machine could be made", "use 1280 or more, or 1 to inherit")
+}

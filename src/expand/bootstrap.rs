@@ -1,0 +1,176 @@
+//! The kubeadm configuration of a machine. cloud-init renders all of it as Jinja, and on a syntax error drops it all.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use super::template::template;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::path::Path;
+use crate::manifest::spec::{self, Bootstrap, Taint, opens_jinja};
+use crate::model::desired::Group;
+
+template! {
+    KUBEADM_CONFIG = "kubeadm-config.yaml";
+    NODE_REGISTRATION = "node-registration.yaml";
+}
+
+/// The CRD's limits.
+const LONGEST_TEXT: usize = 10_240;
+const LONGEST_FLAG_VALUE: usize = 1024;
+const MOST_FILES: usize = 200;
+
+#[derive(Default)]
+pub struct KubeadmConfig<'a> {
+    ssh_keys: BTreeSet<&'a str>,
+    files: BTreeMap<String, Value>,
+    pre_commands: Vec<String>,
+    post_commands: Vec<String>,
+    kubelet_args: BTreeMap<&'a str, String>,
+    taints: BTreeSet<&'a Taint>,
+}
+
+impl<'a> KubeadmConfig<'a> {
+    /// The cluster's bootstrap, then the group's own, which `owner` is the path of.
+    pub fn new(cluster: &'a spec::Cluster, own: Option<&'a Bootstrap>, owner: &Path) -> Result<Self, Diagnostic> {
+        let mut config = Self { ssh_keys: cluster.ssh_keys.iter().map(|key| &**key).collect(), ..Self::default() };
+        for (block, owner) in [(cluster.bootstrap.as_ref(), &owner.truncated(2)), (own, owner)] {
+            if let Some(block) = block {
+                config.extend(block, &owner.join("bootstrap"))?;
+            }
+        }
+        Ok(config)
+    }
+
+    fn extend(&mut self, block: &'a Bootstrap, path: &Path) -> Result<(), Diagnostic> {
+        for (i, file) in block.files.iter().enumerate() {
+            let entry = file_entry(file);
+            let fix = "put it in a Secret and use `contentFrom`";
+            within_limit(entry["content"].as_str().unwrap_or_default(), &path.join("files").join(i), fix)?;
+            self.files.insert(file.path.to_string(), entry);
+        }
+        let lists = [
+            ("preCommands", &block.pre_commands, &mut self.pre_commands),
+            ("postCommands", &block.post_commands, &mut self.post_commands),
+        ];
+        for (key, commands, all) in lists {
+            for (i, command) in commands.iter().enumerate() {
+                let escaped = all.push_mut(escape_jinja(command));
+                within_limit(escaped, &path.join(key).join(i), "put the script in a file, and run that")?;
+            }
+        }
+        self.kubelet_args.extend(block.kubelet_args.iter().map(|(flag, value)| (flag.as_str(), value.clone())));
+        Ok(())
+    }
+
+    /// Adds a file of labform's own, unless the user has one at that path.
+    pub fn add_default_file(&mut self, path: &str, content: &str) {
+        self.files
+            .entry(path.to_owned())
+            .or_insert_with(|| with_content(json!({"path": path, "owner": "root:root"}), content));
+    }
+
+    pub fn add_last_pre_command(&mut self, command: &str) {
+        self.pre_commands.push(escape_jinja(command));
+    }
+
+    pub fn set_kubelet_arg(&mut self, flag: &'a str, value: String) {
+        self.kubelet_args.insert(flag, value);
+    }
+
+    pub fn set_node_labels<'k>(&mut self, labels: impl Iterator<Item = (&'k str, &'k str)>) {
+        let pairs: Vec<String> = labels.map(|(key, value)| format!("{key}={value}")).collect();
+        if !pairs.is_empty() {
+            self.set_kubelet_arg("node-labels", pairs.join(","));
+        }
+    }
+
+    pub fn set_taints(&mut self, taints: &'a [Taint]) {
+        self.taints = taints.iter().collect();
+    }
+
+    pub fn finish(self, group: &Group) -> Result<Value, Diagnostic> {
+        let too_much = |message: String| Diagnostic::error("too-large", &group.path, message);
+        if let Some((flag, _)) = self.kubelet_args.iter().find(|(_, value)| value.len() > LONGEST_FLAG_VALUE) {
+            let message =
+                format!("the kubelet flag `{flag}` is longer than Cluster API's limit of {LONGEST_FLAG_VALUE}");
+            return Err(too_much(message).with_fix("use fewer or shorter labels and flags"));
+        }
+        if self.files.len() > MOST_FILES {
+            let message = format!("these machines get more than Cluster API's limit of {MOST_FILES} files");
+            return Err(too_much(message).with_fix("put some of them in the image"));
+        }
+        let args: Vec<_> =
+            self.kubelet_args.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
+        let taint =
+            |taint: &&Taint| without_nulls(json!({"key": taint.key, "value": taint.value, "effect": taint.effect}));
+        let taints: Vec<_> = self.taints.iter().map(taint).collect();
+        let registration = NODE_REGISTRATION.fill(&json!({"kubeletArgs": args, "taints": taints}))?;
+        KUBEADM_CONFIG.fill(&json!({
+            "users": (!self.ssh_keys.is_empty()).then(|| json!([{"name": "root", "sshAuthorizedKeys": self.ssh_keys}])),
+            "files": self.files.into_values().collect::<Vec<_>>(),
+            "preCommands": self.pre_commands,
+            "postCommands": self.post_commands,
+            "initRegistration": group.pool.is_none().then_some(&registration),
+            "joinRegistration": registration,
+        }))
+    }
+}
+
+fn file_entry(file: &spec::File) -> Value {
+    let source = file.content_from.as_ref();
+    let entry = without_nulls(json!({
+        "path": file.path,
+        "owner": file.owner,
+        "permissions": file.permissions.as_ref().map(|mode| format!("{mode:0>4}")),
+        "contentFrom": source.map(|source| json!({"secret": {"name": source.secret, "key": source.key}})),
+        "encoding": source.map(|source| &source.encoding),
+    }));
+    with_content(entry, file.content.as_deref().unwrap_or_default())
+}
+
+/// Cluster API writes content as a YAML block, which Jinja then renders. Text that would survive both stays
+/// readable, and anything else goes as base64.
+fn with_content(mut entry: Value, content: &str) -> Value {
+    let survives = content.strip_suffix('\n').is_some_and(|body| !body.ends_with(char::is_whitespace))
+        && content.starts_with(|c: char| c.is_ascii_graphic())
+        && content.chars().all(|c| c.is_ascii_graphic() || c == ' ' || c == '\n')
+        && !opens_jinja(content);
+    if survives {
+        entry["content"] = json!(content);
+    } else if !content.is_empty() {
+        entry["content"] = json!(BASE64_STANDARD.encode(content));
+        entry["encoding"] = json!("base64");
+    }
+    entry
+}
+
+/// Single quotes, because Cluster API writes a command inside double quotes and would escape those.
+fn escape_jinja(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    let mut chars = text.chars().peekable();
+    while let Some(c) = chars.next() {
+        if c == '{' && matches!(chars.peek(), Some('{' | '%' | '#')) {
+            escaped.push_str("{{ '{' }}");
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}
+
+fn within_limit(text: &str, path: &Path, fix: &str) -> Result<(), Diagnostic> {
+    if text.len() <= LONGEST_TEXT {
+        return Ok(());
+    }
+    let message = format!("this comes to {} bytes, and Cluster API takes {LONGEST_TEXT}", text.len());
+    Err(Diagnostic::error("too-large", path, message).with_fix(fix))
+}
+
+fn without_nulls(mut map: Value) -> Value {
+    if let Some(entries) = map.as_object_mut() {
+        entries.retain(|_, value| !value.is_null());
+    }
+    map
+}

@@ -1,0 +1,84 @@
+//! One cluster, and the objects that it has exactly one of.
+
+use serde_json::{Value, json};
+
+use super::builder::Builder;
+use super::template::template;
+use super::{addons, autoscaler, control_plane, group};
+use crate::base::diagnostic::Diagnostic;
+use crate::manifest::spec;
+use crate::model::desired::{Cluster, Object};
+use crate::model::kind::Kind;
+
+template! {
+    CLUSTER = "cluster.yaml";
+    PROXMOX_CLUSTER = "proxmox-cluster.yaml";
+    RESOURCE_SET = "cluster-resource-set.yaml";
+}
+
+/// Patches may resize a machine, so this also corrects the sizes in `cluster`, which capacity is counted from.
+pub fn expand(lab: &spec::Lab, spec: &spec::Cluster, cluster: &mut Cluster) -> Result<Vec<Object>, Vec<Diagnostic>> {
+    let mut builder = Builder::new(lab, spec, &cluster.name, &cluster.path);
+    let mut errors = Vec::new();
+    errors.extend(core(&mut builder, cluster).err());
+    errors.extend(control_plane::add(&mut builder, &mut cluster.control_plane).err());
+    for group in &mut cluster.workers {
+        errors.extend(group::add(&mut builder, group).err());
+    }
+    errors.extend(resources(&mut builder, cluster).err());
+    errors.extend(addons::add(&mut builder, cluster).err());
+    errors.extend(autoscaler::add(&mut builder, cluster).err());
+    // A patch on a pool fails once for each of its groups.
+    errors.dedup_by(|a, b| a.path == b.path);
+    if errors.is_empty() { builder.finish() } else { Err(errors) }
+}
+
+fn core(builder: &mut Builder, cluster: &Cluster) -> Result<(), Diagnostic> {
+    let (lab, network) = (builder.lab, &builder.spec.network);
+    let credentials = lab.proxmox.as_ref().and_then(|proxmox| proxmox.credentials_secret.as_deref());
+    let nodes: Vec<_> = lab.nodes().filter(|(_, node)| !node.is_in_maintenance()).map(|(name, _)| name).collect();
+    let mut dns = Vec::new();
+    for server in network.dns.iter().map(ToString::to_string) {
+        if !dns.contains(&server) {
+            dns.push(server);
+        }
+    }
+    let body = PROXMOX_CLUSTER.fill(&json!({
+        "endpoint": cluster.endpoint,
+        "addresses": texts(&cluster.network.addresses),
+        "prefix": network.subnet.prefix_len(),
+        "gateway": network.gateway,
+        "dns": dns,
+        "nodes": nodes,
+        "memoryOvercommit": super::proxmox::memory_overcommit(lab),
+        "credentialsSecret": credentials,
+        "credentialsNamespace": credentials.map(|_| lab.namespace()),
+    }))?;
+    builder.add(Kind::ProxmoxCluster, &cluster.name, &cluster.path, body)?;
+
+    let body = CLUSTER.fill(&json!({
+        "cluster": cluster.name,
+        "pods": texts(&network.pod_ranges()),
+        "services": texts(&network.service_ranges()),
+        "controlPlane": cluster.control_plane.key.name,
+    }))?;
+    builder.add(Kind::Cluster, &cluster.name, &cluster.path, body).map(drop)
+}
+
+fn resources(builder: &mut Builder, cluster: &Cluster) -> Result<(), Diagnostic> {
+    let reference = |resource: &spec::Resource| match &resource.secret {
+        Some(name) => json!({"kind": "Secret", "name": name}),
+        None => json!({"kind": "ConfigMap", "name": resource.config_map}),
+    };
+    let resources: Vec<Value> = builder.spec.resources.iter().map(reference).collect();
+    if resources.is_empty() {
+        return Ok(());
+    }
+    let body = RESOURCE_SET.fill(&json!({"cluster": cluster.name, "resources": resources}))?;
+    let name = format!("{}-resources", cluster.name);
+    builder.add(Kind::ClusterResourceSet, &name, &cluster.path.join("resources"), body).map(drop)
+}
+
+fn texts(items: &[impl ToString]) -> Vec<String> {
+    items.iter().map(ToString::to_string).collect()
+}

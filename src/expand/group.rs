@@ -1,0 +1,63 @@
+//! A group of workers: a MachineDeployment with its two templates and its health check.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use super::bootstrap::KubeadmConfig;
+use super::builder::Builder;
+use super::template::template;
+use super::{machine, scaling};
+use crate::base::diagnostic::Diagnostic;
+use crate::manifest::labels::{self, Route};
+use crate::model::desired::{Group, Size};
+use crate::model::kind::Kind;
+use crate::model::marks;
+
+template! {
+    CONFIG_TEMPLATE = "kubeadm-config-template.yaml";
+    MACHINE_DEPLOYMENT = "machine-deployment.yaml";
+}
+
+pub fn add(builder: &mut Builder, group: &mut Group) -> Result<(), Diagnostic> {
+    let cluster = builder.spec;
+    let Some((pool_name, pool)) = group.pool.as_ref().and_then(|name| cluster.pools.get_key_value(name)) else {
+        return Ok(());
+    };
+    let machine_template = machine::add_template(builder, group, pool.cores.0)?;
+    let (group, name) = (&*group, &group.key.name);
+
+    let mut node_labels: BTreeMap<&str, &str> = pool.labels.iter().map(|(key, value)| (&**key, &*value.0)).collect();
+    node_labels.insert(marks::POOL_LABEL, pool_name);
+    node_labels.extend(group.only_node().map(|node| (marks::ZONE_LABEL, node)));
+    let by_route = |route| {
+        node_labels.iter().map(|(key, value)| (*key, *value)).filter(move |(key, _)| labels::route(key) == Some(route))
+    };
+
+    let mut config = KubeadmConfig::new(cluster, pool.bootstrap.as_ref(), &group.pool_path())?;
+    config.set_node_labels(by_route(Route::Kubelet));
+    config.set_taints(&pool.taints);
+    if let Some(max_pods) = pool.max_pods {
+        config.set_kubelet_arg("max-pods", max_pods.0.to_string());
+    }
+    let body = CONFIG_TEMPLATE.fill(&json!({"kubeadmConfig": config.finish(group)?}))?;
+    let config_template = builder.add(Kind::KubeadmConfigTemplate, name, &group.path, body)?.key.name.clone();
+
+    let autoscaling = scaling::annotations(group, pool, machine_template.cpus, &node_labels);
+    let body = MACHINE_DEPLOYMENT.fill(&json!({
+        "name": name,
+        "cluster": builder.cluster,
+        "autoscaling": autoscaling,
+        "replicas": if let Size::Fixed(replicas) = group.size { Some(replicas) } else { None },
+        "maxSurge": pool.max_surge().to_json(),
+        "maxUnavailable": pool.max_unavailable().to_json(),
+        "syncedLabels": by_route(Route::Synced).collect::<BTreeMap<_, _>>(),
+        "version": group.version.to_string(),
+        "configTemplate": config_template,
+        "machineTemplate": machine_template.name,
+        "drainSeconds": pool.drain_timeout.map(|timeout| timeout.as_secs()),
+    }))?;
+    let deployment = builder.add(Kind::MachineDeployment, name, &group.path, body)?;
+    deployment.forbidden_annotations = scaling::forbidden(&deployment.body);
+    machine::add_health_check(builder, group, pool.health_check.as_ref(), &json!({marks::DEPLOYMENT_NAME: name}))
+}

@@ -1,0 +1,91 @@
+//! The machine template and the health check, which a control plane and a group both have.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::builder::Builder;
+use super::template::template;
+use crate::base::diagnostic::Diagnostic;
+use crate::manifest::spec::HealthCheck;
+use crate::model::desired::Group;
+use crate::model::kind::Kind;
+use crate::model::marks;
+
+template! {
+    MACHINE_TEMPLATE = "proxmox-machine-template.yaml";
+    HEALTH_CHECK = "machine-health-check.yaml";
+}
+
+/// As long as the autoscaler waits for a node. Several full clones at once are slow on one disk.
+const STARTUP_TIMEOUT: Duration = Duration::from_mins(15);
+const UNREACHABLE_TIMEOUT: Duration = Duration::from_mins(5);
+const NOT_READY_TIMEOUT: Duration = Duration::from_mins(10);
+
+pub struct MachineTemplate {
+    pub name: String,
+    pub cpus: u64,
+}
+
+/// Adds the group's ProxmoxMachineTemplate, and takes the group's sizes from it as patched.
+pub fn add_template(builder: &mut Builder, group: &mut Group, cores: u32) -> Result<MachineTemplate, Diagnostic> {
+    let (cluster, network) = (builder.spec, &builder.spec.network);
+    let body = MACHINE_TEMPLATE.fill(&json!({
+        "sourceNode": group.source.node,
+        "templateVmid": group.source.vmid,
+        "storage": group.storage,
+        "resourcePool": cluster.resource_pool,
+        "nodes": group.is_pinned.then_some(&group.nodes),
+        "firstVmid": cluster.vmid_range.as_ref().map(|range| range.0.start()),
+        "lastVmid": cluster.vmid_range.as_ref().map(|range| range.0.end()),
+        "cores": cores,
+        "memoryMiB": group.memory_mib,
+        "diskGiB": group.disk_gib,
+        "bridge": network.bridge,
+        "vlan": network.vlan.map(|vlan| vlan.0),
+        "mtu": network.mtu.map(|mtu| mtu.0),
+        "tag": marks::vm_tag(&builder.lab.name, &builder.cluster),
+    }))?;
+    let template = builder.add(Kind::ProxmoxMachineTemplate, &group.key.name, &group.path, body)?;
+    let vm = &template.body["spec"]["template"]["spec"];
+    // The CRD's numbers are 32-bit; the bound keeps later sums from overflowing.
+    let number = |value: &Value| value.as_u64().filter(|number| i32::try_from(*number).is_ok());
+    group.memory_mib = number(&vm["memoryMiB"]).unwrap_or(group.memory_mib);
+    group.disk_gib = number(&vm["disks"]["bootVolume"]["sizeGb"]).unwrap_or(group.disk_gib);
+    if let Some(storage) = vm["storage"].as_str() {
+        storage.clone_into(&mut group.storage);
+    }
+    let cpus = number(&vm["numCores"]).unwrap_or(cores.into()) * number(&vm["numSockets"]).unwrap_or(1);
+    Ok(MachineTemplate { name: template.key.name.clone(), cpus })
+}
+
+pub fn add_health_check(
+    builder: &mut Builder,
+    group: &Group,
+    health: Option<&HealthCheck>,
+    selector: &Value,
+) -> Result<(), Diagnostic> {
+    let timeouts = match health {
+        Some(HealthCheck::Switch(false)) => return Ok(()),
+        Some(HealthCheck::Timeouts(timeouts)) => Some(timeouts),
+        _ => None,
+    };
+    // Until someone installs a CNI no node is ready, and replacing them would not help.
+    let not_ready = if builder.spec.network.has_cilium() { NOT_READY_TIMEOUT } else { Duration::ZERO };
+    let conditions = [
+        ("Unknown", timeouts.and_then(|given| given.unreachable_timeout).unwrap_or(UNREACHABLE_TIMEOUT)),
+        ("False", timeouts.and_then(|given| given.not_ready_timeout).unwrap_or(not_ready)),
+    ];
+    let conditions: Vec<Value> = conditions
+        .into_iter()
+        .filter(|(_, timeout)| timeout.as_secs() > 0)
+        .map(|(status, timeout)| json!({"type": "Ready", "status": status, "timeoutSeconds": timeout.as_secs()}))
+        .collect();
+    let body = HEALTH_CHECK.fill(&json!({
+        "cluster": builder.cluster,
+        "selector": selector,
+        "startupSeconds": timeouts.and_then(|given| given.startup_timeout).unwrap_or(STARTUP_TIMEOUT).as_secs(),
+        "conditions": conditions,
+    }))?;
+    builder.add(Kind::MachineHealthCheck, &group.key.name, &group.path, body).map(drop)
+}

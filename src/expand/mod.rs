@@ -1,0 +1,63 @@
+//! A lab to the objects and Proxmox state that it stands for. Pure: the same lab always gives the same bytes.
+
+mod addons;
+mod admission;
+mod autoscaler;
+mod bootstrap;
+mod builder;
+mod cluster;
+mod control_plane;
+mod group;
+mod machine;
+mod proxmox;
+mod scaling;
+mod template;
+
+use crate::base::diagnostic::Diagnostic;
+use crate::base::yaml;
+use crate::manifest::Lab;
+use crate::model::desired::Desired;
+
+/// Fails only for what cannot be seen before the objects exist, such as a patch that does not apply.
+pub fn expand(lab: &Lab) -> Result<Desired, Vec<Diagnostic>> {
+    let spec = lab.spec();
+    let mut desired = Desired {
+        lab: spec.name.to_string(),
+        namespace: spec.namespace().to_owned(),
+        objects: Vec::new(),
+        clusters: Vec::new(),
+        proxmox: proxmox::wanted(spec),
+        removed: spec.removed.iter().map(|entry| entry.0.clone()).collect(),
+        adopt: spec.adopt.iter().map(|entry| entry.0.clone()).collect(),
+    };
+    let mut errors = Vec::new();
+    for (cluster_spec, resolved) in spec.clusters.values().zip(lab.clusters()) {
+        let mut resolved = resolved.clone();
+        match cluster::expand(spec, cluster_spec, &mut resolved) {
+            Ok(objects) => desired.objects.extend(objects),
+            Err(found) => errors.extend(found),
+        }
+        desired.clusters.push(resolved);
+    }
+    if errors.is_empty() {
+        return Ok(desired);
+    }
+    errors.extend_from_slice(lab.warnings());
+    lab.locate(&mut errors);
+    Err(errors)
+}
+
+/// The objects as one YAML stream.
+pub fn render(desired: &Desired) -> String {
+    desired.objects.iter().map(|object| format!("---\n{}", yaml::print(&object.body))).collect()
+}
+
+impl Lab {
+    /// The Kubernetes objects of this lab, as one YAML stream.
+    ///
+    /// # Errors
+    /// When a patch does not apply, or makes an object that Cluster API would refuse.
+    pub fn render(&self) -> Result<String, Vec<Diagnostic>> {
+        expand(self).map(|desired| render(&desired))
+    }
+}

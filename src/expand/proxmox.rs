@@ -1,0 +1,48 @@
+//! What the lab wants of Proxmox itself.
+
+use crate::base::path::Path;
+use crate::manifest::spec;
+use crate::model::proxmox::{Image, TemplateOrigin, WantedNode, WantedProxmox, WantedTemplate};
+
+pub fn wanted(lab: &spec::Lab) -> Option<WantedProxmox> {
+    let proxmox = lab.proxmox.as_ref()?;
+    let node = |node: &spec::ProxmoxNode| WantedNode {
+        storage: node.storage.to_string(),
+        maintenance: node.is_in_maintenance(),
+    };
+    // Of two clusters that share a pool, the first names it.
+    let pools = lab.clusters.iter().rev().filter_map(|(name, cluster)| {
+        Some((cluster.resource_pool.as_ref()?.to_string(), Path::parse("clusters").join(name).join("resourcePool")))
+    });
+    Some(WantedProxmox {
+        cluster: proxmox.cluster.as_deref().map(str::to_owned),
+        memory_overcommit: memory_overcommit(lab),
+        credentials_secret: proxmox.credentials_secret.as_deref().map(str::to_owned),
+        nodes: proxmox.nodes.iter().map(|(name, spec)| (name.clone(), node(spec))).collect(),
+        templates: lab.templates.iter().map(|(name, spec)| (name.clone(), template(spec))).collect(),
+        pools: pools.collect(),
+    })
+}
+
+/// In percent.
+pub fn memory_overcommit(lab: &spec::Lab) -> u32 {
+    lab.proxmox.as_ref().and_then(|proxmox| proxmox.memory_overcommit).map_or(100, |percent| percent.0)
+}
+
+fn template(spec: &spec::Template) -> WantedTemplate {
+    let origin = match (&spec.copy_from, &spec.image) {
+        (Some(node), _) => TemplateOrigin::CopyFrom(node.to_string()),
+        (None, Some(image)) => TemplateOrigin::Image(Image {
+            url: image.url.to_string(),
+            sha256: image.sha256.to_ascii_lowercase(),
+            storage: image.storage.to_string(),
+        }),
+        (None, None) => TemplateOrigin::Existing,
+    };
+    WantedTemplate {
+        kubernetes: spec.kubernetes.clone(),
+        vmids: spec.vmids.iter().map(|(node, vmid)| (node.clone(), vmid.0)).collect(),
+        origin,
+        shared: spec.is_shared(),
+    }
+}

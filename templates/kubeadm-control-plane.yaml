@@ -1,0 +1,12 @@
+apiVersion: controlplane.cluster.x-k8s.io/v1beta2
+kind: KubeadmControlPlane
+spec:
+  replicas: ${replicas}
+  version: ${version}
+  machineTemplate:
+    spec:
+      infrastructureRef:
+        apiGroup: infrastructure.cluster.x-k8s.io
+        kind: ProxmoxMachineTemplate
+        name: ${machineTemplate}
+  kubeadmConfigSpec: ${kubeadmConfig}

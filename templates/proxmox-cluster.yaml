@@ -1,0 +1,18 @@
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha2
+kind: ProxmoxCluster
+spec:
+  controlPlaneEndpoint:
+    host: ${endpoint}
+    port: 6443
+  ipv4Config:
+    addresses: ${addresses}
+    prefix: ${prefix}
+    gateway: ${gateway}
+  dnsServers: ${dns}
+  # Only for machine templates that name no nodes of their own.
+  allowedNodes: ${nodes}
+  schedulerHints:
+    memoryAdjustment: ${memoryOvercommit}
+  credentialsRef:
+    name: ${credentialsSecret}
+    namespace: ${credentialsNamespace}

@@ -1,0 +1,33 @@
+# Any change here replaces every machine of every user. Format version 1 is frozen under golden hashes.
+apiVersion: infrastructure.cluster.x-k8s.io/v1alpha2
+kind: ProxmoxMachineTemplate
+spec:
+  template:
+    spec:
+      sourceNode: ${sourceNode}
+      templateID: ${templateVmid}
+      # A full clone does not depend on its template, so a template can be retired.
+      full: true
+      storage: ${storage}
+      pool: ${resourcePool}
+      allowedNodes: ${nodes}
+      vmIDRange:
+        start: ${firstVmid}
+        end: ${lastVmid}
+      numSockets: 1
+      numCores: ${cores}
+      memoryMiB: ${memoryMiB}
+      disks:
+        bootVolume:
+          disk: scsi0
+          sizeGb: ${diskGiB}
+      network:
+        networkDevices:
+          - name: net0
+            model: virtio
+            bridge: ${bridge}
+            vlan: ${vlan}
+            mtu: ${mtu}
+      # The tag also ensures that a clone needs configuring. CAPMOX never starts one that needs none.
+      tags:
+        - ${tag}
