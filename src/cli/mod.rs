@@ -5,6 +5,8 @@ mod logging;
 mod manifest;
 mod output;
 mod render;
+#[cfg(feature = "sandbox")]
+mod sandbox;
 mod schema;
 mod signals;
 
@@ -30,6 +32,9 @@ enum Command {
     Render(manifest::Args),
     /// Print the JSON Schema of lab.yaml, for editors
     Schema,
+    /// Run a lab on this machine: a real Kubernetes API server, a simulated Proxmox and stand-in controllers
+    #[cfg(feature = "sandbox")]
+    Sandbox(sandbox::Args),
 }
 
 /// How a command ended. The numbers are the exit status.
@@ -72,5 +77,7 @@ async fn dispatch(command: Command) -> Result<Exit, Failure> {
     match command {
         Command::Render(args) => render::run(&args),
         Command::Schema => schema::run(),
+        #[cfg(feature = "sandbox")]
+        Command::Sandbox(args) => sandbox::run(args).await,
     }
 }

@@ -1,0 +1,201 @@
+//! Cluster, and what follows it without making machines: ProxmoxCluster, MachineHealthCheck and HelmChartProxy.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use super::object::{Object, items, merged, text};
+use super::status::{self, Condition, Tally};
+use super::world::{CLUSTER_LABEL, Result, World};
+use super::{addresses, deployment, machine};
+use crate::base::yaml;
+use crate::sandbox::kinds::{self, Kind};
+
+const FINALIZER: &str = "cluster.cluster.x-k8s.io";
+const INFRASTRUCTURE_FINALIZER: &str = "proxmoxcluster.infrastructure.cluster.x-k8s.io";
+
+pub fn infrastructure(world: &World, cluster: &Object) -> Option<Object> {
+    world.referent(cluster, &cluster["spec"]["infrastructureRef"], kinds::PROXMOX_CLUSTER)
+}
+
+pub fn control_plane(world: &World, cluster: &Object) -> Option<Object> {
+    world.referent(cluster, &cluster["spec"]["controlPlaneRef"], kinds::CONTROL_PLANE)
+}
+
+/// What another provider would build is taken to be there.
+fn has(world: &World, cluster: &Object, reference: &str, kind: Kind, condition: &str) -> bool {
+    let reference = &cluster["spec"][reference];
+    reference["kind"] != kind.name || world.referent(cluster, reference, kind).is_some_and(|part| part.is(condition))
+}
+
+pub fn is_provisioned(world: &World, cluster: &Object) -> bool {
+    has(world, cluster, "infrastructureRef", kinds::PROXMOX_CLUSTER, "ProxmoxAvailable")
+}
+
+pub fn is_initialized(world: &World, cluster: &Object) -> bool {
+    has(world, cluster, "controlPlaneRef", kinds::CONTROL_PLANE, "Initialized")
+}
+
+pub async fn reconcile(world: &mut World, mut cluster: Object) -> Result {
+    world.add_finalizer(&mut cluster, FINALIZER).await?;
+    for mut part in [infrastructure(world, &cluster), control_plane(world, &cluster)].into_iter().flatten() {
+        world.adopt(&mut part, &cluster, true).await?;
+        if part.label(CLUSTER_LABEL).is_none() {
+            world.patch(&mut part, json!({"metadata": {"labels": {CLUSTER_LABEL: cluster.name()}}})).await?;
+        }
+    }
+    if cluster.is_deleting() {
+        if world.delete_owned(&cluster, kinds::DEPLOYMENT).await?
+            && world.delete_owned(&cluster, kinds::CONTROL_PLANE).await?
+            && world.delete_owned(&cluster, kinds::PROXMOX_CLUSTER).await?
+        {
+            return world.release(cluster, FINALIZER).await;
+        }
+    } else if is_provisioned(world, &cluster) {
+        // The endpoint is copied once, as upstream does.
+        if let (Some(source), true) =
+            (infrastructure(world, &cluster), cluster["spec"]["controlPlaneEndpoint"].is_null())
+        {
+            let endpoint = &source["spec"]["controlPlaneEndpoint"];
+            world.patch(&mut cluster, json!({"spec": {"controlPlaneEndpoint": endpoint}})).await?;
+        }
+        write_kubeconfig(world, &cluster).await?;
+    }
+    report(world, &cluster).await
+}
+
+/// It names the endpoint and holds no credentials: nothing runs there.
+async fn write_kubeconfig(world: &mut World, cluster: &Object) -> Result {
+    let (name, endpoint) = (cluster.name(), &cluster["spec"]["controlPlaneEndpoint"]);
+    let key = cluster.sibling(kinds::SECRET, &format!("{name}-kubeconfig"));
+    let (Some(host), Some(owner), None) = (endpoint["host"].as_str(), control_plane(world, cluster), world.get(&key))
+    else {
+        return Ok(());
+    };
+    let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
+    let server = format!("https://{host}:{}", endpoint["port"].as_u64().unwrap_or(6443));
+    let (user, context) = (format!("{name}-admin"), format!("{name}-admin@{name}"));
+    let kubeconfig = json!({
+        "apiVersion": "v1", "kind": "Config", "current-context": context,
+        "clusters": [{"name": name, "cluster": {"server": server}}],
+        "users": [{"name": user, "user": {}}],
+        "contexts": [{"name": context, "context": {"cluster": name, "user": user}}],
+    });
+    let secret = json!({
+        "metadata": {"labels": {CLUSTER_LABEL: name}, "ownerReferences": [owner.as_owner(true)]},
+        "type": "cluster.x-k8s.io/secret", "data": {"value": BASE64_STANDARD.encode(yaml::print(&kubeconfig))},
+    });
+    world.create(&key, secret).await.map(drop)
+}
+
+async fn report(world: &mut World, cluster: &Object) -> Result {
+    let (mut control, mut workers, mut all) = (Tally::default(), Tally::default(), Tally::default());
+    let deployments = world.owned(cluster, kinds::DEPLOYMENT);
+    for owner in control_plane(world, cluster).iter().chain(&deployments) {
+        let (tally, machines) = match owner.kind {
+            kinds::DEPLOYMENT => (&mut workers, deployment::machines(world, owner)),
+            _ => (&mut control, world.owned(owner, kinds::MACHINE)),
+        };
+        for tally in [tally, &mut all] {
+            tally.desired += owner.replicas();
+            for member in &machines {
+                tally.add(member, machine::is_up_to_date(world, member));
+            }
+        }
+    }
+    let (provisioned, initialized) = (is_provisioned(world, cluster), is_initialized(world, cluster));
+    let control_available = has(world, cluster, "controlPlaneRef", kinds::CONTROL_PLANE, "Available");
+    let workers_available = deployments.iter().all(|deployment| deployment.is("Available"));
+    let available = provisioned && control_available && workers_available && !cluster.is_deleting();
+    let counters = |tally: &Tally| merged(&tally.counters(), &json!({"desiredReplicas": tally.desired}));
+    let phase = match (cluster.is_deleting(), provisioned) {
+        (true, _) => "Deleting",
+        (false, true) => "Provisioned",
+        (false, false) => "Provisioning",
+    };
+    let fields = json!({
+        "phase": phase, "controlPlane": counters(&control), "workers": counters(&workers),
+        "initialization": {"infrastructureProvisioned": provisioned, "controlPlaneInitialized": initialized},
+    });
+    let probe = if initialized { "ProbeSucceeded" } else { "ProbeFailed" };
+    let conditions = vec![
+        Condition::new("Available", available),
+        Condition::new("InfrastructureReady", provisioned),
+        Condition::new("ControlPlaneInitialized", initialized),
+        Condition::new("ControlPlaneAvailable", control_available),
+        Condition::new("ControlPlaneMachinesReady", control.is_ready()),
+        Condition::new("ControlPlaneMachinesUpToDate", control.is_up_to_date()),
+        Condition::new("WorkersAvailable", workers_available),
+        Condition::new("WorkerMachinesReady", workers.is_ready()),
+        Condition::new("WorkerMachinesUpToDate", workers.is_up_to_date()),
+        Condition::new("RemoteConnectionProbe", initialized).reason(probe),
+        Condition::new("RollingOut", !all.is_up_to_date()),
+        Condition::new("ScalingUp", all.total < all.desired),
+        Condition::new("ScalingDown", all.total > all.desired),
+        Condition::new("Remediating", false),
+    ];
+    status::report_observed(world, cluster, fields, conditions).await
+}
+
+pub async fn reconcile_infrastructure(world: &mut World, mut infrastructure: Object) -> Result {
+    let cluster = world.owner(&infrastructure, kinds::CLUSTER);
+    if infrastructure.is_deleting() {
+        // Deleted alone, it hangs, as it does under CAPMOX.
+        if cluster.is_none_or(|cluster| cluster.is_deleting()) {
+            world.release(infrastructure, INFRASTRUCTURE_FINALIZER).await?;
+        }
+        return Ok(());
+    }
+    if cluster.is_none() {
+        return Ok(());
+    }
+    world.add_finalizer(&mut infrastructure, INFRASTRUCTURE_FINALIZER).await?;
+    let pools: Vec<_> = addresses::pools(&infrastructure).map(|(name, _)| json!({"name": name})).collect();
+    let fields = json!({"initialization": {"provisioned": true}, "inClusterIPPoolRef": pools});
+    let conditions = vec![
+        Condition::new("ProxmoxAvailable", true).reason("Provisioned"),
+        Condition::new("Ready", true),
+        Condition::new("Paused", false),
+    ];
+    status::report(world, &infrastructure, fields, conditions).await
+}
+
+/// No stand-in machine falls ill, so a health check only needs to go with its cluster.
+pub async fn adopt_health_check(world: &mut World, mut check: Object) -> Result {
+    let Some(cluster) = world.cluster_of(&check) else { return Ok(()) };
+    world.adopt(&mut check, &cluster, false).await?;
+    let conditions = vec![Condition::new("RemediationAllowed", true), Condition::new("Paused", false)];
+    status::report(world, &check, json!({"observedGeneration": check["metadata"]["generation"]}), conditions).await
+}
+
+/// Nothing is installed. A chart is ready once every cluster that it selects has a control plane.
+pub async fn reconcile_chart(world: &mut World, chart: Object) -> Result {
+    let mut clusters = world.all(kinds::CLUSTER);
+    clusters.retain(|cluster| {
+        cluster.namespace() == chart.namespace() && selects(&chart["spec"]["clusterSelector"], cluster)
+    });
+    let ready = clusters.iter().all(|cluster| is_initialized(world, cluster));
+    let reference = |cluster: &Object| {
+        let api_version = kinds::CLUSTER.resource().api_version;
+        json!({"apiVersion": api_version, "kind": "Cluster", "name": cluster.name(), "namespace": cluster.namespace()})
+    };
+    let matching: Vec<_> = clusters.iter().map(reference).collect();
+    let fields = json!({"observedGeneration": chart["metadata"]["generation"], "matchingClusters": matching});
+    let conditions = ["Ready", "HelmReleaseProxiesReady"].map(|name| Condition::new(name, ready));
+    status::report(world, &chart, fields, conditions.into_iter().chain([Condition::new("Paused", false)]).collect())
+        .await
+}
+
+fn selects(selector: &Value, object: &Object) -> bool {
+    let label = |key: &str| &object["metadata"]["labels"][key];
+    let meets = |rule: &Value| {
+        let value = label(text(&rule["key"]));
+        match text(&rule["operator"]) {
+            "In" => items(&rule["values"]).contains(value),
+            "NotIn" => !items(&rule["values"]).contains(value),
+            "Exists" => !value.is_null(),
+            _ => value.is_null(),
+        }
+    };
+    selector["matchLabels"].as_object().into_iter().flatten().all(|(key, value)| label(key) == value)
+        && items(&selector["matchExpressions"]).iter().all(meets)
+}

@@ -1,0 +1,98 @@
+//! KubeadmControlPlane: one machine at a time, and only while all the others are well.
+
+use serde_json::{Value, json};
+
+use super::object::{Object, merged, text};
+use super::status::{self, Condition, Tally, is_available};
+use super::world::{CLUSTER_LABEL, Result, World};
+use super::{cluster, machine};
+use crate::base::digest;
+use crate::base::version::Version;
+use crate::sandbox::kinds;
+
+const FINALIZER: &str = "kubeadm.controlplane.cluster.x-k8s.io";
+pub const ROLE_LABEL: &str = "cluster.x-k8s.io/control-plane";
+const NAME_LABEL: &str = "cluster.x-k8s.io/control-plane-name";
+/// Upstream compares each machine's KubeadmConfig. There are none here, so a machine records what it was made from.
+const ORIGIN: &str = "sandbox.labform.dev/made-from";
+
+fn template(control_plane: &Object) -> &Value {
+    &control_plane["spec"]["machineTemplate"]["spec"]["infrastructureRef"]
+}
+
+/// A digest of all that replaces machines when it changes.
+fn origin(control_plane: &Object) -> String {
+    let spec = &control_plane["spec"];
+    let mut config = spec["kubeadmConfigSpec"].clone();
+    for (section, ignored) in [("/clusterConfiguration", "dns"), ("/joinConfiguration", "discovery")] {
+        config.pointer_mut(section).and_then(Value::as_object_mut).map(|section| section.remove(ignored));
+    }
+    digest::of_json(&json!([spec["version"], template(control_plane)["name"], config]))
+}
+
+pub fn is_current(control_plane: &Object, member: &Object) -> bool {
+    member.annotation(ORIGIN) == Some(&origin(control_plane)) && !machine::is_expired(control_plane, member)
+}
+
+pub async fn reconcile(world: &mut World, mut control_plane: Object) -> Result {
+    if control_plane.is_deleting() && world.delete_owned(&control_plane, kinds::MACHINE).await? {
+        return world.release(control_plane, FINALIZER).await;
+    }
+    let Some(cluster) = world.owner(&control_plane, kinds::CLUSTER) else { return Ok(()) };
+    world.add_finalizer(&mut control_plane, FINALIZER).await?;
+    let missing = machine::adopt_templates(world, &cluster, &[template(&control_plane)]).await?;
+    if !control_plane.is_deleting() && missing.is_none() && cluster::is_provisioned(world, &cluster) {
+        world.retry |= machine::expires_later(&control_plane);
+        step(world, &cluster, &control_plane).await?;
+    }
+
+    let machines = world.owned(&control_plane, kinds::MACHINE);
+    let mut tally = Tally::new(control_plane.replicas());
+    for member in &machines {
+        tally.add(member, is_current(&control_plane, member));
+    }
+    let joined = || machines.iter().filter(|member| !member["status"]["nodeRef"].is_null());
+    let version = joined().filter_map(|member| text(&member["spec"]["version"]).parse::<Version>().ok()).min();
+    let initialized = control_plane.is("Initialized") || tally.available > 0;
+    let available = tally.available > 0 && !control_plane.is_deleting();
+    let fields = json!({
+        "selector": format!("{CLUSTER_LABEL}={},{ROLE_LABEL}", cluster.name()),
+        "version": version.map(|version| version.to_string()),
+        "initialization": {"controlPlaneInitialized": initialized},
+    });
+    let mut conditions = tally.conditions(missing.as_deref());
+    conditions.push(Condition::new("Initialized", initialized));
+    let healthy = ["Available", "CertificatesAvailable", "EtcdClusterHealthy", "ControlPlaneComponentsHealthy"];
+    conditions.extend(healthy.map(|name| Condition::new(name, available)));
+    status::report_observed(world, &control_plane, merged(&tally.counters(), &fields), conditions).await
+}
+
+async fn step(world: &mut World, cluster: &Object, control_plane: &Object) -> Result {
+    let (spec, machines) = (&control_plane["spec"], world.owned(control_plane, kinds::MACHINE));
+    if machines.iter().any(Object::is_deleting) {
+        return Ok(());
+    }
+    let outdated: Vec<_> = machines.iter().filter(|member| !is_current(control_plane, member)).cloned().collect();
+    let surge = spec["rollout"]["strategy"]["rollingUpdate"]["maxSurge"].as_i64().unwrap_or(1);
+    let (count, wanted) = (machines.len() as i64, control_plane.replicas());
+    let limit = if outdated.is_empty() { wanted } else { wanted.saturating_add(surge) };
+    if count < limit && machines.iter().all(is_available) {
+        let labels = json!({CLUSTER_LABEL: cluster.name(), ROLE_LABEL: "", NAME_LABEL: control_plane.name()});
+        let own = json!({
+            "metadata": {"labels": labels, "annotations": {ORIGIN: origin(control_plane)}},
+            "spec": {
+                "clusterName": cluster.name(), "version": spec["version"],
+                "bootstrap": {"configRef": {"apiGroup": kinds::CONFIG_TEMPLATE.group, "kind": "KubeadmConfig"}},
+            },
+        });
+        return machine::create(world, control_plane, &merged(&spec["machineTemplate"], &own)).await;
+    }
+    if count >= limit && (count > wanted || !outdated.is_empty()) {
+        let candidates = machine::in_deletion_order(if outdated.is_empty() { machines.clone() } else { outdated });
+        let others_are_well = |leaver: &&Object| machines.iter().all(|m| is_available(m) || m.uid() == leaver.uid());
+        if let Some(leaver) = candidates.first().filter(others_are_well) {
+            world.delete(leaver).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,146 @@
+//! Stand-ins for the controllers of Cluster API, CAPMOX, the IP address manager and the Helm add-on provider.
+//!
+//! One loop runs them all, in passes, until a pass writes nothing. Then it sleeps until a watch reports a change.
+
+mod addresses;
+mod cluster;
+mod collector;
+mod control_plane;
+mod deployment;
+mod machine;
+mod machine_set;
+mod object;
+mod rollout;
+mod status;
+mod vm;
+mod world;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::{FutureExt, Stream, StreamExt};
+use kube::Client;
+use kube::runtime::{WatchStreamExt, watcher};
+use serde_json::json;
+
+use super::kinds::{self, Kind};
+use super::proxmox::Guests;
+use object::Object;
+use status::Condition;
+use vm::Hypervisor;
+pub use world::CLUSTER_LABEL;
+use world::{Result, World};
+
+const RETRY: Duration = Duration::from_millis(500);
+
+/// Owners come before what they own, so that one pass carries a change all the way down.
+const RECONCILED: [Kind; 10] = [
+    kinds::CLUSTER,
+    kinds::PROXMOX_CLUSTER,
+    kinds::CONTROL_PLANE,
+    kinds::DEPLOYMENT,
+    kinds::SET,
+    kinds::PROXMOX_MACHINE,
+    kinds::CLAIM,
+    kinds::MACHINE,
+    kinds::HEALTH_CHECK,
+    kinds::CHART,
+];
+
+fn watched() -> impl Iterator<Item = Kind> {
+    RECONCILED.into_iter().chain([kinds::MACHINE_TEMPLATE, kinds::CONFIG_TEMPLATE, kinds::ADDRESS, kinds::SECRET])
+}
+
+/// Runs for one namespace, or for all, until dropped.
+pub async fn run(client: Client, namespace: Option<String>, guests: Guests) {
+    let mut world = World::new(client, namespace);
+    let mut hypervisor = Hypervisor::new(guests);
+    let mut events = futures::stream::select_all(watched().map(|kind| watch(&world, kind).boxed()));
+    let mut stale: BTreeSet<Kind> = watched().collect();
+    let mut complaints = BTreeSet::new();
+    loop {
+        (world.changed, world.retry) = (false, false);
+        for kind in std::mem::take(&mut stale) {
+            if world.refresh(kind).await.is_err() {
+                stale.insert(kind);
+            }
+        }
+        if stale.is_empty() {
+            let failures = pass(&mut world, &mut hypervisor).await;
+            for complaint in failures.difference(&complaints) {
+                tracing::warn!("stand-in controllers: {complaint}");
+            }
+            complaints = failures;
+        } else {
+            world.retry = true;
+        }
+
+        let retry_at = world.retry.then(|| tokio::time::Instant::now() + RETRY);
+        let mut due = world.changed;
+        loop {
+            let event = match retry_at {
+                _ if due => events.next().now_or_never().flatten(),
+                Some(deadline) => tokio::time::timeout_at(deadline, events.next()).await.ok().flatten(),
+                None => events.next().await,
+            };
+            let Some((kind, version)) = event else { break };
+            if version.is_none_or(|version| !world.echoes.remove(&version)) {
+                stale.insert(kind);
+                due = true;
+            }
+        }
+    }
+}
+
+/// Yields the kind on every change, with the resource version where an object was written.
+fn watch(world: &World, kind: Kind) -> impl Stream<Item = (Kind, Option<String>)> + use<> {
+    let config = watcher::Config { label_selector: world::label_selector(kind), ..watcher::Config::default() };
+    watcher(world.scope(kind), config).default_backoff().filter_map(move |event| {
+        std::future::ready(match event {
+            Ok(watcher::Event::Apply(object)) => Some((kind, object.metadata.resource_version)),
+            Ok(watcher::Event::Delete(_) | watcher::Event::InitDone) => Some((kind, None)),
+            _ => None,
+        })
+    })
+}
+
+/// Deals with every object once, and returns the failures that a user should hear of.
+async fn pass(world: &mut World, hypervisor: &mut Hypervisor) -> BTreeSet<String> {
+    let mut failures = BTreeSet::new();
+    for kind in watched() {
+        for key in world.all(kind).iter().map(Object::key) {
+            let Some(object) = world.get(&key) else { continue };
+            let Err(error) = reconcile(world, hypervisor, object).await else { continue };
+            let message = match error {
+                // Somebody else wrote first, and the watch is about to say so.
+                kube::Error::Api(status) if matches!(status.code, 404 | 409) => None,
+                kube::Error::Api(status) => Some(status.message),
+                error => Some(error.to_string()),
+            };
+            failures.extend(message.map(|message| format!("{} {}: {message}", kind.name, key.name)));
+            world.retry = true;
+        }
+    }
+    failures
+}
+
+async fn reconcile(world: &mut World, hypervisor: &mut Hypervisor, object: Object) -> Result {
+    if collector::collect(world, &object).await? || !RECONCILED.contains(&object.kind) {
+        return Ok(());
+    }
+    if status::is_paused(world, &object) {
+        return status::report(world, &object, json!({}), vec![Condition::new("Paused", true)]).await;
+    }
+    match object.kind {
+        kinds::CLUSTER => cluster::reconcile(world, object).await,
+        kinds::PROXMOX_CLUSTER => cluster::reconcile_infrastructure(world, object).await,
+        kinds::CONTROL_PLANE => control_plane::reconcile(world, object).await,
+        kinds::DEPLOYMENT => deployment::reconcile(world, object).await,
+        kinds::SET => machine_set::reconcile(world, object).await,
+        kinds::PROXMOX_MACHINE => vm::reconcile(world, hypervisor, object).await,
+        kinds::CLAIM => addresses::reconcile(world, object).await,
+        kinds::MACHINE => machine::reconcile(world, object).await,
+        kinds::HEALTH_CHECK => cluster::adopt_health_check(world, object).await,
+        _ => cluster::reconcile_chart(world, object).await,
+    }
+}

@@ -1,0 +1,141 @@
+//! The Proxmox cluster that a manifest takes for granted.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+
+use super::Generation;
+use super::proxmox::{NodeSetup, Setup, StorageSetup, TemplateSetup};
+use crate::base::address::advance;
+use crate::manifest::spec::Lab;
+
+const LOCAL: &str = "local";
+/// A storage whose name holds one of these words is shared, and of this type.
+const SHARED: [(&str, &str); 6] =
+    [("cephfs", "cephfs"), ("ceph", "rbd"), ("rbd", "rbd"), ("nfs", "nfs"), ("cifs", "cifs"), ("shared", "nfs")];
+
+pub fn setup(lab: &Lab, generation: Generation, request_log: std::path::PathBuf) -> Setup {
+    let mut names: Vec<_> = lab.nodes().map(|(name, _)| name.clone()).collect();
+    if names.is_empty() {
+        names.push("pve".to_owned());
+    }
+    let mut bridges: BTreeSet<_> = lab.clusters.values().map(|cluster| cluster.network.bridge.to_string()).collect();
+    bridges.insert("vmbr0".to_owned());
+    let cluster_name = lab.proxmox.as_ref().and_then(|proxmox| proxmox.cluster.as_ref());
+    Setup {
+        cluster_name: Some(cluster_name.map_or("sandbox".to_owned(), ToString::to_string)),
+        storages: storages(lab, &names),
+        nodes: names.into_iter().zip(host_addresses(lab)).map(|(name, address)| NodeSetup { name, address }).collect(),
+        bridges: bridges.into_iter().collect(),
+        templates: templates(lab),
+        generation,
+        request_log: Some(request_log),
+    }
+}
+
+/// Addresses that the lab does not use: beside its machines while there is room, then in documentation ranges.
+fn host_addresses(lab: &Lab) -> impl Iterator<Item = IpAddr> {
+    let spare = [(Ipv4Addr::new(192, 0, 2, 0).into(), 24), (Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 0).into(), 64)];
+    let subnets = lab.clusters.values().map(|cluster| cluster.network.subnet);
+    let subnets = subnets.chain(spare.into_iter().filter_map(|(address, prefix)| IpNet::new(address, prefix).ok()));
+    let members = |subnet: IpNet| {
+        let all = (11..10_000).map_while(move |steps| advance(subnet.network(), steps));
+        all.take_while(move |&address| address < subnet.broadcast())
+    };
+    let is_used = |address: IpAddr| {
+        lab.clusters.values().any(|cluster| {
+            [cluster.network.gateway, cluster.control_plane.endpoint].contains(&address)
+                || cluster.network.addresses.iter().any(|range| range.contains(address))
+        })
+    };
+    let mut seen = BTreeSet::new();
+    subnets.flat_map(members).filter(move |&address| seen.insert(address) && !is_used(address))
+}
+
+fn storages(lab: &Lab, all_nodes: &[String]) -> Vec<StorageSetup> {
+    #[derive(Default)]
+    struct Need<'a> {
+        content: BTreeSet<&'a str>,
+        nodes: BTreeSet<&'a String>,
+        shared: bool,
+    }
+    let mut needs: BTreeMap<&str, Need> = BTreeMap::new();
+    needs.insert(LOCAL, Need { content: ["iso", "import"].into(), nodes: all_nodes.iter().collect(), shared: false });
+    for (name, node) in lab.nodes() {
+        let need = needs.entry(&node.storage).or_default();
+        need.content.insert("images");
+        need.nodes.insert(name);
+        need.shared |= lab.templates.values().any(|template| template.is_shared() && template.vmids.contains_key(name));
+    }
+    for image in lab.templates.values().filter_map(|template| template.image.as_ref()) {
+        let need = needs.entry(&image.storage).or_default();
+        need.content.insert("import");
+        need.nodes.extend(all_nodes);
+    }
+    let storage = |(id, need): (&str, Need)| {
+        let named = SHARED.iter().find(|(word, _)| id.to_lowercase().contains(word)).map(|(_, kind)| *kind);
+        let kind = named.unwrap_or(match (need.shared, need.content.contains("import")) {
+            (true, _) => "nfs",
+            (false, true) => "dir",
+            (false, false) if id.contains("zfs") => "zfspool",
+            (false, false) => "lvmthin",
+        });
+        let shared = need.shared || named.is_some();
+        StorageSetup {
+            id: id.to_owned(),
+            kind: kind.to_owned(),
+            shared,
+            content: need.content.into_iter().map(str::to_owned).collect(),
+            nodes: if shared { all_nodes.to_vec() } else { need.nodes.into_iter().cloned().collect() },
+        }
+    };
+    needs.into_iter().map(storage).collect()
+}
+
+/// Those that labform neither builds nor copies.
+fn templates(lab: &Lab) -> Vec<TemplateSetup> {
+    let bridge = lab.clusters.values().next().map_or("vmbr0", |cluster| &cluster.network.bridge);
+    let mut existing = Vec::new();
+    for (name, template) in lab.templates.iter().filter(|(_, template)| template.image.is_none()) {
+        for (node, vmid) in template.vmids.iter() {
+            let is_source = template.copy_from.as_ref().is_none_or(|source| **source == **node);
+            existing.extend(lab.node(node).filter(|_| is_source).map(|host| TemplateSetup {
+                node: node.clone(),
+                vmid: vmid.0,
+                name: name.clone(),
+                storage: host.storage.to_string(),
+                bridge: bridge.to_owned(),
+            }));
+        }
+    }
+    existing
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn setup_of(text: &str) -> Setup {
+        let lab = crate::manifest::Lab::parse("lab.yaml", text).unwrap();
+        setup(lab.spec(), Generation::default(), "requests.log".into())
+    }
+
+    #[test]
+    fn hosts_keep_clear_of_the_labs_addresses_and_only_the_source_template_exists() {
+        let text = include_str!("../../lab.yaml").replace("192.0.2.31-192.0.2.50", "192.0.2.12-192.0.2.29");
+        let setup = setup_of(&text);
+        let addresses: Vec<_> = setup.nodes.iter().map(|node| node.address.to_string()).collect();
+        assert_eq!(addresses, ["192.0.2.11", "192.0.2.31"]);
+        assert_eq!(setup.templates.iter().map(|template| template.vmid).collect::<Vec<_>>(), [101]);
+        assert!(setup.storages.iter().all(|storage| !storage.shared));
+    }
+
+    #[test]
+    fn a_shared_template_makes_its_storage_shared_whatever_its_name() {
+        let setup = setup_of(&include_str!("../../labs/full.yaml").replace("ceph", "tank"));
+        let storages: Vec<_> = setup.storages.iter().map(|storage| (storage.id.as_str(), storage.shared)).collect();
+        assert_eq!(storages, [("local", false), ("tank", true)]);
+        assert_eq!(setup.templates.iter().map(|template| template.vmid).collect::<Vec<_>>(), [9000]);
+    }
+}

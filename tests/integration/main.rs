@@ -1,0 +1,5 @@
+//! Tests that drive the built `labform` binary from outside, against a real API server. See `support`.
+
+mod sandbox;
+mod stand_ins;
+mod support;

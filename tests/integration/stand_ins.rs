@@ -1,0 +1,191 @@
+//! The sandbox's stand-in controllers, fed with rendered objects so that `apply` plays no part.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const WORKERS: &str = "lab1-workers";
+const CONTROL_PLANE: &str = "lab1-control-plane";
+const HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/test";
+
+/// Applies without force, so it fails if a stand-in has taken a rendered field.
+fn apply_rendered(lab: &TestLab) {
+    for document in serde_yaml::Deserializer::from_str(&lab.run(&["render"]).exits(0).stdout) {
+        lab.kube.try_apply(&Value::deserialize(document).unwrap(), "fieldManager=rendered").ok();
+    }
+}
+
+/// Without its PVE pool, which only `apply` creates.
+fn running_lab(manifest: &str) -> TestLab {
+    let lab = TestLab::start(&manifest.replace("    resourcePool: lab1\n", ""));
+    apply_rendered(&lab);
+    lab.wait_for_machines(CONTROL_PLANE, 1);
+    lab
+}
+
+fn condition(object: &Value, name: &str) -> Value {
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.find(|condition| condition["type"] == name).cloned().unwrap_or_default()
+}
+
+fn vm_names(lab: &TestLab) -> Vec<String> {
+    let vms = lab.pve.guests().into_iter().filter(|guest| guest["template"] == false);
+    let mut names: Vec<_> = vms.map(|vm| vm["config"]["name"].as_str().unwrap().to_owned()).collect();
+    names.sort();
+    names
+}
+
+fn wait_for_stuck_vm(lab: &TestLab, reason: &str) -> Value {
+    eventually(&format!("a machine is stuck with {reason}"), || {
+        let machines = lab.kube.list("ProxmoxMachine");
+        machines.iter().map(|vm| condition(vm, "VirtualMachineProvisioned")).find(|found| found["reason"] == reason)
+    })
+}
+
+#[test]
+fn a_cluster_comes_up_with_vms_and_addresses_then_rests_and_is_deleted_in_full() {
+    let lab = running_lab(&ONE_NODE.replace("min: 0", "min: 2"));
+    lab.wait_for_machines(WORKERS, 2);
+    eventually("the cluster is available", || {
+        condition(&lab.kube.get("Cluster", "lab1"), "Available")["status"] == "True"
+    });
+    assert_eq!(vm_names(&lab), lab.kube.names("Machine"));
+    assert_eq!(lab.kube.get("KubeadmControlPlane", CONTROL_PLANE)["status"]["version"], "v1.35.2");
+    assert_eq!(lab.kube.names("Secret"), ["lab1-kubeconfig"]);
+    assert_eq!(condition(&lab.kube.list("HelmChartProxy")[0], "Ready")["status"], "True");
+    let first = &lab.kube.names("Machine")[0];
+    let lease = lab.kube.get("IPAddress", &format!("{first}-net0-00-inet"));
+    assert_eq!(
+        (&lease["spec"]["address"], &lease["spec"]["poolRef"]["name"]),
+        (&json!("192.0.2.31"), &json!("lab1-v4-icip"))
+    );
+    let owners = lab.kube.get("MachineDeployment", WORKERS)["metadata"]["managedFields"].take();
+    assert!(owners.as_array().unwrap().iter().all(|owner| owner["fieldsV1"]["f:spec"]["f:replicas"].is_null()));
+
+    eventually("the stand-ins make no request for a second", || {
+        let mark = lab.mark();
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        lab.audit_events_since(mark).is_empty()
+    });
+
+    let mark = lab.mark();
+    lab.kube.delete("Cluster", "lab1");
+    let kinds = "Cluster ProxmoxCluster KubeadmControlPlane MachineDeployment MachineSet Machine ProxmoxMachine \
+                 IPAddressClaim IPAddress ProxmoxMachineTemplate KubeadmConfigTemplate MachineHealthCheck Secret";
+    for kind in kinds.split_whitespace() {
+        eventually(&format!("no {kind} is left"), || lab.kube.list(kind).is_empty());
+    }
+    assert_eq!(vm_names(&lab), [""; 0]);
+    let deletions = lab.audit_events_since(mark).into_iter().filter(|event| event["verb"] == "delete");
+    let mut order: Vec<_> = deletions.map(|event| event["objectRef"]["resource"].clone()).collect();
+    order
+        .retain(|resource| ["machines", "kubeadmcontrolplanes", "proxmoxclusters"].iter().any(|name| resource == name));
+    assert_eq!(order, ["machines", "machines", "kubeadmcontrolplanes", "machines", "proxmoxclusters"]);
+}
+
+#[test]
+fn a_rollout_surges_by_one_hangs_on_a_hook_and_then_replaces_every_machine() {
+    let lab = running_lab(ONE_NODE);
+    lab.kube.scale("MachineDeployment", WORKERS, 3);
+    let old = lab.wait_for_machines(WORKERS, 3);
+    let hook_all = |value: Value| {
+        for name in old.iter().filter(|name| lab.kube.find("Machine", name).is_some()) {
+            let patch = json!({"metadata": {"annotations": {HOOK: value}}});
+            lab.kube.request("PATCH", &lab.kube.path("Machine", name), &patch);
+        }
+    };
+    hook_all(json!(""));
+    lab.edit("memory: 2Gi", "memory: 3Gi");
+    apply_rendered(&lab);
+    eventually("a machine waits for its hook", || {
+        lab.machines(WORKERS).iter().any(|machine| condition(machine, "Deleting")["reason"] == "WaitingForPreDrainHook")
+    });
+    let status = eventually("the group counts it out", || {
+        let group = lab.kube.get("MachineDeployment", WORKERS);
+        (group["status"]["availableReplicas"] == 3).then_some(group)
+    });
+    assert_eq!((&status["status"]["replicas"], &status["status"]["upToDateReplicas"]), (&json!(4), &json!(1)));
+    assert_eq!(condition(&status, "RollingOut")["status"], "True");
+
+    hook_all(Value::Null);
+    assert!(lab.wait_for_machines(WORKERS, 3).iter().all(|name| !old.contains(name)));
+    eventually("the old set is deleted", || lab.kube.list("MachineSet").len() == 1);
+    assert_eq!(vm_names(&lab), lab.kube.names("Machine"));
+}
+
+#[test]
+fn a_paused_cluster_stands_still_and_workers_follow_the_control_plane_through_an_upgrade() {
+    let lab = running_lab(&ONE_NODE.replace("min: 0", "min: 1"));
+    lab.wait_for_machines(WORKERS, 1);
+    let before = lab.kube.names("Machine");
+    lab.kube.patch("Cluster", "lab1", json!({"spec": {"paused": true}}));
+    eventually("the group is paused", || {
+        condition(&lab.kube.get("MachineDeployment", WORKERS), "Paused")["status"] == "True"
+    });
+    lab.edit("v1.35.2", "v1.35.3");
+    apply_rendered(&lab);
+    eventually("the change was seen", || {
+        let control_plane = lab.kube.get("KubeadmControlPlane", CONTROL_PLANE);
+        condition(&control_plane, "Paused")["observedGeneration"] == control_plane["metadata"]["generation"]
+    });
+    assert_eq!(lab.kube.names("Machine"), before);
+
+    let mark = lab.mark();
+    lab.kube.patch("Cluster", "lab1", json!({"spec": {"paused": false}}));
+    let after = [lab.wait_for_machines(CONTROL_PLANE, 1), lab.wait_for_machines(WORKERS, 1)].concat();
+    assert_eq!(lab.kube.get("KubeadmControlPlane", CONTROL_PLANE)["status"]["version"], "v1.35.3");
+    let events = lab.audit_events_since(mark);
+    let first = |verb: &str, name: &str| {
+        events.iter().position(|e| e["verb"] == verb && e["objectRef"]["name"] == name).unwrap()
+    };
+    assert!(
+        first("delete", &before[0]) < first("patch", &after[1]),
+        "a worker was made before the control plane was done"
+    );
+}
+
+#[test]
+fn machines_that_cannot_be_made_say_why_as_capmox_does() {
+    let lab =
+        running_lab(&ONE_NODE.replace("192.0.2.31-192.0.2.40", "192.0.2.31-192.0.2.32").replace("max: 6", "max: 1"));
+    let scale = |replicas| lab.kube.scale("MachineDeployment", WORKERS, replicas);
+    let stuck_after = |from: &str, to: &str, replicas, reason: &str| {
+        scale(0);
+        lab.wait_for_machines(WORKERS, 0);
+        lab.edit(from, to);
+        apply_rendered(&lab);
+        scale(replicas);
+        wait_for_stuck_vm(&lab, reason)["message"].as_str().unwrap().to_owned()
+    };
+    scale(2);
+    wait_for_stuck_vm(&lab, "WaitingForStaticIPAllocation");
+    assert_eq!(vm_names(&lab).len(), 3);
+    let message = stuck_after("memory: 2Gi", "memory: 61Gi", 1, "VMProvisionFailed");
+    assert_eq!(message, "cannot reserve 65498251264B of memory on node pv1-1: 64424509440B available memory left");
+    lab.edit("memory: 61Gi", "memory: 2Gi");
+    let message = stuck_after("    network:", "    vmidRange: 200-202\n    network:", 4, "VMProvisionFailed");
+    assert!(message.contains("No free vmid"), "{message}");
+}
+
+#[test]
+fn a_clone_is_tried_again_when_its_node_comes_back() {
+    let lab = running_lab(ONE_NODE);
+    lab.pve.control("POST", "/nodes/pv1-1/down", Value::Null);
+    lab.kube.scale("MachineDeployment", WORKERS, 1);
+    wait_for_stuck_vm(&lab, "CloningFailed");
+    lab.pve.control("POST", "/nodes/pv1-1/up", Value::Null);
+    lab.wait_for_machines(WORKERS, 1);
+}
+
+#[test]
+fn a_control_plane_on_shared_storage_is_spread_over_the_nodes() {
+    let lab = TestLab::start(&FULL.replace("    resourcePool: prod\n", ""));
+    apply_rendered(&lab);
+    let machines = lab.wait_for_machines("prod-control-plane", 3);
+    let node =
+        |name: &String| lab.kube.get("ProxmoxMachine", name)["status"]["proxmoxNode"].as_str().unwrap().to_owned();
+    let mut nodes: Vec<_> = machines.iter().map(node).collect();
+    nodes.sort();
+    assert_eq!(nodes, ["pve-a", "pve-b", "pve-c"]);
+}

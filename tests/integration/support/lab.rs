@@ -1,0 +1,257 @@
+//! One test's lab: a folder with a lab.yaml, a namespace, a simulator and stand-in controllers.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+
+use super::pve::Pve;
+use super::subnets::Subnets;
+use super::{Kube, Output, PATIENCE, Running, Sandbox, labform, poll, scratch};
+
+/// Addresses are translated both ways, so a test sees only those that it wrote. The lab's name and namespace are
+/// rewritten on the way in; `name()` and `namespace()` give them.
+///
+/// The namespace does not exist until labform or `kube.apply` creates it.
+pub struct TestLab {
+    pub kube: Kube,
+    pub pve: Pve,
+    /// Where commands run, and where lab.yaml is.
+    pub dir: PathBuf,
+    sandbox: Sandbox,
+    kubeconfig: PathBuf,
+    names: Names,
+    text: Mutex<String>,
+    subnets: Arc<Subnets>,
+}
+
+pub struct Options<'a> {
+    manifest: &'a str,
+    hardware: &'a str,
+    flags: Vec<&'static str>,
+    all_subnets: bool,
+    neighbour: Option<&'a TestLab>,
+}
+
+struct Names {
+    lab: String,
+    namespace: String,
+}
+
+impl Names {
+    /// Keeps every line where it was, so that a test can assert line numbers.
+    fn rewrite(&self, text: &str) -> String {
+        let line = |line: &str| match line.split_once(':') {
+            Some((key, _)) if key == "name" || key == "namespace" => {
+                let value = if key == "name" { &self.lab } else { &self.namespace };
+                format!("{key}: {value}{}", &line[line.trim_end_matches(['\r', '\n']).len()..])
+            }
+            _ => line.to_owned(),
+        };
+        let mut rewritten: String = text.split_inclusive('\n').map(line).collect();
+        let has = |key| text.lines().any(|line| line.starts_with(key));
+        if has("name:") && !has("namespace:") {
+            rewritten += &format!("{}namespace: {}\n", if text.ends_with('\n') { "" } else { "\n" }, self.namespace);
+        }
+        rewritten
+    }
+}
+
+impl<'a> Options<'a> {
+    pub fn no_controllers(mut self) -> Self {
+        self.flags.push("--no-controllers");
+        self
+    }
+
+    pub fn pve8(mut self) -> Self {
+        self.flags.push("--proxmox-version=8");
+        self
+    }
+
+    /// The manifest whose nodes, storages, bridges and templates the simulator has. It must be valid.
+    pub fn hardware(self, hardware: &'a str) -> Self {
+        Self { hardware, ..self }
+    }
+
+    /// For a test that later writes a documentation range that neither first manifest mentions. It runs alone.
+    pub fn all_subnets(self) -> Self {
+        Self { all_subnets: true, ..self }
+    }
+
+    /// Shares the other lab's subnets. A test's second lab must use this, or it may wait for its first for ever.
+    pub fn beside(self, neighbour: &'a TestLab) -> Self {
+        Self { neighbour: Some(neighbour), ..self }
+    }
+
+    #[track_caller]
+    pub fn start(self) -> TestLab {
+        static NEXT: AtomicUsize = AtomicUsize::new(1);
+        let shared = &Sandbox::shared().env["KUBECONFIG"];
+        let subnets = match self.neighbour {
+            Some(neighbour) => neighbour.subnets.clone(),
+            None => Arc::new(Subnets::lease(&[self.manifest, self.hardware].concat(), self.all_subnets)),
+        };
+        let number = NEXT.fetch_add(1, Ordering::Relaxed);
+        let names = Names { lab: format!("homelab-{number:03}"), namespace: format!("test-{number:03}") };
+
+        let home = scratch();
+        let hardware = home.join("hardware.yaml");
+        fs::write(&hardware, names.rewrite(&subnets.to_real(self.hardware))).unwrap();
+        let mut command = Sandbox::command(&home, &self.flags);
+        let sandbox = Sandbox::start(&home, command.args(["--join", shared, "-f"]).arg(hardware));
+
+        let (mut kube, mut pve) = (Kube::new(shared, &names.namespace), Pve::new(&sandbox));
+        (kube.server.subnets, pve.server.subnets) = (Some(subnets.clone()), Some(subnets.clone()));
+        // A user of its own tells this lab's requests from the others' in the audit log.
+        let kubeconfig = kube.write_kubeconfig(|user| {
+            (user["as"], user["as-groups"]) = (json!(names.namespace), json!(["system:masters"]));
+        });
+        let lab = TestLab { kube, pve, dir: scratch(), sandbox, kubeconfig, names, text: Mutex::default(), subnets };
+        lab.write(self.manifest);
+        lab
+    }
+}
+
+impl TestLab {
+    #[track_caller]
+    pub fn start(manifest: &str) -> Self {
+        Self::with(manifest).start()
+    }
+
+    /// As in `TestLab::with(HOMELAB).no_controllers().start()`.
+    pub fn with(manifest: &str) -> Options<'_> {
+        Options { manifest, hardware: manifest, flags: Vec::new(), all_subnets: false, neighbour: None }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.names.lab
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.names.namespace
+    }
+
+    /// A manifest as labform must get it: with this lab's name, namespace and subnets.
+    #[track_caller]
+    pub fn localize(&self, text: &str) -> String {
+        self.names.rewrite(&self.subnets.to_real(text))
+    }
+
+    /// What lab.yaml holds now, ready for a commit.
+    pub fn manifest(&self) -> String {
+        fs::read_to_string(self.dir.join("lab.yaml")).unwrap()
+    }
+
+    /// Replaces lab.yaml, by rename.
+    #[track_caller]
+    pub fn write(&self, text: &str) {
+        let draft = self.dir.join(".lab.yaml.new");
+        fs::write(&draft, self.localize(text)).unwrap();
+        fs::rename(draft, self.dir.join("lab.yaml")).unwrap();
+        text.clone_into(&mut self.text.lock().unwrap());
+    }
+
+    /// Replaces the one place where lab.yaml has `from`.
+    #[track_caller]
+    pub fn edit(&self, from: &str, to: &str) {
+        let text = self.text.lock().unwrap().clone();
+        assert_eq!(text.matches(from).count(), 1, "lab.yaml must have {from:?} exactly once:\n{text}");
+        self.write(&text.replace(from, to));
+    }
+
+    #[track_caller]
+    pub fn append(&self, lines: &str) {
+        let text = self.text.lock().unwrap().clone();
+        self.write(&format!("{text}{lines}\n"));
+    }
+
+    /// labform with this lab's credentials. Change it at will, then pass it to `launch`.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = labform(&self.dir, args);
+        command.envs(&self.sandbox.env).env("KUBECONFIG", &self.kubeconfig);
+        command
+    }
+
+    /// One of the variables that `command` sets, such as `PROXMOX_SECRET`.
+    pub fn env(&self, name: &str) -> &str {
+        if name == "KUBECONFIG" { self.kubeconfig.to_str().unwrap() } else { &self.sandbox.env[name] }
+    }
+
+    pub fn launch(&self, command: &mut Command) -> Running {
+        Running::start(command).translated(&self.subnets)
+    }
+
+    pub fn spawn(&self, args: &[&str]) -> Running {
+        self.launch(&mut self.command(args))
+    }
+
+    #[track_caller]
+    pub fn run(&self, args: &[&str]) -> Output {
+        self.spawn(args).wait()
+    }
+
+    /// The JSON plan, whether or not it has errors.
+    #[track_caller]
+    pub fn plan(&self) -> Value {
+        self.run(&["plan", "-o", "json"]).json()
+    }
+
+    /// An apply that must leave nothing undone.
+    #[track_caller]
+    pub fn apply(&self) -> Output {
+        self.run(&["apply", "--yes"]).exits(0)
+    }
+
+    /// The Machines of a MachineDeployment or a KubeadmControlPlane.
+    #[track_caller]
+    pub fn machines(&self, group: &str) -> Vec<Value> {
+        let mut machines = self.kube.list("Machine");
+        let labels = ["cluster.x-k8s.io/deployment-name", "cluster.x-k8s.io/control-plane-name"];
+        machines.retain(|machine| labels.iter().any(|label| machine["metadata"]["labels"][label] == group));
+        machines
+    }
+
+    /// Waits until the group has just this many machines, all available and up to date, and returns their names.
+    #[track_caller]
+    pub fn wait_for_machines(&self, group: &str, count: usize) -> Vec<String> {
+        let find =
+            || self.kube.find("MachineDeployment", group).or_else(|| self.kube.find("KubeadmControlPlane", group));
+        let settled = |owner: Value| {
+            let status = &owner["status"];
+            status["observedGeneration"] == owner["metadata"]["generation"]
+                && ["replicas", "availableReplicas", "upToDateReplicas"].iter().all(|counter| status[counter] == count)
+        };
+        if poll(PATIENCE, || find().is_some_and(settled)).is_none() {
+            panic!("{group} never had {count} machines. Its status: {:#}", find().unwrap_or_default()["status"]);
+        }
+        self.machines(group).iter().map(|machine| machine["metadata"]["name"].as_str().unwrap().to_owned()).collect()
+    }
+
+    /// Removes what labform sees across namespaces and would hold against the next user of these subnets.
+    fn clear(&self) {
+        for kind in ["ProxmoxCluster", "IPAddress"] {
+            for name in self.kube.names(kind) {
+                let path = self.kube.path(kind, &name);
+                self.kube.request("PATCH", &path, &json!({"metadata": {"finalizers": null}}));
+                self.kube.request("DELETE", &path, &Value::Null);
+            }
+        }
+    }
+}
+
+impl Drop for TestLab {
+    fn drop(&mut self) {
+        // The stand-ins go first, or they would put finalizers back.
+        if self.sandbox.process.is_running() {
+            let output = self.sandbox.process.stop(super::Signal::TERM);
+            if std::thread::panicking() {
+                eprintln!("{output}");
+            }
+        }
+        // A second panic would abort the whole binary.
+        std::thread::scope(|scope| scope.spawn(|| self.clear()).join().ok());
+    }
+}

@@ -1,0 +1,74 @@
+//! The harness. All tests share one API server; each has its own namespace, lab name, subnets and simulator.
+//!
+//! ```ignore
+//! let lab = TestLab::start(HOMELAB);
+//! lab.apply();
+//! lab.kube.scale("MachineDeployment", "lab1-workers-pv1-2", 3);
+//! lab.wait_for_machines("lab1-workers-pv1-2", 3);
+//! lab.edit("memory: 2Gi", "memory: 4Gi");
+//! let mark = lab.mark();
+//! assert_eq!(lab.plan()["lab"], lab.name());
+//! assert_eq!(lab.writes_since(mark), [""; 0]);
+//! ```
+
+mod git;
+mod http;
+mod kube;
+mod lab;
+mod logs;
+mod process;
+mod pve;
+mod sandbox;
+mod subnets;
+
+use std::time::{Duration, Instant};
+
+pub use git::Repository;
+pub use kube::Kube;
+pub use lab::TestLab;
+pub use process::{Output, Running, Signal, labform, scratch};
+pub use sandbox::Sandbox;
+
+pub const ONE_NODE: &str = include_str!("../../../labs/one-node.yaml");
+pub const HOMELAB: &str = include_str!("../../../lab.yaml");
+pub const FULL: &str = include_str!("../../../labs/full.yaml");
+
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Polls until the check gives `true` or `Some`, and returns what it found.
+#[track_caller]
+pub fn eventually<O: Outcome>(description: &str, check: impl FnMut() -> O) -> O::Found {
+    let Some(found) = poll(PATIENCE, check) else { panic!("gave up after {PATIENCE:?} waiting until {description}") };
+    found
+}
+
+fn poll<O: Outcome>(patience: Duration, mut check: impl FnMut() -> O) -> Option<O::Found> {
+    let started = Instant::now();
+    loop {
+        let found = check().found();
+        if found.is_some() || started.elapsed() > patience {
+            return found;
+        }
+        std::thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(250)));
+    }
+}
+
+pub trait Outcome {
+    type Found;
+    fn found(self) -> Option<Self::Found>;
+}
+
+impl Outcome for bool {
+    type Found = ();
+    fn found(self) -> Option<()> {
+        self.then_some(())
+    }
+}
+
+impl<T> Outcome for Option<T> {
+    type Found = T;
+    fn found(self) -> Option<T> {
+        self
+    }
+}
