@@ -46,6 +46,7 @@ fn host_addresses(lab: &Lab) -> impl Iterator<Item = IpAddr> {
     let is_used = |address: IpAddr| {
         lab.clusters.values().any(|cluster| {
             [cluster.network.gateway, cluster.control_plane.endpoint].contains(&address)
+                || cluster.network.dns.contains(&address)
                 || cluster.network.addresses.iter().any(|range| range.contains(address))
         })
     };

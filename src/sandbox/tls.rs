@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
@@ -59,7 +60,11 @@ impl Identity {
         let server = async move {
             let mut connections = JoinSet::new();
             loop {
-                let Ok((stream, _)) = listener.accept().await else { continue };
+                let Ok((stream, _)) = listener.accept().await else {
+                    // Out of file descriptors: spinning would keep the connections that hold them from closing.
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                    continue;
+                };
                 stream.set_nodelay(true).ok();
                 let (handshake, service) = (acceptor.accept(stream), TowerToHyperService::new(app.clone()));
                 while connections.try_join_next().is_some() {}

@@ -123,3 +123,32 @@ fn assets_that_lack_the_servers_are_an_error_and_start_no_download() {
     let mut command = Sandbox::command(&scratch(), &[]);
     Running::start(command.env("KUBEBUILDER_ASSETS", scratch())).wait().exits(1).says("lacks kube-apiserver or etcd");
 }
+
+#[test]
+fn a_limited_account_may_do_only_what_its_rules_allow() {
+    let lab = TestLab::with(ONE_NODE).no_controllers().pve8().start();
+    let rules = json!([{"apiGroups": ["cluster.x-k8s.io"], "resources": ["clusters"], "verbs": ["list"]}]);
+    let reader = Kube::new(lab.kube.limited_kubeconfig("reader", rules), lab.namespace());
+    let status = |kind| reader.request("GET", &reader.path(kind, ""), &json!(null)).status;
+    assert_eq!((status("Cluster"), status("Secret")), (200, 403));
+    assert!(lab.pve.get("/version")["version"].as_str().unwrap().starts_with("8."));
+}
+
+/// Runs itself in a second test binary, which starts a process and is then killed.
+#[test]
+fn a_killed_test_binary_leaves_no_process_and_no_folder() {
+    const VICTIM: &str = "LABFORM_TEST_VICTIM";
+    if std::env::var_os(VICTIM).is_some() {
+        let (mut sandbox, dir) = with_fake_servers("echo $$; exec /bin/sleep 600");
+        logged_process_id(&dir.join("kube-apiserver.log"));
+        println!("folder={}", dir.parent().unwrap().display());
+        panic!("not killed in time: {}", sandbox.wait());
+    }
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    let mut victim = Running::start(command.args(["a_killed_test_binary", "--nocapture"]).env(VICTIM, "1"));
+    let folder = PathBuf::from(victim.wait_for_output("folder=").split_once("folder=").unwrap().1);
+    let started = descendants(victim.id());
+    assert!(folder.exists() && started.len() >= 3, "{started:?}");
+    victim.stop(Signal::KILL);
+    eventually("its processes and its folder are gone", || !any_alive(&started) && !folder.exists());
+}

@@ -81,14 +81,13 @@ impl World {
 
     fn record(&mut self, kind: Kind, written: DynamicObject) -> Object {
         let object = Object::new(kind, written);
-        if self.get(&object.key()).is_none_or(|known| known.version() != object.version()) {
-            self.changed = true;
-            self.echoes.insert(object.version().to_owned());
-        }
         if object.is_deleting() && object.finalizers().is_empty() {
             self.forget(&object.key());
-        } else {
+            self.changed = true;
+        } else if self.get(&object.key()).is_none_or(|known| known.version() != object.version()) {
+            self.echoes.insert(object.version().to_owned());
             self.remember(object.clone());
+            self.changed = true;
         }
         object
     }
@@ -169,7 +168,7 @@ impl World {
     }
 
     pub async fn adopt(&mut self, object: &mut Object, owner: &Object, controller: bool) -> Result {
-        if owner.is_deleting() && object.is_deleting() || object.owners().iter().any(|o| o["uid"] == owner.uid()) {
+        if object.owners().iter().any(|o| o["uid"] == owner.uid()) {
             return Ok(());
         }
         let owners = [object.owners(), &[owner.as_owner(controller)]].concat();

@@ -139,6 +139,15 @@ impl Kube {
             "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": metadata["name"]},
             "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": self.namespace}],
         }));
+        if let Some(rule) = rules.get(0) {
+            let attributes = json!({"group": rule["apiGroups"][0], "resource": rule["resources"][0], "verb": rule["verbs"][0], "name": rule["resourceNames"][0]});
+            let user = format!("system:serviceaccount:{}:{account}", self.namespace);
+            let review = json!({"spec": {"user": user, "resourceAttributes": attributes}});
+            let path = self.path("SubjectAccessReview", "");
+            eventually("the rules are in force", || {
+                self.request("POST", &path, &review).ok()["status"]["allowed"] == true
+            });
+        }
         self.kubeconfig_of(account)
     }
 

@@ -12,8 +12,8 @@ use super::pve::Pve;
 use super::subnets::Subnets;
 use super::{Kube, Output, PATIENCE, Running, Sandbox, labform, poll, scratch};
 
-/// Addresses are translated both ways, so a test sees only those that it wrote. The lab's name and namespace are
-/// rewritten on the way in; `name()` and `namespace()` give them.
+/// Addresses are translated both ways, so a test sees only those that it wrote. On the way in, the lab's name
+/// gets a suffix and its namespace is replaced; `name()` and `namespace()` give them.
 ///
 /// The namespace does not exist until labform or `kube.apply` creates it.
 pub struct TestLab {
@@ -23,6 +23,7 @@ pub struct TestLab {
     pub dir: PathBuf,
     sandbox: Sandbox,
     kubeconfig: PathBuf,
+    name: String,
     names: Names,
     text: Mutex<String>,
     subnets: Arc<Subnets>,
@@ -37,19 +38,27 @@ pub struct Options<'a> {
 }
 
 struct Names {
-    lab: String,
+    suffix: String,
     namespace: String,
+}
+
+/// The lab's name, if this line states a well-formed one.
+fn name_in(line: &str) -> Option<&str> {
+    let name = line.strip_prefix("name:")?.split('#').next()?.trim();
+    let is_plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+    (is_plain && !name.is_empty()).then_some(name)
 }
 
 impl Names {
     /// Keeps every line where it was, so that a test can assert line numbers.
     fn rewrite(&self, text: &str) -> String {
-        let line = |line: &str| match line.split_once(':') {
-            Some((key, _)) if key == "name" || key == "namespace" => {
-                let value = if key == "name" { &self.lab } else { &self.namespace };
-                format!("{key}: {value}{}", &line[line.trim_end_matches(['\r', '\n']).len()..])
+        let line = |line: &str| {
+            let ending = &line[line.trim_end_matches(['\r', '\n']).len()..];
+            match name_in(line) {
+                Some(name) => format!("name: {name}{}{ending}", self.suffix),
+                None if line.starts_with("namespace:") => format!("namespace: {}{ending}", self.namespace),
+                None => line.to_owned(),
             }
-            _ => line.to_owned(),
         };
         let mut rewritten: String = text.split_inclusive('\n').map(line).collect();
         let has = |key| text.lines().any(|line| line.starts_with(key));
@@ -95,7 +104,8 @@ impl<'a> Options<'a> {
             None => Arc::new(Subnets::lease(&[self.manifest, self.hardware].concat(), self.all_subnets)),
         };
         let number = NEXT.fetch_add(1, Ordering::Relaxed);
-        let names = Names { lab: format!("homelab-{number:03}"), namespace: format!("test-{number:03}") };
+        let names = Names { suffix: format!("-{number:03}"), namespace: format!("test-{number:03}") };
+        let name = self.manifest.lines().find_map(name_in).unwrap_or("homelab").to_owned() + &names.suffix;
 
         let home = scratch();
         let hardware = home.join("hardware.yaml");
@@ -109,7 +119,8 @@ impl<'a> Options<'a> {
         let kubeconfig = kube.write_kubeconfig(|user| {
             (user["as"], user["as-groups"]) = (json!(names.namespace), json!(["system:masters"]));
         });
-        let lab = TestLab { kube, pve, dir: scratch(), sandbox, kubeconfig, names, text: Mutex::default(), subnets };
+        let lab =
+            TestLab { kube, pve, dir: scratch(), sandbox, kubeconfig, name, names, text: Mutex::default(), subnets };
         lab.write(self.manifest);
         lab
     }
@@ -127,7 +138,7 @@ impl TestLab {
     }
 
     pub fn name(&self) -> &str {
-        &self.names.lab
+        &self.name
     }
 
     pub fn namespace(&self) -> &str {
