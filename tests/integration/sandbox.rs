@@ -103,7 +103,8 @@ fn logged_process_id(log: &Path) -> u32 {
 
 #[test]
 fn a_lost_port_is_tried_again_and_a_failed_start_shows_the_log_and_leaves_nothing() {
-    let script = r#"[ -e "$0.ran" ] && { echo "unknown flag"; exit 1; }; : > "$0.ran"; echo "bind: address already in use"; exit 1"#;
+    let script = r#"[ -e "$0.ran" ] && { echo "unknown flag"; exit 1; }
+        : > "$0.ran"; echo "bind: address already in use"; exit 1"#;
     let (mut sandbox, dir) = with_fake_servers(script);
     sandbox.wait().exits(1).says("kube-apiserver ended").says("    unknown flag");
     assert!(!any_alive(&[logged_process_id(&dir.join("etcd.log"))]) && !dir.join("env").exists());
@@ -151,4 +152,29 @@ fn a_killed_test_binary_leaves_no_process_and_no_folder() {
     assert!(folder.exists() && started.len() >= 3, "{started:?}");
     victim.stop(Signal::KILL);
     eventually("its processes and its folder are gone", || !any_alive(&started) && !folder.exists());
+}
+
+/// Other tests assert that these lists are empty, which proves nothing unless they can fill.
+#[test]
+fn the_logs_show_a_labs_writes_and_not_its_dry_runs_or_its_neighbours() {
+    let lab = TestLab::with(ONE_NODE).no_controllers().start();
+    let neighbour = TestLab::with(ONE_NODE).no_controllers().beside(&lab).start();
+    let mark = lab.mark();
+    let create_namespace = async |lab: &TestLab, dry_run| {
+        let file = kube::config::Kubeconfig::read_from(lab.env("KUBECONFIG")).unwrap();
+        let mut config = kube::Config::from_custom_kubeconfig(file, &Default::default()).await.unwrap();
+        config.proxy_url = None;
+        config.headers.push((http::header::USER_AGENT, "labform/test".parse().unwrap()));
+        let api = kube::Api::<k8s_openapi::api::core::v1::Namespace>::all(config.try_into().unwrap());
+        let namespace = serde_json::from_value(json!({"metadata": {"name": lab.name()}})).unwrap();
+        api.create(&kube::api::PostParams { dry_run, field_manager: None }, &namespace).await.unwrap();
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    for (lab, dry_run) in [(&lab, true), (&lab, false), (&neighbour, false)] {
+        runtime.block_on(create_namespace(lab, dry_run));
+    }
+    lab.pve.request("POST", "/pools", &[("poolid", "mine")]).ok();
+    lab.pve.get("/version");
+    assert_eq!((lab.requests_since(mark).len(), lab.pve_requests_since(mark).len()), (2, 2));
+    assert_eq!(lab.writes_since(mark), ["create /api/v1/namespaces", "POST /api2/json/pools"]);
 }

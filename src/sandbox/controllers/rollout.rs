@@ -76,7 +76,8 @@ mod tests {
         #[test]
         fn a_rollout_ends_and_stays_within_its_limits(replicas in 0..12i64, surge in 0..4, unavailable in 0..4) {
             let limits = Limits::new(replicas, &json!({"maxSurge": surge, "maxUnavailable": unavailable}));
-            let (mut new, mut old) = (Size::default(), [Size { wanted: replicas, existing: replicas, available: replicas }]);
+            let mut new = Size::default();
+            let mut old = [Size { wanted: replicas, existing: replicas, available: replicas }];
             for _ in 0..100 {
                 limits.advance(&mut new, &mut old);
                 // A machine takes one round to come and another to be available, and as long to go.

@@ -140,7 +140,10 @@ impl Kube {
             "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": self.namespace}],
         }));
         if let Some(rule) = rules.get(0) {
-            let attributes = json!({"group": rule["apiGroups"][0], "resource": rule["resources"][0], "verb": rule["verbs"][0], "name": rule["resourceNames"][0]});
+            let attributes = json!({
+                "group": rule["apiGroups"][0], "resource": rule["resources"][0],
+                "verb": rule["verbs"][0], "name": rule["resourceNames"][0],
+            });
             let user = format!("system:serviceaccount:{}:{account}", self.namespace);
             let review = json!({"spec": {"user": user, "resourceAttributes": attributes}});
             let path = self.path("SubjectAccessReview", "");
