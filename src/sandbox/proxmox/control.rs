@@ -135,6 +135,11 @@ fn put_template(world: &mut World, vmid: u32, mut fields: Fields) -> Outcome {
     let bridge = text("bridge")?.or_else(|| world.bridges.keys().next().cloned()).unwrap_or_else(|| "vmbr0".into());
     world.node(&node)?;
     world.active_storage(&node, &storage)?;
+    // Tried on a blank guest first, so that a mistake does not cost the old template.
+    patched(
+        &Guest::default(),
+        fields.clone().into_iter().filter(|(name, _)| name != "pool" && name != "config").collect(),
+    )?;
     remove_guest(world, vmid);
     world.seed_template(&TemplateSetup { node, vmid, name, storage, bridge })?;
     edit_guest(world, vmid, world.guests.get(&vmid).cloned(), fields)

@@ -17,6 +17,8 @@ mod guests;
 mod refusal;
 mod server;
 mod setup;
+#[cfg(test)]
+mod tests;
 mod world;
 
 use std::fs::File;

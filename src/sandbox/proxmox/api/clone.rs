@@ -29,8 +29,9 @@ pub const ROUTES: &[Route] = &[Route::new("POST", "/nodes/{node}/qemu/{vmid}/clo
 
 fn guard(call: &Call) -> Outcome {
     let (newid, pool) = (call.params.number("newid").unwrap_or_default(), call.params.get("pool"));
+    call.require_on_vm("VM.Clone")?;
     let allocate = call.world.access.require_on_vm(call.user, newid, pool, "VM.Allocate");
-    call.require_on_vm("VM.Clone").and(allocate).map_err(|_| Refusal::forbidden_without_detail())
+    allocate.map_err(|_| Refusal::forbidden_without_detail())
 }
 
 fn clone(call: &mut Call) -> Outcome<Value> {

@@ -52,8 +52,9 @@ fn next_id(call: &mut Call) -> Outcome<Value> {
 
 fn resources(call: &mut Call) -> Outcome<Value> {
     type Rows = fn(&Call) -> Vec<Value>;
+    let zones = if call.world.settings.version.is_9() { "network" } else { "sdn" };
     let sections: [(&str, Rows); 5] =
-        [("pool", pool_rows), ("vm", guest_rows), ("node", node_rows), ("storage", storage_rows), ("sdn", zone_rows)];
+        [("pool", pool_rows), ("vm", guest_rows), ("node", node_rows), ("storage", storage_rows), (zones, zone_rows)];
     let wanted = sections.into_iter().filter(|(name, _)| call.params.admits("type", name));
     call.shuffled(wanted.flat_map(|(_, rows)| rows(call)).collect())
 }
@@ -97,16 +98,15 @@ fn node_rows(call: &Call) -> Vec<Value> {
     let row = |node: &Node| {
         let name = &node.name;
         let shown = call.world.is_reporting(name) && call.allows(&format!("/nodes/{name}"), "Sys.Audit");
-        let statistics = shown.then(|| {
-            json!({
-                "maxmem": node.memory(), "mem": used_memory(call.world, node), "maxcpu": node.cores, "cpu": 0.02,
-                "maxdisk": 96 * GIB, "disk": 6 * GIB, "uptime": 86_400 + call.world.now.as_secs(),
-            })
+        let sizes = shown.then(|| json!({"maxmem": node.memory(), "maxcpu": node.cores, "maxdisk": 96 * GIB}));
+        let usage = (shown && node.is_online()).then(|| {
+            let uptime = 86_400 + call.world.now.as_secs();
+            json!({"mem": used_memory(call.world, node), "cpu": 0.02, "disk": 6 * GIB, "uptime": uptime})
         });
         let status = if node.is_online() { "online" } else { "offline" };
         let identity =
             json!({"type": "node", "id": format!("node/{name}"), "node": name, "status": status, "level": ""});
-        object([identity, statistics.into()])
+        object([identity, sizes.into(), usage.into()])
     };
     call.world.nodes.iter().map(row).collect()
 }

@@ -24,10 +24,10 @@ pub const ROUTES: &[Route] = &[Route::new("POST", "/nodes/{node}/storage/{storag
     .guard(guard)];
 
 fn guard(call: &Call) -> Outcome {
+    call.require_on_storage("Datastore.AllocateTemplate")?;
     let may_dial = call.allows(&format!("/nodes/{}", call.node()), "Sys.AccessNetwork")
         || (call.allows("/", "Sys.Audit") && call.allows("/", "Sys.Modify"));
-    let allowed = may_dial && call.require_on_storage("Datastore.AllocateTemplate").is_ok();
-    if allowed { Ok(()) } else { Err(Refusal::forbidden_without_detail()) }
+    if may_dial { Ok(()) } else { Err(Refusal::forbidden_without_detail()) }
 }
 
 fn download(call: &mut Call) -> Outcome<Value> {

@@ -98,7 +98,9 @@ pub fn create_drive(
     }
     if let Some(asked) = new_disk_size(&drive) {
         let size = match drive.options.remove("import-from") {
-            Some(source) => world.volume(node, &source)?.size,
+            Some(source) => {
+                world.volume(node, &source).map_err(|e| e.prefixed(&format!("cannot import from '{source}' - ")))?.size
+            }
             None if matches!(key, "efidisk0" | "tpmstate0") => 4 * MIB,
             None => asked,
         };

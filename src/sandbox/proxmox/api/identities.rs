@@ -35,8 +35,8 @@ fn may_modify(call: &Call) -> Outcome {
 
 fn may_allocate(call: &Call) -> Outcome {
     let realm = call.params.text("userid").rsplit('@').next().unwrap_or_default();
-    let allowed = call.require(&format!("/access/realm/{realm}"), "Realm.AllocateUser");
-    allowed.map_err(|_| Refusal::forbidden_without_detail()).and_then(|()| may_modify(call))
+    call.require(&format!("/access/realm/{realm}"), "Realm.AllocateUser")?;
+    call.require("/access/groups", "User.Modify")
 }
 
 fn user<'a>(access: &'a mut Access, id: &str) -> Outcome<&'a mut User> {

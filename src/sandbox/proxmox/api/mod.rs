@@ -63,7 +63,7 @@ impl Route {
     }
 
     /// The values of the path's placeholders, if this route serves it.
-    fn capture(&self, path: &str) -> Option<Params> {
+    pub fn capture(&self, path: &str) -> Option<Params> {
         // A volume's name may hold slashes.
         let limit = if self.path.ends_with("{volume}") { self.path.split('/').count() } else { usize::MAX };
         let mut given = path.trim_end_matches('/').splitn(limit, '/');
@@ -188,5 +188,7 @@ impl Call<'_> {
 fn object<const N: usize>(parts: [Value; N]) -> Value {
     let fields =
         parts.into_iter().filter_map(|part| if let Value::Object(fields) = part { Some(fields) } else { None });
-    Value::Object(fields.flatten().filter(|(_, value)| !value.is_null()).collect())
+    let mut merged: Map<_, _> = fields.flatten().collect();
+    merged.retain(|_, value| !value.is_null());
+    merged.into()
 }

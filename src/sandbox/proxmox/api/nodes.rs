@@ -48,7 +48,9 @@ fn network(call: &mut Call) -> Outcome<Value> {
     }));
     for (name, bridge) in call.world.bridges.iter().filter(|(_, bridge)| covers(&bridge.nodes, &node.name)) {
         let (row, listed) = match bridge.zone {
-            Some(_) => (json!({"iface": name, "type": "vnet", "active": "1"}), wanted == Some("any_bridge")),
+            Some(_) => {
+                (json!({"iface": name, "type": "vnet", "active": "1"}), matches!(wanted, Some("any_bridge" | "vnet")))
+            }
             None => (
                 object([interface(name, "bridge"), uplink.take().into()]),
                 matches!(wanted, None | Some("bridge" | "any_bridge" | "any_local_bridge")),

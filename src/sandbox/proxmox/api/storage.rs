@@ -13,7 +13,7 @@ use crate::sandbox::proxmox::world::{World, covers};
 const READ: &str = "Datastore.Audit|Datastore.AllocateSpace";
 
 pub const ROUTES: &[Route] = &[
-    Route::new("GET", "/storage", definitions).takes(&[&[("type", Kind::Text)]]),
+    Route::new("GET", "/storage", definitions),
     Route::new("GET", "/nodes/{node}/storage", list).takes(&[&[
         ("content", Kind::Text),
         ("enabled", Kind::Bool),
@@ -38,7 +38,7 @@ fn definitions(call: &mut Call) -> Outcome<Value> {
             "nodes": (!storage.nodes.is_empty()).then(|| storage.nodes.join(",")),
         })])
     };
-    let rows = visible(call).filter(|(_, storage)| call.params.admits("type", &storage.kind)).map(row).collect();
+    let rows = visible(call).map(row).collect();
     call.shuffled(rows)
 }
 

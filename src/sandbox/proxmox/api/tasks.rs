@@ -46,10 +46,10 @@ fn describe(call: &Call, task: &Task) -> Value {
     })
 }
 
-/// Fifty rows unless asked otherwise. A limit of 0 means all.
-fn page(call: &mut Call, rows: Vec<Value>) -> Outcome<Value> {
+/// Fifty rows unless asked otherwise. A limit of 0 means all of a log, but none of the task list.
+fn page(call: &mut Call, rows: Vec<Value>, zero_means: usize) -> Outcome<Value> {
     call.envelope.insert("total".into(), rows.len().into());
-    let limit = Some(call.params.number("limit").unwrap_or(50)).filter(|limit| *limit > 0).unwrap_or(usize::MAX);
+    let limit = Some(call.params.number("limit").unwrap_or(50)).filter(|limit| *limit > 0).unwrap_or(zero_means);
     Ok(rows.into_iter().skip(call.params.number("start").unwrap_or(0)).take(limit).collect())
 }
 
@@ -69,10 +69,12 @@ fn list(call: &mut Call) -> Outcome<Value> {
     };
     let row = |task: &Task| {
         let end = task.end.as_ref().map(|(at, status)| json!({"endtime": call.world.unix_time(*at), "status": status}));
-        object([describe(call, task), end.unwrap_or(json!({"status": "RUNNING"}))])
+        // Unlike the archive, the list of active tasks does not split a token's id.
+        let active = json!({"status": "RUNNING", "user": task.user, "tokenid": null});
+        object([describe(call, task), end.unwrap_or(active)])
     };
     let rows = call.world.tasks.iter().rev().filter(is_wanted).map(row).collect();
-    page(call, rows)
+    page(call, rows, 0)
 }
 
 fn status(call: &mut Call) -> Outcome<Value> {
@@ -86,5 +88,5 @@ fn log(call: &mut Call) -> Outcome<Value> {
     if rows.is_empty() {
         rows.push(json!({"n": 1, "t": "no content"}));
     }
-    page(call, rows)
+    page(call, rows, usize::MAX)
 }
