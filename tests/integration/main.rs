@@ -1,5 +1,6 @@
 //! Tests that drive the built `labform` binary from outside, against a real API server. See `support`.
 
 mod sandbox;
+mod simulator;
 mod stand_ins;
 mod support;

@@ -130,7 +130,8 @@ impl Exchange {
         let Some(log) = &mut state.request_log else { return };
         let line = json!({
             "method": self.head.method.as_str(), "path": self.head.uri.path(), "status": status,
-            "params": self.params.clone().unwrap_or_default(), "userAgent": header(&self.head, USER_AGENT).unwrap_or(""),
+            "params": self.params.clone().unwrap_or_default(),
+            "userAgent": header(&self.head, USER_AGENT).unwrap_or(""),
         });
         if let Err(error) = log.write_all(format!("{line}\n").as_bytes()) {
             tracing::warn!("cannot write the Proxmox request log: {error}");

@@ -18,6 +18,7 @@ mod lab;
 mod logs;
 mod process;
 mod pve;
+pub mod pve_schema;
 mod sandbox;
 mod subnets;
 

@@ -9,7 +9,7 @@ use super::http::{Reply, Server};
 
 pub struct Pve {
     pub(super) server: Server,
-    pub(super) log: PathBuf,
+    pub log: PathBuf,
 }
 
 impl Pve {

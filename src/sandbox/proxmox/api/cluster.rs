@@ -141,7 +141,8 @@ fn zone_rows(call: &Call) -> Vec<Value> {
             "network": "localnetwork", "network-type": "zone",
         }),
         false => json!({
-            "type": "sdn", "id": format!("sdn/{name}/localnetwork"), "node": name, "status": "ok", "sdn": "localnetwork",
+            "type": "sdn", "id": format!("sdn/{name}/localnetwork"), "node": name, "status": "ok",
+            "sdn": "localnetwork",
         }),
     };
     call.world.nodes.iter().filter(|_| call.allows("/sdn/zones/localnetwork", "SDN.Audit")).map(row).collect()

@@ -39,7 +39,7 @@ fn status(call: &mut Call) -> Outcome<Value> {
 
 fn network(call: &mut Call) -> Outcome<Value> {
     let (node, wanted) = (call.world.node(&call.node())?, call.params.get("type"));
-    let interface = |name: &str, kind: &str| json!({"iface": name, "type": kind, "active": 1, "autostart": 1, "families": ["inet"], "method": "manual"});
+    let interface = |name: &str, kind: &str| json!({"iface": name, "type": kind, "active": 1, "method": "manual"});
     let mut rows: Vec<_> = call.params.admits("type", "eth").then(|| interface("eno1", "eth")).into_iter().collect();
     let prefix = if node.address.is_ipv4() { 24 } else { 64 };
     let mut uplink = Some(json!({

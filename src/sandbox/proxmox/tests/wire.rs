@@ -160,7 +160,10 @@ async fn the_log_holds_api_requests_with_their_decoded_parameters() {
     server.control("GET state", json!({})).await;
     reply(server.api("PUT /nodes/a/qemu/101/config").form(&[("tags", "a;b")])).await;
     reply(server.api("POST /pools").json(&json!({"poolid": "a b"}))).await;
-    let line = |method, path, params, status| json!({"method": method, "path": path, "params": params, "status": status, "userAgent": "test/1"});
+    let line = |method, path, params, status| {
+        let agent = "test/1";
+        json!({"method": method, "path": path, "params": params, "status": status, "userAgent": agent})
+    };
     let edit = line("PUT", "/api2/json/nodes/a/qemu/101/config", json!({"tags": "a;b"}), 200);
     assert_eq!(server.logged(), [edit, line("POST", "/api2/json/pools", json!({"poolid": "a b"}), 400)]);
 }

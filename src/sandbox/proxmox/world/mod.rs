@@ -155,9 +155,8 @@ impl World {
             Ok(node) if node.is_online() => Ok(()),
             Ok(_) => Err(Refusal::new(595, "No route to host")),
             Err(_) => {
-                die!(
-                    "hostname lookup '{name}' failed - failed to get address info for: {name}: Name or service not known"
-                )
+                let cause = format!("failed to get address info for: {name}: Name or service not known");
+                die!("hostname lookup '{name}' failed - {cause}")
             }
         }
     }
