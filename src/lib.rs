@@ -4,7 +4,9 @@
 
 mod base;
 mod cli;
+mod draft;
 mod expand;
+mod inspect;
 mod manifest;
 mod model;
 mod plan;

@@ -1,6 +1,7 @@
 //! The data that flows through a pass: what is wanted, what is live, and the plan between them.
 
 pub mod capi;
+pub mod checkup;
 pub mod desired;
 pub mod kind;
 pub mod live;

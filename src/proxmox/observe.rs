@@ -61,17 +61,15 @@ impl Proxmox {
         // Rights come first, because without them every list is empty and looks true.
         let rights = self.rights_of(&self.http.token_id).await?;
         if !rights.allows("/", "Sys.Audit") {
-            return Ok(ProxmoxState::Forbidden(rights));
+            return Ok(ProxmoxState::Forbidden(rights, self.release().await?));
         }
         let members = self.membership().await?;
-        let version = Request::get(&["version"]);
         let (release, resources, pools) = tokio::join!(
-            self.http.send(&version),
+            self.release(),
             self.rows(Request::get(&["cluster", "resources"])),
             if_visible(&rights, rights::POOLS, self.pools()),
         );
-        let release = wire::release(&release?).ok_or_else(|| version.malformed("it names no version"))?;
-        let resources = resources?;
+        let (release, resources) = (release?, resources?);
 
         let nodes: Vec<_> =
             members.nodes.iter().map(|(name, member)| self.node(name, member, scope, &rights, &resources)).collect();

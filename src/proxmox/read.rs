@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::http::Request;
 use super::{Error, Proxmox, wire};
 use crate::model::proxmox::rights::Rights;
-use crate::model::proxmox::{Slot, Storage, Vm};
+use crate::model::proxmox::{Release, Slot, Storage, Vm};
 
 /// `/cluster/status`.
 pub struct Membership {
@@ -55,6 +55,17 @@ impl Proxmox {
         let request = Request::get(&["access", "permissions"]).with_some("userid", other);
         let granted = wire::permissions(&self.http.send(&request).await?);
         Ok(Rights { token: token.to_owned(), granted: granted.ok_or_else(|| request.malformed("it is not a map"))? })
+    }
+
+    pub(super) async fn release(&self) -> Result<Release, Error> {
+        let request = Request::get(&["version"]);
+        wire::release(&self.http.send(&request).await?).ok_or_else(|| request.malformed("it names no version"))
+    }
+
+    /// Whether a machine outside the cluster casts a vote in it.
+    pub async fn has_qdevice(&self) -> Result<bool, Error> {
+        let status = self.http.send(&Request::get(&["cluster", "config", "qdevice"])).await?;
+        Ok(status.as_object().is_some_and(|status| !status.is_empty()))
     }
 
     /// A node that is cut off from the others still answers, so this looks among the URLs for one with quorum.

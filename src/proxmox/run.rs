@@ -12,9 +12,9 @@ use tokio::sync::OwnedMutexGuard;
 use super::operation::{self, Operation};
 use super::read::Membership;
 use super::task::Task;
-use super::{Error, Proxmox, wire};
+use super::{Error, Proxmox};
 use crate::model::proxmox::rights::Role;
-use crate::model::proxmox::{BuildTemplate, CopyTemplate, Marker, ProxmoxWork, Release, Slot, Vm};
+use crate::model::proxmox::{BuildTemplate, CopyTemplate, Marker, ProxmoxWork, Slot, Vm};
 
 /// How often one write is tried, when its failure may pass.
 const ATTEMPTS: u32 = 3;
@@ -44,12 +44,14 @@ impl Proxmox {
         let rights = self.rights_of(&self.http.token_id).await?;
         let missing = rights.missing_for(work);
         if !missing.is_empty() {
-            let release = wire::release(&self.http.send(&super::http::Request::get(&["version"])).await?);
-            let role = Role::labform(release.unwrap_or(Release::IMPORTS));
+            let role = Role::labform(self.release().await?);
             return Err(Error::blocked(rights.lack(&missing), rights.remedy(&role, &missing)));
         }
         let outcome = Run { proxmox: self, work, progress, downloaded: false, download_turn: None }.finish().await;
         outcome.map_err(|error| match work {
+            _ if matches!(error, Error::Refused { status: 403, .. }) => {
+                Error::blocked(error.to_string(), "`labform doctor` prints the commands that grant what labform needs")
+            }
             ProxmoxWork::Copy(copy) => operation::advise_copy(copy, error),
             ProxmoxWork::Build(build) => operation::advise_build(build, error),
             _ => error,

@@ -8,6 +8,7 @@ use url::Url;
 
 use super::Error;
 use crate::base::text::list;
+use crate::model::proxmox::rights::is_token_id;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -50,9 +51,7 @@ impl Settings {
 
     /// The errors repeat neither value: a secret may have been put in the wrong variable.
     pub(super) fn authorization(&self) -> Result<HeaderValue, Error> {
-        let parts = self.token_id.rsplit_once('!').filter(|(user, _)| user.contains('@'));
-        let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "._-".contains(c));
-        if !parts.is_some_and(|(user, name)| is_name(name) && !user.contains(['=', ' '])) {
+        if !is_token_id(&self.token_id) {
             return Err(Error::Settings(
                 "PROXMOX_TOKEN must be a token's ID alone, such as 'labform@pve!labform' (in single quotes, for the \
                  shell); its secret goes in PROXMOX_SECRET"

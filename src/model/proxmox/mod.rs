@@ -103,7 +103,7 @@ pub enum ProxmoxState {
     /// Nothing is known, for this reason.
     Unknown(String),
     /// Proxmox answers, but shows this token too little to go on.
-    Forbidden(Rights),
+    Forbidden(Rights, Release),
     Observed(Observation),
 }
 

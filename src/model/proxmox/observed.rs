@@ -35,6 +35,8 @@ pub struct Release(pub u32, pub u32);
 impl Release {
     /// The first that imports a downloaded disk image.
     pub const IMPORTS: Release = Release(8, 4);
+    /// The one to give advice for when there is no Proxmox to ask.
+    pub const LATEST: Release = Release(9, 0);
 }
 
 impl fmt::Display for Release {

@@ -84,8 +84,7 @@ impl Rights {
             }
             ProxmoxWork::Build(build) => {
                 let store = on(format!("/storage/{}", build.image.storage), &["Datastore.AllocateTemplate"]);
-                // Sys.Modify allowed downloads before there was a privilege for them, and still does.
-                let fetch: &[_] = if self.allows("/", "Sys.Modify") { &[] } else { &["Sys.AccessNetwork"] };
+                let fetch: &[_] = if self.may_download_anywhere() { &[] } else { &["Sys.AccessNetwork"] };
                 let fetch = on(format!("/nodes/{}", build.node), fetch);
                 [vm(build.marker.vmid, &CREATE), space(&build.storage), store, fetch].concat()
             }
@@ -98,6 +97,15 @@ impl Rights {
         needed.sort();
         needed.dedup();
         needed
+    }
+
+    /// `Sys.Modify` allowed downloads before there was a privilege for them, and still does.
+    pub fn may_download_anywhere(&self) -> bool {
+        self.allows("/", "Sys.Modify")
+    }
+
+    pub fn has_anywhere(&self, name: &str) -> bool {
+        self.granted.values().any(|granted| granted.contains_key(name))
     }
 
     pub fn is_read_only(&self) -> bool {
@@ -132,6 +140,12 @@ impl Rights {
         }
         lines.join("\n  ")
     }
+}
+
+/// Whether the text has the form `user@realm!name`, and so is no secret and holds none.
+pub fn is_token_id(text: &str) -> bool {
+    let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "._-".contains(c));
+    text.rsplit_once('!').is_some_and(|(user, name)| user.contains('@') && !user.contains(['=', ' ']) && is_name(name))
 }
 
 fn lies_under(path: &str, above: &str) -> bool {

@@ -4,7 +4,7 @@
 use super::steps::{self, Entry};
 use super::usage::Expectations;
 use super::{Checked, Planner, strictest};
-use crate::base::diagnostic::Diagnostic;
+use crate::base::diagnostic::{Diagnostic, Severity};
 use crate::base::text::list;
 use crate::base::units::gib_figure;
 use crate::model::desired::Group;
@@ -41,6 +41,17 @@ impl<'a> Planner<'a> {
         let mut gate = strictest(faults.into_iter().map(|fault| Err(self.report(fault))));
         gate.tighten(strictest([self.check_sharing(group, own, vm)]));
         gate
+    }
+
+    /// A fault in a template that nothing clones yet holds nothing, but is best known before the commit that uses it.
+    pub(super) fn check_unused_templates(&mut self) {
+        for entry in steps::entries(self.wanted) {
+            let is_used = entry.template.vmids.values().any(|&vmid| self.usage.groups_of(vmid).next().is_some());
+            let Some(vm) = self.vm(entry.vmid).filter(|vm| vm.is_template && !is_used) else { continue };
+            for fault in [inherited_faults(entry, vm, &Expectations::default()), own_faults(entry, vm)].concat() {
+                self.report(Diagnostic { severity: Severity::Warning, ..fault });
+            }
+        }
     }
 
     fn is_being_made(&self, vmid: u32) -> bool {

@@ -56,8 +56,8 @@ impl<'a> Planner<'a> {
         if self.seen.guests.is_err() {
             gate = Gate::Held(BLIND.to_owned());
         }
-        for name in self.wanted.nodes.keys() {
-            self.node(name).ok();
+        for (name, node) in &self.wanted.nodes {
+            self.disk_storage(name, &node.storage).ok();
         }
         if !self.seen.quorate {
             let online = self.seen.nodes.values().filter(|node| node.online).count();

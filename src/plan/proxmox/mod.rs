@@ -41,7 +41,7 @@ pub fn plan(desired: &Desired, live: &Live) -> ProxmoxPlan {
                 .with_fix("no machine is made until Proxmox answers; `labform doctor` checks the connection");
             stand_still(desired, error, Gate::Waiting("Proxmox cannot be read".to_owned()))
         }
-        ProxmoxState::Forbidden(rights) => stand_still(desired, blind_token(rights), Gate::Held(BLIND.to_owned())),
+        ProxmoxState::Forbidden(rights, _) => stand_still(desired, blind_token(rights), Gate::Held(BLIND.to_owned())),
         ProxmoxState::Observed(seen) => match hosts::wrong_cluster(wanted, seen) {
             Some(error) => {
                 let gate = Gate::Held(error.message.clone());
@@ -106,6 +106,7 @@ impl<'a> Planner<'a> {
             needs.gate.tighten(self.check_fitness(group));
             self.out.needs.insert(group.path.clone(), needs);
         }
+        self.check_unused_templates();
         self.check_write_rights();
         self.out
     }

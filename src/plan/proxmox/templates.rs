@@ -139,9 +139,8 @@ impl<'a> Planner<'a> {
         }
         let mut obsolete = None;
         if let Some((vm, marker)) = vm.and_then(|vm| Some((vm, vm.marker.as_ref()?))) {
-            let is_finished = vm.is_template && vm.unconverted_disk(self.storages(&vm.node)?).is_none();
             match self.staleness(entry, recipe, vm, marker) {
-                None if is_finished => return Ok(None),
+                None if vm.is_template && vm.unconverted_disk(self.storages(&vm.node)?).is_none() => return Ok(None),
                 None => {}
                 Some(staleness) => match self.replacement(entry, vm, marker, staleness)? {
                     None => return Ok(None),

@@ -8,12 +8,15 @@ use super::groups;
 use crate::model::desired::{Desired, Group};
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{Known, Live, LiveObject};
+use crate::model::marks;
 
 const TEMPLATE_ID: &str = "/spec/template/spec/templateID";
 
 pub struct Usage<'a> {
     desired: &'a Desired,
     live: &'a Live,
+    /// Why the live machine templates may not be all that there are.
+    doubt: Option<String>,
     objects: HashMap<&'a ObjectKey, &'a Value>,
     named: BTreeMap<u32, Vec<&'a LiveObject>>,
 }
@@ -39,6 +42,20 @@ fn machines_of<'a>(key: &ObjectKey, body: &'a Value) -> Option<(ObjectKey, &'a s
     Some((key.sibling(Kind::ProxmoxMachineTemplate, body.pointer(name)?.as_str()?), body.pointer(version)?.as_str()?))
 }
 
+/// With the wrong context, the list of machine templates is empty and true, and says nothing about the lab.
+fn doubt(lab: &str, live: &Live) -> Option<String> {
+    if let Some(reason) = live.failure(&[Kind::ProxmoxMachineTemplate, Kind::Cluster]) {
+        return Some(reason.to_owned());
+    }
+    let prefix = marks::vm_tag(lab, "");
+    let guests = live.proxmox.observed()?.guests.iter().flatten();
+    let tagged: BTreeSet<&str> =
+        guests.flat_map(|(_, guest)| &guest.tags).filter_map(|tag| tag.strip_prefix(&prefix)).collect();
+    let is_here = |name: &str| live.all(Kind::Cluster).any(|cluster| cluster.key.name == name && cluster.belongs_to(lab));
+    let stray = tagged.into_iter().find(|name| !is_here(name))?;
+    Some(format!("cluster {stray} has VMs, and is not in this management cluster"))
+}
+
 impl<'a> Usage<'a> {
     pub fn new(desired: &'a Desired, live: &'a Live) -> Self {
         let mut named: BTreeMap<u32, Vec<&LiveObject>> = BTreeMap::new();
@@ -48,12 +65,12 @@ impl<'a> Usage<'a> {
             }
         }
         let objects = desired.objects.iter().map(|object| (&object.key, &object.body)).collect();
-        Self { desired, live, objects, named }
+        Self { desired, live, doubt: doubt(&desired.lab, live), objects, named }
     }
 
     /// The live machine templates that name a VMID, whoever made them.
     pub fn naming(&self, vmid: u32) -> Known<&[&'a LiveObject]> {
-        match self.live.failure(&[Kind::ProxmoxMachineTemplate]) {
+        match &self.doubt {
             Some(reason) => Err(format!("the machine templates are not known: {reason}")),
             None => Ok(self.named.get(&vmid).map_or(&[], Vec::as_slice)),
         }

@@ -1,0 +1,21 @@
+//! Live state into a first lab.yaml. Nothing here uses the network, a clock or randomness.
+
+mod network;
+mod outline;
+mod text;
+
+use self::outline::Outline;
+use crate::model::proxmox::Observation;
+
+/// A manifest for a Proxmox that nobody has looked at.
+pub fn starter() -> String {
+    text::write(&Outline::starter())
+}
+
+/// A manifest that fits what Proxmox has, or why there can be none.
+pub fn from_proxmox(seen: &Observation) -> Result<String, String> {
+    Outline::of(seen).map(|outline| text::write(&outline))
+}
+
+#[cfg(test)]
+mod tests;

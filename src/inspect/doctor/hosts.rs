@@ -1,0 +1,97 @@
+//! Proxmox itself: the connection, labform's token, and quorum.
+
+use super::{Absence, Evidence, prerequisites, with_commands};
+use crate::base::text::{count, list};
+use crate::model::checkup::Finding;
+use crate::model::proxmox::rights::{Rights, Role};
+use crate::model::proxmox::{Observation, ProxmoxState, Release, TemplateOrigin};
+
+pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
+    if !evidence.needs_proxmox() {
+        return Vec::new();
+    }
+    let seen = match &evidence.proxmox {
+        Err(Absence::Unconfigured(reason)) => {
+            let token = with_commands("as root on a Proxmox node, run:", &Role::labform(Release::LATEST).setup());
+            let fix = format!("{token}\n{}", with_commands("and then here:", &prerequisites::environment()));
+            return vec![Finding::error("proxmox-unconfigured", reason, fix)];
+        }
+        Err(Absence::Unreachable(reason)) | Ok(ProxmoxState::Unknown(reason)) => {
+            let fix = "check PROXMOX_URL, PROXMOX_TOKEN, PROXMOX_SECRET and PROXMOX_CA_FILE";
+            return vec![Finding::error("proxmox-unreachable", reason, fix)];
+        }
+        Ok(ProxmoxState::Forbidden(rights, release)) => return vec![token(evidence, rights, *release)],
+        Ok(ProxmoxState::Unused | ProxmoxState::Assumed(_)) => return Vec::new(),
+        Ok(ProxmoxState::Observed(seen)) => seen,
+    };
+    let mut findings = vec![release(seen)];
+    if evidence.insecure {
+        let fix = "copy /etc/pve/pve-root-ca.pem from a node, set PROXMOX_CA_FILE to it, and drop --proxmox-insecure";
+        findings.push(Finding::warning("proxmox-tls", "labform does not verify who it sends its token to", fix));
+    }
+    findings.push(token(evidence, &seen.rights, seen.release));
+    findings.extend(quorum(seen, evidence.has_qdevice));
+    findings
+}
+
+fn release(seen: &Observation) -> Finding {
+    let what = match &seen.cluster {
+        Some(name) => format!("cluster {name} of {}", count(seen.nodes.len(), "node")),
+        None => format!("standalone host {}", list(seen.nodes.keys())),
+    };
+    let message = format!("Proxmox VE {}, {what}", seen.release);
+    match seen.release.0 {
+        8 | 9 => Finding::ok("proxmox-version", message),
+        ..8 => Finding::error("proxmox-version", message, "upgrade: labform needs Proxmox VE 8 or 9"),
+        _ => Finding::warning("proxmox-version", message, "labform was written for 8 and 9; look for a newer labform"),
+    }
+}
+
+fn token(evidence: &Evidence<'_>, rights: &Rights, release: Release) -> Finding {
+    let role = Role::labform(release);
+    let unreadable = rights.missing_to_read();
+    let mut missing = rights.missing(role.privileges.clone());
+    let builds = evidence.desired.and_then(|desired| desired.proxmox.as_ref()).is_none_or(|wanted| {
+        wanted.templates.values().any(|template| matches!(template.origin, TemplateOrigin::Image(_)))
+    });
+    missing.retain(|privilege| privilege.name != "Sys.AccessNetwork" || (builds && !rights.may_download_anywhere()));
+    if !unreadable.is_empty() {
+        let message = format!("{}, so Proxmox hides what is there", rights.lack(&unreadable));
+        return Finding::error("proxmox-rights", message, rights.remedy(&role, &[unreadable, missing].concat()));
+    }
+    let message = match &missing[..] {
+        [] => return Finding::ok("proxmox-rights", format!("token {} can plan and apply", rights.token)),
+        _ if rights.is_read_only() => format!("token {} can plan, but not apply", rights.token),
+        _ => format!("{}; it can plan, but apply may need those", rights.lack(&missing)),
+    };
+    Finding::warning("proxmox-rights", message, rights.remedy(&role, &missing))
+}
+
+fn quorum(seen: &Observation, has_qdevice: Option<bool>) -> Vec<Finding> {
+    let offline = list(seen.nodes.iter().filter(|(_, node)| !node.online).map(|(name, _)| name));
+    let mut findings = Vec::new();
+    if !seen.quorate {
+        let message = format!("the cluster has no quorum, so no VM can be made or deleted; offline: {offline}");
+        findings.push(Finding::error("no-quorum", message, "bring the nodes back; `pvecm status` shows the votes"));
+    } else if !offline.is_empty() {
+        findings.push(Finding::warning("node-offline", format!("offline: {offline}"), "what needs them waits"));
+    } else if seen.cluster.is_some() {
+        findings.push(Finding::ok("quorum", "every node is online, and the cluster has quorum"));
+    }
+    // Two nodes that keep quorum with one offline have a third vote, whatever gives it.
+    let is_proven = seen.quorate && !offline.is_empty();
+    if seen.nodes.len() == 2 && has_qdevice != Some(true) && !is_proven {
+        let unless = if has_qdevice.is_none() { " (unless it has a QDevice)" } else { "" };
+        let message = format!(
+            "a cluster of two nodes loses quorum when either is down{unless}, and then the other cannot make VMs"
+        );
+        let commands = [
+            "apt install corosync-qnetd      # on a third machine that is always on",
+            "apt install corosync-qdevice    # on both nodes",
+            "pvecm qdevice setup ADDRESS     # on one node, with the third machine's address",
+        ];
+        let fix = with_commands("add a third vote:", &commands.map(str::to_owned));
+        findings.push(Finding::warning("two-node-quorum", message, fix));
+    }
+    findings
+}

@@ -1,0 +1,94 @@
+//! Is everything in place for a first apply? Each finding comes with the command that mends it.
+
+mod capmox;
+mod hosts;
+mod prerequisites;
+mod providers;
+
+use crate::base::diagnostic::Diagnostic;
+use crate::model::checkup::{Checkup, Finding, Management, Verdict};
+use crate::model::desired::Desired;
+use crate::model::live::Known;
+use crate::model::proxmox::ProxmoxState;
+use crate::model::proxmox::rights::Rights;
+
+/// Why a server could not be asked.
+#[derive(Clone, Debug)]
+pub enum Absence {
+    /// Nothing says where it is.
+    Unconfigured(String),
+    Unreachable(String),
+}
+
+pub struct Evidence<'a> {
+    pub file: &'a str,
+    /// None when there is no such file, or it has errors.
+    pub desired: Option<&'a Desired>,
+    /// What the offline checks and the planner say of the lab; none when there is no such file.
+    pub diagnostics: Option<&'a [Diagnostic]>,
+    pub management: Result<Management, Absence>,
+    pub proxmox: Result<&'a ProxmoxState, Absence>,
+    pub insecure: bool,
+    /// Whether a third vote backs the Proxmox cluster, where that was asked and answered.
+    pub has_qdevice: Option<bool>,
+    /// The rights of CAPMOX's token, where that was found.
+    pub capmox_rights: Option<Known<Rights>>,
+}
+
+impl Evidence<'_> {
+    /// Without a manifest, the usual lab is assumed.
+    fn needs_proxmox(&self) -> bool {
+        self.desired.is_none_or(|desired| desired.proxmox.is_some())
+    }
+}
+
+pub fn examine(evidence: &Evidence<'_>) -> Checkup {
+    let is_bare = matches!(
+        (&evidence.management, &evidence.proxmox),
+        (Err(Absence::Unconfigured(_)), Err(Absence::Unconfigured(_)))
+    );
+    let mut sections = vec![
+        ("Proxmox", hosts::check(evidence)),
+        ("Management cluster", providers::check(evidence)),
+        ("CAPMOX", capmox::check(evidence)),
+        ("Lab", lab(evidence)),
+    ];
+    sections.retain(|(_, findings)| !findings.is_empty());
+    if !(is_bare && evidence.needs_proxmox()) {
+        return Checkup { sections, prerequisites: Vec::new() };
+    }
+    // The prerequisites say the same, in order.
+    let unconfigured = sections.iter_mut().flat_map(|(_, findings)| findings);
+    unconfigured.filter(|finding| finding.code.ends_with("-unconfigured")).for_each(|finding| finding.fix = None);
+    Checkup { sections, prerequisites: prerequisites::all() }
+}
+
+fn lab(evidence: &Evidence<'_>) -> Vec<Finding> {
+    const SAID_UNDER_PROXMOX: [&str; 4] = ["proxmox-unreachable", "proxmox-rights", "no-quorum", "node-offline"];
+    let file = evidence.file;
+    let Some(diagnostics) = evidence.diagnostics else {
+        return vec![Finding::unknown("manifest", format!("there is no {file} to check; `labform init` prints one"))];
+    };
+    let finding = |diagnostic: &Diagnostic| Finding {
+        severity: if diagnostic.is_error() { Verdict::Error } else { Verdict::Warning },
+        code: diagnostic.code,
+        message: match diagnostic.line() {
+            Some(line) => format!("{file}:{line}: {}", diagnostic.message),
+            None => diagnostic.message.clone(),
+        },
+        fix: diagnostic.fix.clone(),
+    };
+    let own = diagnostics.iter().filter(|diagnostic| !SAID_UNDER_PROXMOX.contains(&diagnostic.code));
+    let mut findings: Vec<Finding> = own.map(finding).collect();
+    if evidence.desired.is_some() {
+        let was_checked = evidence.proxmox.as_ref().is_ok_and(|state| state.observed().is_some());
+        let fits = if was_checked && diagnostics.is_empty() { ", and Proxmox has what it names" } else { "" };
+        findings.insert(0, Finding::ok("manifest", format!("{file} is valid{fits}")));
+    }
+    findings
+}
+
+/// A sentence, then commands, each on a line of its own.
+fn with_commands(sentence: &str, commands: &[String]) -> String {
+    commands.iter().fold(sentence.to_owned(), |text, command| format!("{text}\n  {command}"))
+}

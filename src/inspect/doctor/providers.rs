@@ -1,0 +1,198 @@
+//! The management cluster: Cluster API's providers, their versions, and labform's rights there.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Absence, Evidence, prerequisites, with_commands};
+use crate::base::text::list;
+use crate::base::version::Version;
+use crate::model::checkup::{Controller, Finding, Management, Verdict};
+use crate::model::kind::Kind;
+
+pub struct Provider {
+    pub title: &'static str,
+    /// The value of clusterctl's label on its objects.
+    pub label: &'static str,
+    /// How `clusterctl` names the release that labform's objects are tested against.
+    pub flag: &'static str,
+    /// A kind that it serves; none for the address provider, whose objects CAPMOX writes.
+    kind: Option<Kind>,
+}
+
+const CORE: &str = "cluster-api";
+pub const CAPMOX: &str = "infrastructure-proxmox";
+const IPAM: &str = "ipam-in-cluster";
+const HELM: &str = "addon-helm";
+
+pub const PROVIDERS: [Provider; 6] = [
+    Provider { title: "Cluster API", label: CORE, flag: "--core cluster-api:v1.12.9", kind: Some(Kind::Cluster) },
+    Provider {
+        title: "the kubeadm bootstrap provider",
+        label: "bootstrap-kubeadm",
+        flag: "--bootstrap kubeadm:v1.12.9",
+        kind: Some(Kind::KubeadmConfigTemplate),
+    },
+    Provider {
+        title: "the kubeadm control plane provider",
+        label: "control-plane-kubeadm",
+        flag: "--control-plane kubeadm:v1.12.9",
+        kind: Some(Kind::KubeadmControlPlane),
+    },
+    Provider {
+        title: "CAPMOX",
+        label: CAPMOX,
+        flag: "--infrastructure proxmox:v0.9.0",
+        kind: Some(Kind::ProxmoxCluster),
+    },
+    Provider { title: "the in-cluster IPAM provider", label: IPAM, flag: "--ipam in-cluster:v1.1.0", kind: None },
+    Provider {
+        title: "the Helm add-on provider",
+        label: HELM,
+        flag: "--addon helm:v0.6.4",
+        kind: Some(Kind::HelmChartProxy),
+    },
+];
+
+pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {
+    let management = match &evidence.management {
+        Ok(management) => management,
+        Err(Absence::Unconfigured(reason)) => {
+            let fix = with_commands("set KUBECONFIG, or make a cluster:", &prerequisites::management_cluster());
+            return vec![Finding::error("kubernetes-unconfigured", reason, fix)];
+        }
+        Err(Absence::Unreachable(reason)) => {
+            let fix = "check KUBECONFIG and --context; `kubectl cluster-info` tries the same connection";
+            return vec![Finding::error("kubernetes-unreachable", reason, fix)];
+        }
+    };
+    let is_needed = |provider: &&Provider| match (provider.label, evidence.desired) {
+        (CORE, _) | (_, None) => true,
+        (HELM, Some(desired)) => desired.objects.iter().any(|object| object.key.kind == Kind::HelmChartProxy),
+        (_, Some(_)) => evidence.needs_proxmox(),
+    };
+    let mut findings = vec![Finding::ok("kubernetes", format!("Kubernetes {} answers", management.version))];
+    let (missing, installed): (Vec<_>, Vec<_>) =
+        PROVIDERS.iter().filter(is_needed).partition(|provider| served(management, provider).is_none());
+    findings.extend(installed.iter().map(|provider| installed_provider(management, provider)));
+    findings.extend(missing_providers(management, &missing));
+    match &management.controllers {
+        Ok(controllers) if controllers.is_empty() && !installed.is_empty() => findings.push(Finding::warning(
+            "no-controllers",
+            "Cluster API's kinds are served, but no provider's Deployment was found",
+            "in labform's sandbox, stand-ins do their work; anywhere else, install them with `clusterctl init`",
+        )),
+        Ok(controllers) => findings.extend(mismatch(controllers)),
+        Err(reason) => findings.push(Finding::unknown("provider-version", format!("providers' versions: {reason}"))),
+    }
+    findings.push(rights(management));
+    findings
+}
+
+fn served<'a>(management: &'a Management, provider: &Provider) -> Option<&'a BTreeSet<String>> {
+    let resource = provider.kind.map(Kind::api).map(|api| format!("{}.{}", api.plural, api.group));
+    management.served.get(resource.as_deref().unwrap_or("inclusterippools.ipam.cluster.x-k8s.io"))
+}
+
+fn installed_provider(management: &Management, provider: &Provider) -> Finding {
+    let controllers = management.controllers.as_ref().ok();
+    let controller = controllers.and_then(|controllers| controllers.get(provider.label));
+    let title = match controller.and_then(|controller| controller.version.as_ref()) {
+        Some(version) => format!("{} {version}", provider.title),
+        None => provider.title.to_owned(),
+    };
+    let versions = served(management, provider).cloned().unwrap_or_default();
+    let needed = provider.kind.map(|kind| kind.api().version);
+    if let Some(needed) = needed.filter(|needed| !versions.contains(*needed)) {
+        let message = format!("{title} serves only {}, and labform writes {needed}", list(&versions));
+        return match provider.label {
+            CAPMOX => Finding::error("provider-too-old", format!("{message}, which came with CAPMOX 0.8"), upgrade()),
+            _ => Finding::error("provider-too-old", message, upgrade()),
+        };
+    }
+    match controller {
+        Some(Controller { available: false, namespace, name, .. }) => {
+            let fix = with_commands("see why:", &[format!("kubectl -n {namespace} describe deployment {name}")]);
+            Finding::error("provider-down", format!("{title} is installed, but does not run"), fix)
+        }
+        None if controllers.is_some_and(|controllers| !controllers.is_empty()) => {
+            let fix =
+                with_commands("unless it runs elsewhere, install it:", &[format!("clusterctl init {}", provider.flag)]);
+            Finding::warning("provider-down", format!("{title} has its kinds here, but no Deployment"), fix)
+        }
+        _ => {
+            Finding::ok("provider", format!("{title} serves {}", needed.map_or_else(|| list(&versions), str::to_owned)))
+        }
+    }
+}
+
+/// CAPMOX cannot go from 0.7 to 0.9 in one step, and 0.8 needs Cluster API 1.11.
+fn upgrade() -> String {
+    let command = "clusterctl upgrade apply --core cluster-api:v1.11.0 --bootstrap kubeadm:v1.11.0 \
+                   --control-plane kubeadm:v1.11.0 --infrastructure proxmox:v0.8.2 --ipam in-cluster:v1.1.0";
+    with_commands("upgrade with clusterctl 1.11; stored objects are converted, and 0.9 can follow:", &[command.into()])
+}
+
+fn missing_providers(management: &Management, missing: &[&Provider]) -> Option<Finding> {
+    let verb = if missing.len() == 1 { "is" } else { "are" };
+    let message = format!("{} {verb} not installed", list(missing.iter().map(|provider| provider.title)));
+    let mut finding =
+        Finding::error("provider-missing", message, with_commands("run:", &prerequisites::install(missing)));
+    // Where no provider runs at all, as in the sandbox, nothing would use the address provider.
+    if missing.iter().all(|provider| provider.label == IPAM)
+        && management.controllers.as_ref().is_ok_and(BTreeMap::is_empty)
+    {
+        finding.severity = Verdict::Warning;
+    }
+    (!missing.is_empty()).then_some(finding)
+}
+
+/// The pairs that CAPMOX's release notes rule out.
+fn mismatch(controllers: &BTreeMap<String, Controller>) -> Option<Finding> {
+    let minor = |label: &str| {
+        let version: Version = controllers.get(label)?.version.as_ref()?.parse().ok()?;
+        Some((version.major, version.minor))
+    };
+    let capmox = minor(CAPMOX).filter(|&capmox| capmox >= (0, 8))?;
+    let (message, label) = match () {
+        () if minor(IPAM).is_some_and(|ipam| ipam < (1, 1)) => ("CAPMOX needs the IPAM provider 1.1 or newer", IPAM),
+        () if capmox == (0, 8) && minor(CORE)? > (1, 11) => ("CAPMOX 0.8 supports Cluster API 1.11 only", CAPMOX),
+        () => return None,
+    };
+    let flag = PROVIDERS.iter().find(|provider| provider.label == label)?.flag;
+    Some(Finding::warning(
+        "provider-version",
+        message,
+        with_commands("run:", &[format!("clusterctl upgrade apply {flag}")]),
+    ))
+}
+
+fn rights(management: &Management) -> Finding {
+    let denied = match &management.denied {
+        Ok(denied) if denied.is_empty() => return Finding::ok("kubernetes-rights", "this context can plan and apply"),
+        Ok(denied) => denied,
+        Err(reason) => return Finding::unknown("kubernetes-rights", format!("this context's rights: {reason}")),
+    };
+    let verbs: BTreeSet<&str> = denied.iter().map(|(verb, _)| *verb).collect();
+    let resources = Vec::from_iter(denied.iter().map(|(_, resource)| resource.as_str()).collect::<BTreeSet<_>>());
+    let commands = [
+        format!(
+            "kubectl create clusterrole labform --verb={} --resource={}",
+            Vec::from_iter(verbs.iter().copied()).join(","),
+            resources.join(",")
+        ),
+        "kubectl create clusterrolebinding labform --clusterrole=labform --user=USER  # see `kubectl auth whoami`"
+            .into(),
+    ];
+    let fix = with_commands("as an administrator, run:", &commands);
+    let plurals = |verb: Option<&str>| {
+        let concerned = denied.iter().filter(|(denied, _)| verb.is_none_or(|verb| verb == *denied));
+        list(concerned.filter_map(|(_, resource)| resource.split('.').next()).collect::<BTreeSet<_>>())
+    };
+    if verbs.contains("list") {
+        return Finding::error(
+            "kubernetes-rights",
+            format!("this context may not list {}", plurals(Some("list"))),
+            fix,
+        );
+    }
+    Finding::warning("kubernetes-rights", format!("this context can plan, but may not change {}", plurals(None)), fix)
+}

@@ -1,0 +1,3 @@
+//! Desired and live state into findings. Nothing here uses the network, a clock or randomness.
+
+pub mod doctor;
