@@ -51,7 +51,8 @@ fn doubt(lab: &str, live: &Live) -> Option<String> {
     let guests = live.proxmox.observed()?.guests.iter().flatten();
     let tagged: BTreeSet<&str> =
         guests.flat_map(|(_, guest)| &guest.tags).filter_map(|tag| tag.strip_prefix(&prefix)).collect();
-    let is_here = |name: &str| live.all(Kind::Cluster).any(|cluster| cluster.key.name == name && cluster.belongs_to(lab));
+    let is_here =
+        |name: &str| live.all(Kind::Cluster).any(|cluster| cluster.key.name == name && cluster.belongs_to(lab));
     let stray = tagged.into_iter().find(|name| !is_here(name))?;
     Some(format!("cluster {stray} has VMs, and is not in this management cluster"))
 }

@@ -264,5 +264,8 @@ impl Drop for TestLab {
         }
         // A second panic would abort the whole binary.
         std::thread::scope(|scope| scope.spawn(|| self.clear()).join().ok());
+        if !std::thread::panicking() {
+            self.pve.check_against_schema();
+        }
     }
 }

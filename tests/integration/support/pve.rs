@@ -1,11 +1,15 @@
 //! A lab's Proxmox simulator.
 
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use serde_json::Value;
 
 use super::Sandbox;
 use super::http::{Reply, Server};
+use super::pve_schema::Schema;
+
+const AGENT: &str = "labform/";
 
 pub struct Pve {
     pub(super) server: Server,
@@ -53,5 +57,20 @@ impl Pve {
             request = request.header("content-type", "application/json").body(self.server.to_real(&body.to_string()));
         }
         self.server.send(request).ok()
+    }
+
+    /// labform's requests so far: `method`, `path`, `params` and `status`.
+    pub fn labform_requests(&self) -> Vec<Value> {
+        let log = std::fs::read_to_string(&self.log).unwrap_or_default();
+        let requests = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        requests.filter(|request| request["userAgent"].as_str().is_some_and(|agent| agent.starts_with(AGENT))).collect()
+    }
+
+    /// Where `LABFORM_PVE_SCHEMA` is set, every lab ends with this, so it covers each request of the whole suite.
+    pub(super) fn check_against_schema(&self) {
+        static SCHEMA: LazyLock<Schema> = LazyLock::new(Schema::from_env);
+        if std::env::var_os("LABFORM_PVE_SCHEMA").is_some() && !self.labform_requests().is_empty() {
+            assert_eq!(SCHEMA.check_log(&self.log, AGENT), [""; 0], "requests that Proxmox's schema does not allow");
+        }
     }
 }
