@@ -1,6 +1,7 @@
 //! The command line: a file per command, and the wiring between the other modules.
 
 mod failure;
+mod init;
 mod logging;
 mod manifest;
 mod output;
@@ -30,6 +31,8 @@ struct Cli {
 enum Command {
     /// Print the Kubernetes objects that the manifest stands for
     Render(manifest::Args),
+    /// Print a first lab.yaml, from what Proxmox has
+    Init(init::Args),
     /// Print the JSON Schema of lab.yaml, for editors
     Schema,
     /// Run a lab on this machine: a real Kubernetes API server, a simulated Proxmox and stand-in controllers
@@ -76,6 +79,7 @@ fn block_on(command: Command) -> Result<Exit, Failure> {
 async fn dispatch(command: Command) -> Result<Exit, Failure> {
     match command {
         Command::Render(args) => render::run(&args),
+        Command::Init(args) => init::run(&args).await,
         Command::Schema => schema::run(),
         #[cfg(feature = "sandbox")]
         Command::Sandbox(args) => sandbox::run(args).await,

@@ -1,0 +1,50 @@
+//! `labform init`.
+
+use super::{Exit, Failure, output};
+use crate::base::text::list;
+use crate::draft;
+use crate::manifest::Lab;
+use crate::model::proxmox::ProxmoxState;
+use crate::model::proxmox::rights::{Rights, Role};
+use crate::proxmox::{Proxmox, Settings};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Do not verify Proxmox's certificate
+    #[arg(long)]
+    proxmox_insecure: bool,
+}
+
+pub async fn run(args: &Args) -> Result<Exit, Failure> {
+    let text = match Settings::from_env(args.proxmox_insecure) {
+        Ok(settings) => from_proxmox(&Proxmox::new(settings)?).await?,
+        Err(unconfigured) => {
+            output::note(&format!("{unconfigured}. Until then, here is a starter with example values.\n"));
+            draft::starter()
+        }
+    };
+    // Proxmox allows names that a manifest does not, and the draft is still the best place to start from.
+    if let Err(found) = Lab::parse("lab.yaml", &text) {
+        output::print(&text)?;
+        return Err(Failure::new(format!("this draft needs mending by hand: {}", list(found))));
+    }
+    output::print(&text)?;
+    Ok(Exit::Done)
+}
+
+async fn from_proxmox(proxmox: &Proxmox) -> Result<String, Failure> {
+    match proxmox.survey().await {
+        ProxmoxState::Observed(seen) if seen.rights.missing_to_read().is_empty() => {
+            draft::from_proxmox(&seen).map_err(Failure::new)
+        }
+        ProxmoxState::Observed(seen) => Err(blind(&seen.rights)),
+        ProxmoxState::Forbidden(rights, _) => Err(blind(&rights)),
+        ProxmoxState::Unknown(reason) => Err(Failure::new(format!("{reason}\nFor a starter file, unset PROXMOX_URL."))),
+        ProxmoxState::Unused | ProxmoxState::Assumed(_) => Ok(draft::starter()),
+    }
+}
+
+fn blind(rights: &Rights) -> Failure {
+    let missing = rights.missing_to_read();
+    Failure::new(format!("{}; {}", rights.lack(&missing), rights.remedy(&Role::auditor(), &missing)))
+}
