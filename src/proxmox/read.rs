@@ -24,6 +24,20 @@ pub struct Member {
 }
 
 impl Membership {
+    /// A standalone host has no row for a cluster, and no quorum to lose.
+    fn from_rows(rows: &[Value]) -> Self {
+        let cluster = rows.iter().find(|row| row["type"] == "cluster");
+        let member = |row: &Value| {
+            let address = row["ip"].as_str().and_then(|address| address.parse().ok());
+            Some((wire::text(&row["name"])?, Member { online: wire::flag(&row["online"]), address }))
+        };
+        Self {
+            cluster: cluster.and_then(|row| wire::text(&row["name"])),
+            quorate: cluster.is_none_or(|row| wire::flag(&row["quorate"])),
+            nodes: rows.iter().filter(|row| row["type"] == "node").filter_map(member).collect(),
+        }
+    }
+
     pub fn online(&self) -> impl Iterator<Item = &str> {
         self.nodes.iter().filter(|(_, member)| member.online).map(|(name, _)| name.as_str())
     }
@@ -83,17 +97,7 @@ impl Proxmox {
     }
 
     async fn membership_here(&self) -> Result<Membership, Error> {
-        let rows = self.rows(Request::get(&["cluster", "status"])).await?;
-        let cluster = rows.iter().find(|row| row["type"] == "cluster");
-        let member = |row: &Value| {
-            let address = row["ip"].as_str().and_then(|address| address.parse().ok());
-            Some((wire::text(&row["name"])?, Member { online: wire::flag(&row["online"]), address }))
-        };
-        Ok(Membership {
-            cluster: cluster.and_then(|row| wire::text(&row["name"])),
-            quorate: cluster.is_none_or(|row| wire::flag(&row["quorate"])),
-            nodes: rows.iter().filter(|row| row["type"] == "node").filter_map(member).collect(),
-        })
+        Ok(Membership::from_rows(&self.rows(Request::get(&["cluster", "status"])).await?))
     }
 
     pub(super) async fn storages(&self, node: &str) -> Result<BTreeMap<String, Storage>, Error> {
@@ -164,5 +168,20 @@ impl Proxmox {
             _ => return Ok(false),
         };
         Ok(!self.running_tasks(&nodes).await?.iter().any(|task| task.may_hold(vm)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_standalone_host_may_write_and_a_cluster_that_omits_quorate_may_not() {
+        let host = json!({"type": "node", "name": "pve", "nodeid": 0, "online": 1, "local": 1});
+        let alone = Membership::from_rows(std::slice::from_ref(&host));
+        assert!(alone.quorate && alone.cluster.is_none() && alone.require_online("pve").is_ok());
+        assert!(!Membership::from_rows(&[host, json!({"type": "cluster", "name": "lab"})]).quorate);
     }
 }

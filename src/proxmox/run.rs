@@ -50,7 +50,7 @@ impl Proxmox {
         let outcome = Run { proxmox: self, work, progress, downloaded: false, download_turn: None }.finish().await;
         outcome.map_err(|error| match work {
             _ if matches!(error, Error::Refused { status: 403, .. }) => {
-                Error::blocked(error.to_string(), "`labform doctor` prints the commands that grant what labform needs")
+                Error::blocked(error.to_string(), "grant the token that right; `labform doctor` checks the usual ones")
             }
             ProxmoxWork::Copy(copy) => operation::advise_copy(copy, error),
             ProxmoxWork::Build(build) => operation::advise_build(build, error),
@@ -163,8 +163,10 @@ impl Run<'_> {
         let Some(vm) = found else { return Ok(Some(Operation::clone_source(copy))) };
         // A clone that was killed and then unlocked by hand has the mark, but not every disk.
         let is_whole = source.disks().map(|disk| disk.0).eq(vm.disks().map(|disk| disk.0));
+        // One that an earlier plan put on another storage may be unable to leave it.
+        let is_off_route = vm.node == copy.from && vm.disks().any(|(_, disk)| disk.storage != copy.route.staging);
         Ok(Some(match Operation::tidy(&vm) {
-            _ if !is_whole || vm.retiring => discard(&vm, &copy.marker),
+            _ if !is_whole || is_off_route || vm.retiring => discard(&vm, &copy.marker),
             Some(tidy) => tidy,
             None if vm.node == copy.to => Operation::convert(&vm, None),
             None if vm.node == copy.from => Operation::migrate(copy),
@@ -204,7 +206,7 @@ impl Run<'_> {
     /// that VMID is an error: this is the one gate that every write to a VM passes.
     async fn at_rest(&self, marker: &Marker, nodes: &[&str], in_doubt: bool) -> Result<Option<Vm>, Error> {
         let vmid = marker.vmid;
-        let mut unexplained_locks = 0;
+        let (mut unexplained_locks, mut ended) = (0, Vec::new());
         loop {
             let members = self.writable().await?;
             nodes.iter().try_for_each(|node| members.require_online(node))?;
@@ -225,7 +227,7 @@ impl Run<'_> {
             if let Some(vm) = vm.filter(|vm| !nodes.contains(&vm.node.as_str())) {
                 tasks.extend(self.proxmox.running_tasks(&[&vm.node]).await?);
             }
-            let is_in_the_way = |task: &&Task| match (vm, self.work) {
+            let is_in_the_way = |task: &Task| match (vm, self.work) {
                 (Some(vm), _) => task.may_hold(vm),
                 // Other copies of this source may go on beside ours, unless ours may be among them.
                 (None, ProxmoxWork::Copy(copy)) => {
@@ -234,9 +236,11 @@ impl Run<'_> {
                 (None, ProxmoxWork::Build(build)) => task.changes(vmid) || task.subject == build.image.file_name(),
                 (None, _) => false,
             };
-            if let Some(task) = tasks.iter().find(is_in_the_way) {
+            // A task whose worker died stays on the list for some seconds.
+            if let Some(task) = tasks.into_iter().filter(is_in_the_way).find(|task| !ended.contains(task)) {
                 (self.progress)(&format!("waiting for Proxmox task {} of {}", task.kind, task.subject));
-                self.proxmox.outlast(task).await?;
+                self.proxmox.outlast(&task).await?;
+                ended.push(task);
                 continue;
             }
             let Some(vm) = vm else { return Ok(None) };

@@ -14,6 +14,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const FAILED_POLLS: u32 = 8;
 const LOG_TAIL: usize = 50;
 
+#[derive(PartialEq)]
 pub struct Task {
     upid: String,
     node: String,

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::steps::{self, Entry};
+use super::usage::Usage;
 use super::{ProxmoxPlan, groups, templates};
 use crate::model::desired::Desired;
 use crate::model::plan::{Gate, Needs, Step, Work};
 use crate::model::proxmox::{Marker, Route, TemplateOrigin, WantedProxmox};
 
-pub fn plan(desired: &Desired, wanted: &WantedProxmox, old: &WantedProxmox) -> ProxmoxPlan {
+pub fn plan(desired: &Desired, wanted: &WantedProxmox, old: &WantedProxmox, usage: &Usage<'_>) -> ProxmoxPlan {
     let mut out = ProxmoxPlan::default();
     let mut pools = BTreeMap::new();
     for (pool, path) in wanted.pools.iter().filter(|(pool, _)| !old.pools.contains_key(*pool)) {
@@ -17,26 +18,33 @@ pub fn plan(desired: &Desired, wanted: &WantedProxmox, old: &WantedProxmox) -> P
         out.steps.push(step);
     }
     let mut before: BTreeMap<u32, Entry<'_>> = steps::entries(old).map(|entry| (entry.vmid, entry)).collect();
+    let is_named = |vmid| usage.naming(vmid).is_ok_and(|naming| !naming.is_empty());
+    let retire = |was: Entry<'_>, why: &str| {
+        let marker = making(&desired.lab, old, was).and_then(marker_of)?;
+        Some(steps::retire(&marker, was.node, why))
+    };
     let mut vmids = BTreeMap::new();
     for entry in steps::entries(wanted) {
-        let mut needs = Needs::default();
-        match before.remove(&entry.vmid) {
-            None => {
-                let step = making(&desired.lab, wanted, entry);
-                needs.after.extend(step.iter().map(|step| step.id.clone()));
-                out.steps.extend(step);
+        let needs: &mut Needs = vmids.entry(entry.vmid).or_default();
+        let mut delete = None;
+        if let Some(was) = before.remove(&entry.vmid) {
+            let Some(difference) = change(was, entry) else { continue };
+            if is_named(entry.vmid) {
+                let error = templates::in_use(entry, &difference);
+                needs.gate = Gate::Held(error.message.clone());
+                out.diagnostics.push(error);
+                continue;
             }
-            // Whether a machine template names the VMID is not known here, so this cannot be the error that it may be.
-            Some(was) => out.diagnostics.extend(change(was, entry).map(|what| templates::may_be_in_use(entry, &what))),
+            delete = retire(was, &difference);
         }
-        vmids.insert(entry.vmid, needs);
+        let Some(mut make) = making(&desired.lab, wanted, entry) else { continue };
+        make.after.extend(delete.iter().map(|delete| delete.id.clone()));
+        needs.after.push(make.id.clone());
+        out.steps.extend(delete.into_iter().chain([make]));
     }
-    for was in before.into_values() {
-        let marker = making(&desired.lab, old, was).and_then(marker_of);
-        out.steps.extend(marker.map(|marker| {
-            let gate = Gate::Waiting(format!("until no machine template names {}", was.vmid));
-            Step { gate, ..steps::retire(&marker, was.node, steps::UNDECLARED) }
-        }));
+    for was in before.into_values().filter(|was| !usage.is_wanted(was.vmid)) {
+        let gate = steps::until_unnamed(was.vmid, usage.naming(was.vmid).unwrap_or_default());
+        out.steps.extend(retire(was, steps::UNDECLARED).map(|step| Step { gate, ..step }));
     }
     for (cluster, group) in groups(desired) {
         let mut needs = vmids.get(&group.source.vmid).cloned().unwrap_or_default();

@@ -116,6 +116,12 @@ fn inherited_faults(entry: Entry<'_>, vm: &Vm, expected: &Expectations<'_>) -> V
         }
         _ => {}
     }
+    let host_drive =
+        vm.drives.iter().find(|(_, drive)| matches!(drive, Drive::Medium(volume) if volume.storage.is_empty()));
+    if let Some((key, _)) = host_drive {
+        let problem = format!("has the host's own CD drive in {key}, and cloning that takes Sys.Console");
+        faults.push(fault("template-host-drive", entry, &problem, run(vm, &eject(vm, key))));
+    }
     if !matches!(vm.drives.get(disk), Some(Drive::Disk(_))) {
         let fix = match vm.boot_disk().filter(|(key, _)| *key != "ide0") {
             Some((other, _)) => format!(

@@ -1,7 +1,6 @@
 //! Deletes the templates that this lab made and no longer has a use for.
 
 use super::{Planner, steps};
-use crate::base::text::list;
 use crate::model::plan::{Gate, Step};
 use crate::model::proxmox::{Marker, Vm};
 
@@ -18,11 +17,8 @@ impl Planner<'_> {
             else {
                 continue;
             };
-            let names = list(naming.iter().map(|template| &template.key.name));
             let mut step = self.retirement(vm, marker, steps::UNDECLARED);
-            if !names.is_empty() {
-                step.gate.tighten(Gate::Waiting(format!("{} is still named by machine template {names}", vm.vmid)));
-            }
+            step.gate.tighten(steps::until_unnamed(vm.vmid, naming));
             self.add(step);
         }
     }

@@ -1,7 +1,9 @@
 //! Proxmox's steps, worded in the lab's terms.
 
 use crate::base::path::Path;
-use crate::model::plan::{Action, Step};
+use crate::base::text::list;
+use crate::model::live::LiveObject;
+use crate::model::plan::{Action, Gate, Step};
 use crate::model::proxmox::{
     BuildTemplate, Content, CopyTemplate, Image, Marker, ProxmoxWork, Route, WantedProxmox, WantedTemplate,
 };
@@ -78,6 +80,14 @@ pub fn retire(marker: &Marker, node: &str, why: &str) -> Step {
 }
 
 pub const UNDECLARED: &str = "the lab no longer uses";
+
+/// The gate of a deletion, given the machine templates that name the VMID.
+pub fn until_unnamed(vmid: u32, naming: &[&LiveObject]) -> Gate {
+    match list(naming.iter().map(|template| &template.key.name)) {
+        names if names.is_empty() => Gate::Ready,
+        names => Gate::Waiting(format!("{vmid} is still named by machine template {names}")),
+    }
+}
 
 pub fn pool(pool: &str, path: &Path) -> Step {
     let work = ProxmoxWork::CreatePool { pool: pool.to_owned() };

@@ -17,9 +17,10 @@ pub fn other_version(held: &str, entry: Entry<'_>) -> String {
     format!("holds Kubernetes {held}, not {}", entry.template.kubernetes)
 }
 
-pub fn may_be_in_use(entry: Entry<'_>, difference: &str) -> Diagnostic {
-    Diagnostic::warning("template-in-use", &entry.path(), format!("template {} {difference}", entry.vmid))
-        .with_fix(format!("{NEW_VMID}: this is an error if a machine template names {}", entry.vmid))
+pub fn in_use(entry: Entry<'_>, difference: &str) -> Diagnostic {
+    let message = format!("template {} {difference}, and machine templates name it", entry.vmid);
+    Diagnostic::error("template-in-use", &entry.path(), message)
+        .with_fix(format!("{NEW_VMID}: the old one must stay as it is until its machines are replaced"))
 }
 
 /// How a VM of ours differs from what the manifest wants there. The text completes "template 9101 …".
@@ -79,7 +80,7 @@ impl<'a> Planner<'a> {
                     return Err(self.error("template-locked", entry, problem, fix));
                 }
                 let Some(held) = self.usage.contradicting_version(vmid) else { return Ok(vm) };
-                return Err(self.in_use(entry, &other_version(held, entry)));
+                return Err(self.report(in_use(entry, &other_version(held, entry))));
             }
             Slot::Vm(vm) if vm.is_template => (
                 "template-misplaced",
@@ -198,18 +199,12 @@ impl<'a> Planner<'a> {
             return Err(self.error("template-damaged", entry, format!("template {} is half deleted", vm.vmid), fix));
         }
         if let Staleness::Wrong(why) = &stale {
-            return Err(self.in_use(entry, why));
+            return Err(self.report(in_use(entry, why)));
         }
         let message = format!("template {} {why}, and stays as it is because machine templates name it", entry.vmid);
         let fix = format!("{NEW_VMID}, such as {}, to get a fresh copy", self.free_vmid(entry.vmid));
         self.report(Diagnostic::warning("source-rebuilt", &entry.path(), message).with_fix(fix));
         Ok(None)
-    }
-
-    fn in_use(&mut self, entry: Entry<'_>, difference: &str) -> Gate {
-        let message = format!("template {} {difference}, and machine templates name it", entry.vmid);
-        let fix = format!("{NEW_VMID}: the old one must stay as it is until its machines are replaced");
-        self.error("template-in-use", entry, message, fix)
     }
 
     /// The next VMID that no guest, template or range of machines has.
