@@ -1,7 +1,9 @@
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: MachineDeployment
 metadata:
-  annotations: ${autoscaling}
+  annotations:
+    labform.dev/renamed-from: ${renamedFrom}
+    ...: ${autoscaling}
 spec:
   clusterName: ${cluster}
   # Left out for an autoscaled group: the autoscaler owns it.

@@ -32,7 +32,7 @@ const SUPER_ADMIN_FIX: &str = "if [ -f /run/kubeadm/kubeadm.yaml ]; then \
 
 pub fn add(builder: &mut Builder, group: &mut Group) -> Result<(), Diagnostic> {
     let spec = &builder.spec.control_plane;
-    let machine_template = machine::add_template(builder, group, spec.cores.0)?;
+    let machine_template = machine::add_template(builder, group)?;
 
     let mut config = KubeadmConfig::new(builder.spec, spec.bootstrap.as_ref(), &group.path)?;
     config.add_default_file(marks::KUBE_VIP_FILE, &kube_vip(spec)?);
@@ -41,7 +41,7 @@ pub fn add(builder: &mut Builder, group: &mut Group) -> Result<(), Diagnostic> {
     let body = CONTROL_PLANE.fill(&json!({
         "replicas": group.size.max(),
         "version": group.version.to_string(),
-        "machineTemplate": machine_template.name,
+        "machineTemplate": machine_template,
         "kubeadmConfig": config.finish(group)?,
     }))?;
     builder.add(Kind::KubeadmControlPlane, &group.key.name, &group.path, body)?;

@@ -24,7 +24,7 @@ pub fn add(builder: &mut Builder, group: &mut Group) -> Result<(), Diagnostic> {
     let Some((pool_name, pool)) = group.pool.as_ref().and_then(|name| cluster.pools.get_key_value(name)) else {
         return Ok(());
     };
-    let machine_template = machine::add_template(builder, group, pool.cores.0)?;
+    let machine_template = machine::add_template(builder, group)?;
     let (group, name) = (&*group, &group.key.name);
 
     let mut node_labels: BTreeMap<&str, &str> = pool.labels.iter().map(|(key, value)| (&**key, &*value.0)).collect();
@@ -43,18 +43,19 @@ pub fn add(builder: &mut Builder, group: &mut Group) -> Result<(), Diagnostic> {
     let body = CONFIG_TEMPLATE.fill(&json!({"kubeadmConfig": config.finish(group)?}))?;
     let config_template = builder.add(Kind::KubeadmConfigTemplate, name, &group.path, body)?.key.name.clone();
 
-    let autoscaling = scaling::annotations(group, pool, machine_template.cpus, &node_labels);
+    let autoscaling = scaling::annotations(group, pool, &node_labels);
     let body = MACHINE_DEPLOYMENT.fill(&json!({
         "name": name,
         "cluster": builder.cluster,
         "autoscaling": autoscaling,
+        "renamedFrom": group.renamed_from,
         "replicas": if let Size::Fixed(replicas) = group.size { Some(replicas) } else { None },
         "maxSurge": pool.max_surge().to_json(),
         "maxUnavailable": pool.max_unavailable().to_json(),
         "syncedLabels": by_route(Route::Synced).collect::<BTreeMap<_, _>>(),
         "version": group.version.to_string(),
         "configTemplate": config_template,
-        "machineTemplate": machine_template.name,
+        "machineTemplate": machine_template,
         "drainSeconds": pool.drain_timeout.map(|timeout| timeout.as_secs()),
     }))?;
     let deployment = builder.add(Kind::MachineDeployment, name, &group.path, body)?;

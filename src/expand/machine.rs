@@ -22,13 +22,8 @@ const STARTUP_TIMEOUT: Duration = Duration::from_mins(15);
 const UNREACHABLE_TIMEOUT: Duration = Duration::from_mins(5);
 const NOT_READY_TIMEOUT: Duration = Duration::from_mins(10);
 
-pub struct MachineTemplate {
-    pub name: String,
-    pub cpus: u64,
-}
-
-/// Adds the group's ProxmoxMachineTemplate, and takes the group's sizes from it as patched.
-pub fn add_template(builder: &mut Builder, group: &mut Group, cores: u32) -> Result<MachineTemplate, Diagnostic> {
+/// Adds the group's ProxmoxMachineTemplate, takes the group's sizes from it as patched, and returns its name.
+pub fn add_template(builder: &mut Builder, group: &mut Group) -> Result<String, Diagnostic> {
     let (cluster, network) = (builder.spec, &builder.spec.network);
     let body = MACHINE_TEMPLATE.fill(&json!({
         "sourceNode": group.source.node,
@@ -38,7 +33,7 @@ pub fn add_template(builder: &mut Builder, group: &mut Group, cores: u32) -> Res
         "nodes": group.is_pinned.then_some(&group.nodes),
         "firstVmid": cluster.vmid_range.as_ref().map(|range| range.0.start()),
         "lastVmid": cluster.vmid_range.as_ref().map(|range| range.0.end()),
-        "cores": cores,
+        "cores": group.cores,
         "memoryMiB": group.memory_mib,
         "diskGiB": group.disk_gib,
         "bridge": network.bridge,
@@ -55,8 +50,8 @@ pub fn add_template(builder: &mut Builder, group: &mut Group, cores: u32) -> Res
     if let Some(storage) = vm["storage"].as_str() {
         storage.clone_into(&mut group.storage);
     }
-    let cpus = number(&vm["numCores"]).unwrap_or(cores.into()) * number(&vm["numSockets"]).unwrap_or(1);
-    Ok(MachineTemplate { name: template.key.name.clone(), cpus })
+    group.cores = number(&vm["numCores"]).unwrap_or(group.cores) * number(&vm["numSockets"]).unwrap_or(1);
+    Ok(template.key.name.clone())
 }
 
 pub fn add_health_check(

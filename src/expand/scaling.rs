@@ -31,7 +31,6 @@ const KUBELET_MAX_PODS: u32 = 110;
 pub fn annotations(
     group: &Group,
     pool: &spec::Pool,
-    cpus: u64,
     node_labels: &BTreeMap<&str, &str>,
 ) -> BTreeMap<&'static str, String> {
     let Size::Autoscaled { min, max } = group.size else { return BTreeMap::new() };
@@ -46,7 +45,7 @@ pub fn annotations(
     let all = [
         (marks::MIN_SIZE, Some(min.to_string())),
         (marks::MAX_SIZE, Some(max.to_string())),
-        (CPU, stated("cpu").or_else(|| Some(cpus.to_string()))),
+        (CPU, stated("cpu").or_else(|| Some(group.cores.to_string()))),
         (MEMORY, stated("memory").or_else(|| Some(format!("{}Mi", allocatable_memory_mib(group.memory_mib))))),
         (DISK, stated("ephemeral-storage").or_else(|| Some(format!("{}Mi", allocatable_disk_mib(group.disk_gib))))),
         (MAX_PODS, Some(pool.max_pods.map_or(KUBELET_MAX_PODS, |pods| pods.0).to_string())),

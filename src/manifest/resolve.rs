@@ -79,6 +79,7 @@ struct Request<'a> {
     /// Each with the place that names it.
     nodes: Vec<(&'a str, Path)>,
     size: Size,
+    cores: u32,
     memory: spec::Mebibytes,
     disk: spec::Mebibytes,
     surge: u32,
@@ -114,6 +115,7 @@ impl<'a> Resolver<'a> {
             pool: None,
             template,
             size: Size::Fixed(spec.replicas.map_or(1, |replicas| replicas.0)),
+            cores: spec.cores.0,
             memory: spec.memory,
             disk: spec.disk,
             surge: 1,
@@ -138,6 +140,7 @@ impl<'a> Resolver<'a> {
                 path,
                 pool: Some(name),
                 template: template?,
+                cores: pool.cores.0,
                 nodes,
                 size,
                 memory,
@@ -243,11 +246,22 @@ impl<'a> Resolver<'a> {
                 "give these nodes the same shared storage",
             );
         }
+        let is_evacuated = request.pool.is_some()
+            && matches!(&nodes[..], [node] if lab.node(node).is_some_and(spec::ProxmoxNode::is_in_maintenance));
+        let size = match request.size {
+            Size::Fixed(_) if is_evacuated => Size::Fixed(0),
+            Size::Autoscaled { .. } if is_evacuated => Size::Autoscaled { min: 0, max: 0 },
+            size => size,
+        };
+        let pool = request.pool.and_then(|name| self.cluster.pools.get(name));
         Some(Group {
+            is_evacuated,
+            renamed_from: pool.and_then(|pool| pool.renamed_from.as_deref()).map(str::to_owned),
             key: request.key,
             path: request.path,
             pool: request.pool.map(str::to_owned),
-            size: request.size,
+            size,
+            cores: request.cores.into(),
             memory_mib: request.memory.0,
             disk_gib: request.disk.0 / 1024,
             storage: (*storages.first()?).to_owned(),
@@ -255,7 +269,7 @@ impl<'a> Resolver<'a> {
             is_pinned: !stated.is_empty() || !template.spec.is_shared(),
             nodes,
             version: template.spec.kubernetes.clone(),
-            surge: if request.size.max() == 0 { 0 } else { request.surge },
+            surge: if size.max() == 0 { 0 } else { request.surge },
         })
     }
 

@@ -1,1 +1,169 @@
 //! Typed views of Cluster API objects.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use super::kind::{Kind, ObjectKey};
+use super::live::{Live, LiveObject};
+use super::{marks, plan};
+use crate::base::version::Version;
+
+/// Where a MachineDeployment or MachineSet, and a control plane, name their templates.
+pub const INFRASTRUCTURE_REF: &str = "/spec/template/spec/infrastructureRef/name";
+pub const BOOTSTRAP_REF: &str = "/spec/template/spec/bootstrap/configRef/name";
+pub const CONTROL_PLANE_INFRASTRUCTURE_REF: &str = "/spec/machineTemplate/spec/infrastructureRef/name";
+
+/// The templates that an object of this kind names, and where.
+pub fn template_references(kind: Kind) -> &'static [(Kind, &'static str)] {
+    match kind {
+        Kind::MachineDeployment | Kind::MachineSet => {
+            &[(Kind::ProxmoxMachineTemplate, INFRASTRUCTURE_REF), (Kind::KubeadmConfigTemplate, BOOTSTRAP_REF)]
+        }
+        Kind::KubeadmControlPlane => &[(Kind::ProxmoxMachineTemplate, CONTROL_PLANE_INFRASTRUCTURE_REF)],
+        _ => &[],
+    }
+}
+
+/// The keys of the templates that an object names.
+pub fn named_templates<'a>(key: &'a ObjectKey, body: &'a Value) -> impl Iterator<Item = ObjectKey> + 'a {
+    template_references(key.kind).iter().filter_map(|(kind, at)| Some(key.sibling(*kind, body.pointer(at)?.as_str()?)))
+}
+
+impl LiveObject {
+    pub fn condition(&self, name: &str) -> Option<&Value> {
+        self.items("/status/conditions").iter().find(|condition| condition["type"] == name)
+    }
+
+    pub fn is(&self, condition: &str) -> bool {
+        self.condition(condition).is_some_and(|condition| condition["status"] == "True")
+    }
+
+    /// Whether its controller has yet to act on the latest spec. An object that no controller reports on is never behind.
+    pub fn is_behind(&self) -> bool {
+        self.number("/status/observedGeneration").is_some_and(|seen| Some(seen) < self.number("/metadata/generation"))
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.annotation(marks::PAUSED).is_some()
+            || (self.key.kind == Kind::Cluster && self.body["spec"]["paused"] == true)
+    }
+
+    /// The autoscaler's bounds.
+    pub fn bounds(&self) -> Option<(u32, u32)> {
+        let bound = |key| self.annotation(key)?.parse().ok();
+        bound(marks::MIN_SIZE).zip(bound(marks::MAX_SIZE))
+    }
+
+    /// How many machines a group or control plane asks for. An absent count reads as the minimum.
+    pub fn replicas(&self) -> u32 {
+        self.number("/spec/replicas").or(self.bounds().map(|(min, _)| min)).unwrap_or(0)
+    }
+}
+
+/// A Machine, joined with its ProxmoxMachine and MachineSet.
+#[derive(Clone, Debug)]
+pub struct Machine<'a> {
+    pub object: &'a LiveObject,
+    pub infrastructure: Option<&'a LiveObject>,
+    set: Option<&'a LiveObject>,
+}
+
+impl<'a> Machine<'a> {
+    pub fn name(&self) -> &'a str {
+        &self.object.key.name
+    }
+
+    pub fn node(&self) -> Option<&'a str> {
+        self.infrastructure?.text("/status/proxmoxNode")
+    }
+
+    pub fn vmid(&self) -> Option<u32> {
+        self.infrastructure?.number("/spec/virtualMachineID")
+    }
+
+    pub fn version(&self) -> Option<Version> {
+        self.object.text("/spec/version")?.parse().ok()
+    }
+
+    pub fn has_joined(&self) -> bool {
+        self.object.text("/status/nodeRef/name").is_some()
+    }
+
+    pub fn is_available(&self) -> bool {
+        self.object.is("Available") && !self.object.is_terminating()
+    }
+
+    /// Whether it is known to come from the version and templates that this group or control plane names.
+    pub fn is_made_from(&self, kind: Kind, group: &Value) -> Option<bool> {
+        let text = |pointer| group.pointer(pointer).and_then(Value::as_str);
+        if kind == Kind::KubeadmControlPlane {
+            let template = self.infrastructure?.annotation("cluster.x-k8s.io/cloned-from-name")?;
+            let has_version = self.object.text("/spec/version") == text("/spec/version");
+            return Some(has_version && Some(template) == text(CONTROL_PLANE_INFRASTRUCTURE_REF));
+        }
+        let set = self.set?;
+        Some(
+            [INFRASTRUCTURE_REF, BOOTSTRAP_REF, "/spec/template/spec/version"]
+                .iter()
+                .all(|at| set.text(at) == text(at)),
+        )
+    }
+
+    pub fn for_plan(&self) -> plan::Machine {
+        plan::Machine { name: self.name().to_owned(), node: self.node().map(str::to_owned), vmid: self.vmid() }
+    }
+}
+
+/// The live machines, by the group or control plane that they belong to.
+pub struct Fleet<'a> {
+    /// `None` when the machines are not known.
+    by_group: Option<HashMap<ObjectKey, Vec<Machine<'a>>>>,
+}
+
+impl<'a> Fleet<'a> {
+    pub fn new(live: &'a Live) -> Self {
+        if live.failure(&[Kind::Machine]).is_some() {
+            return Self { by_group: None };
+        }
+        let mut by_group: HashMap<_, Vec<_>> = HashMap::new();
+        for object in live.all(Kind::Machine) {
+            let related = |kind, name: Option<&str>| live.get(&object.key.sibling(kind, name?)).present();
+            // The name label of a control plane is a hash when the name is long, so ask the Cluster.
+            let control_plane = object
+                .label(marks::CONTROL_PLANE)
+                .and_then(|_| {
+                    related(Kind::Cluster, object.label(marks::CLUSTER_NAME))?.text("/spec/controlPlaneRef/name")
+                })
+                .or(object.label("cluster.x-k8s.io/control-plane-name"));
+            let group = match (control_plane, object.label(marks::DEPLOYMENT_NAME)) {
+                (Some(name), _) => object.key.sibling(Kind::KubeadmControlPlane, name),
+                (None, Some(name)) => object.key.sibling(Kind::MachineDeployment, name),
+                (None, None) => continue,
+            };
+            by_group.entry(group).or_default().push(Machine {
+                object,
+                infrastructure: related(Kind::ProxmoxMachine, object.text("/spec/infrastructureRef/name")),
+                set: related(Kind::MachineSet, object.label("cluster.x-k8s.io/set-name")),
+            });
+        }
+        Self { by_group: Some(by_group) }
+    }
+
+    /// A group's machines, those being deleted included. `None` when they are not known.
+    pub fn of(&self, group: &ObjectKey) -> Option<&[Machine<'a>]> {
+        Some(self.by_group.as_ref()?.get(group).map_or(&[], Vec::as_slice))
+    }
+
+    /// The machines that were seen, for sums in which unknown ones cannot be counted.
+    pub fn seen(&self, group: &ObjectKey) -> &[Machine<'a>] {
+        self.of(group).unwrap_or_default()
+    }
+
+    /// Whether a group or control plane is replacing machines, or is about to.
+    pub fn is_rolling(&self, group: &LiveObject) -> bool {
+        let machines = self.seen(&group.key);
+        let is_outdated = |machine: &Machine| machine.is_made_from(group.key.kind, &group.body) == Some(false);
+        !machines.is_empty() && (group.is_behind() || group.is("RollingOut") || machines.iter().any(is_outdated))
+    }
+}

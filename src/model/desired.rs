@@ -121,6 +121,8 @@ pub struct Group {
     /// None for the control plane.
     pub pool: Option<String>,
     pub size: Size,
+    /// Over all sockets.
+    pub cores: u64,
     pub memory_mib: u64,
     pub disk_gib: u64,
     /// The Proxmox nodes on which its VMs may be placed.
@@ -134,6 +136,10 @@ pub struct Group {
     pub version: Version,
     /// How many extra machines a rollout makes at full size.
     pub surge: u32,
+    /// Its node is in maintenance, so its size is zero whatever the manifest gives.
+    pub is_evacuated: bool,
+    /// The former name of its pool.
+    pub renamed_from: Option<String>,
 }
 
 impl Group {

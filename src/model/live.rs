@@ -1,6 +1,6 @@
 //! What was observed. Every answer is present, absent, or unknown for a stated reason.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -33,6 +33,8 @@ impl<T> Presence<'_, T> {
 #[derive(Clone, Debug)]
 pub enum Listing {
     Listed(BTreeMap<ObjectKey, LiveObject>),
+    /// Of a kind that is read across the cluster, but that these credentials see only in the lab's namespace.
+    OwnNamespace(BTreeMap<ObjectKey, LiveObject>),
     /// The API server does not have the kind, so there are none and none can be made.
     NotServed,
     Failed(String),
@@ -47,7 +49,9 @@ pub struct Live {
 impl Live {
     pub fn get(&self, key: &ObjectKey) -> Presence<'_, &LiveObject> {
         match self.listings.get(&key.kind) {
-            Some(Listing::Listed(objects)) => objects.get(key).map_or(Presence::Absent, Presence::Present),
+            Some(Listing::Listed(objects) | Listing::OwnNamespace(objects)) => {
+                objects.get(key).map_or(Presence::Absent, Presence::Present)
+            }
             Some(Listing::NotServed) => Presence::Absent,
             Some(Listing::Failed(reason)) => Presence::Unknown(reason),
             None => Presence::Unknown(NOT_READ),
@@ -57,7 +61,7 @@ impl Live {
     /// The objects of a kind that were seen. Ask `failure` before concluding that there are no others.
     pub fn all(&self, kind: Kind) -> impl Iterator<Item = &LiveObject> {
         let listed = match self.listings.get(&kind) {
-            Some(Listing::Listed(objects)) => Some(objects.values()),
+            Some(Listing::Listed(objects) | Listing::OwnNamespace(objects)) => Some(objects.values()),
             _ => None,
         };
         listed.into_iter().flatten()
@@ -78,13 +82,36 @@ impl Live {
     }
 }
 
+/// What the API server said to applies that it was asked to try.
+pub type DryRuns = HashMap<ObjectKey, DryRun>;
+
+#[derive(Clone, Debug)]
+pub struct DryRun {
+    /// The body that was tried, and the version of the object that it was tried on.
+    pub body: Arc<Value>,
+    pub resource_version: Option<String>,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Debug)]
+pub enum Verdict {
+    /// The object as it would be stored.
+    Accepted(Value),
+    Rejected(String),
+    /// It could not be tried, for this reason.
+    Untried(String),
+}
+
 const NOT_READ: &str = "live state was not read";
 
-/// A Kubernetes object as the API server holds it, without its managed fields.
+/// A Kubernetes object as the API server holds it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LiveObject {
     pub key: ObjectKey,
     pub body: Value,
+    /// The field sets, as JSON, that labform's next apply speaks for: its own, or before adoption those of the
+    /// former applier. Kept as text because few passes need them.
+    pub applied_fields: Vec<String>,
 }
 
 impl LiveObject {
@@ -113,6 +140,10 @@ impl LiveObject {
 
     pub fn resource_version(&self) -> &str {
         self.body["metadata"]["resourceVersion"].as_str().unwrap_or_default()
+    }
+
+    pub fn uid(&self) -> &str {
+        self.body["metadata"]["uid"].as_str().unwrap_or_default()
     }
 
     pub fn is_terminating(&self) -> bool {

@@ -8,8 +8,14 @@ pub const CLUSTER: &str = "labform.dev/cluster";
 pub const PATH: &str = "labform.dev/path";
 /// The digest of the object as we last applied it.
 pub const HASH: &str = "labform.dev/hash";
+/// On each group in a handover, for as long as the handover sets its size.
+pub const HANDOVER: &str = "labform.dev/handover";
+/// On the groups of a renamed pool: the former pool's name, so that a revert finds its way back.
+pub const RENAMED_FROM: &str = "labform.dev/renamed-from";
 
 pub const FIELD_MANAGER: &str = "labform";
+/// Fields that adoption leaves with their owners, or with nobody: dropping them would scale, orphan or leak machines.
+pub const NEVER_TAKEN_OVER: [&str; 4] = ["replicas", "finalizers", "ownerReferences", "controlPlaneEndpoint"];
 pub const USER_AGENT: &str = concat!("labform/", env!("CARGO_PKG_VERSION"));
 
 /// Upstream's names.

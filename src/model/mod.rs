@@ -6,6 +6,7 @@ pub mod desired;
 pub mod kind;
 pub mod live;
 pub mod marks;
+pub mod outcome;
 pub mod plan;
 pub mod proxmox;
 pub mod revision;

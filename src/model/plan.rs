@@ -1,5 +1,6 @@
 //! A plan: ordered steps that hold every decision, so that whoever runs them has none left to make.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::kind::ObjectKey;
 use super::proxmox::ProxmoxWork;
-use crate::base::diagnostic::Diagnostic;
+use crate::base::diagnostic::{Diagnostic, has_errors};
 use crate::base::digest;
 use crate::base::path::Path;
 
@@ -19,6 +20,12 @@ pub struct Plan {
     pub steps: Vec<Step>,
     pub diagnostics: Vec<Diagnostic>,
     pub capacity: Capacity,
+}
+
+impl Plan {
+    pub fn has_errors(&self) -> bool {
+        has_errors(&self.diagnostics)
+    }
 }
 
 /// The same for the same piece of work in every pass and every process.
@@ -32,6 +39,11 @@ impl StepId {
 
     pub fn of_object(action: Action, key: &ObjectKey) -> Self {
         Self::new(action, key.kind.name(), &format!("{}/{}", key.namespace, key.name))
+    }
+
+    /// One of several steps on the same object.
+    pub fn at_stage(&self, stage: &str) -> Self {
+        Self(format!("{}#{stage}", self.0))
     }
 }
 
@@ -154,6 +166,42 @@ impl Step {
         self.gate.tighten(needs.gate.clone());
     }
 
+    pub fn apply(&self) -> Option<&Apply> {
+        if let Work::Kubernetes(_, Write::Apply(apply)) = &self.work { Some(apply) } else { None }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.gate == Gate::Ready
+    }
+
+    pub fn is_rollout(&self) -> bool {
+        matches!(self.effect, Effect::Replaces(_))
+    }
+
+    /// Whether it is part of a handover.
+    pub fn is_move(&self) -> bool {
+        matches!(self.work, Work::Kubernetes(_, Write::Resize(_)))
+    }
+
+    /// The count that it writes to `/scale` in this pass.
+    pub fn replicas_written(&self) -> Option<u32> {
+        match &self.work {
+            Work::Kubernetes(_, Write::Scale { replicas, .. }) => Some(*replicas),
+            Work::Kubernetes(_, Write::Resize(resize)) => resize.replicas,
+            _ => None,
+        }
+    }
+
+    /// Whether Cluster API will clone VMs because of it.
+    pub fn makes_machines(&self) -> bool {
+        self.is_rollout() || matches!(self.effect, Effect::Resizes { from, to } if to > from)
+    }
+
+    /// Whether it deletes anything, or costs a running machine.
+    pub fn is_destructive(&self) -> bool {
+        self.action == Action::Delete || self.effect.is_destructive()
+    }
+
     /// The object that it writes, unless it writes to Proxmox.
     pub fn key(&self) -> Option<&ObjectKey> {
         if let Work::Kubernetes(key, _) = &self.work { Some(key) } else { None }
@@ -165,10 +213,11 @@ impl Step {
             Work::Kubernetes(_, Write::Apply(apply)) => json!([apply.hash, apply.adopt, apply.strip_annotations]),
             Work::Kubernetes(_, Write::Scale { replicas, .. }) => json!(replicas),
             Work::Kubernetes(_, Write::Delete { uid, .. }) => json!(uid),
+            Work::Kubernetes(_, Write::Resize(resize)) => json!(resize.goal),
             Work::Proxmox(work) => json!(work),
         };
         let changes = if self.action == Action::Update { &self.changes[..] } else { &[] };
-        digest::of_json(&json!([self.id, work, changes, matches!(self.effect, Effect::Replaces(_))]))
+        digest::of_json(&json!([self.id, work, changes, self.is_rollout()]))
     }
 }
 
@@ -188,6 +237,7 @@ pub enum Work {
 #[derive(Clone, Debug)]
 pub enum Write {
     Apply(Apply),
+    Resize(Resize),
     Scale { replicas: u32, resource_version: String },
     Delete { uid: String, resource_version: String },
 }
@@ -196,16 +246,27 @@ pub enum Write {
 #[derive(Clone, Debug)]
 pub struct Apply {
     pub body: Arc<Value>,
-    /// The digest of `body`.
+    /// The digest that `body` records.
     pub hash: String,
-    /// The object that the plan saw; none if it saw that there was none.
-    pub uid: Option<String>,
+    /// The version of the object that the plan saw; none if it saw that there was none.
+    pub resource_version: Option<String>,
     /// Take over the fields of whoever applied the object before.
     pub adopt: bool,
     /// Give up `spec.replicas` first, so that leaving it out does not reset it.
     pub release_replicas: bool,
     /// Annotations to remove although others own them.
     pub strip_annotations: Vec<&'static str>,
+}
+
+/// One move of a handover: annotations, and perhaps a count. The same step makes such moves until its goal is reached.
+#[derive(Clone, Debug)]
+pub struct Resize {
+    /// A digest of where the handover leads, which is what gets approved.
+    pub goal: String,
+    pub resource_version: String,
+    /// `None` removes one.
+    pub annotations: BTreeMap<&'static str, Option<String>>,
+    pub replicas: Option<u32>,
 }
 
 /// One field that a step changes, named as the manifest names it where it does.

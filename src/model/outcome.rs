@@ -1,0 +1,84 @@
+//! What became of a plan's steps, and of a revision under `watch`.
+
+use std::sync::Arc;
+
+use super::plan::{Plan, Step};
+use super::revision::Revision;
+use crate::base::diagnostic::Diagnostic;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Done,
+    Failed(String),
+    /// Not run, because a step before it failed or it is not the step that was approved.
+    Skipped(String),
+    Waiting(String),
+    Held(String),
+}
+
+impl Outcome {
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Done => "done",
+            Self::Failed(_) => "failed",
+            Self::Skipped(_) => "skipped",
+            Self::Waiting(_) => "waiting",
+            Self::Held(_) => "held",
+        }
+    }
+
+    pub fn reason(&self) -> Option<&str> {
+        match self {
+            Self::Done => None,
+            Self::Failed(reason) | Self::Skipped(reason) | Self::Waiting(reason) | Self::Held(reason) => Some(reason),
+        }
+    }
+}
+
+/// How an `apply` ended.
+#[derive(Clone, Debug, Default)]
+pub struct Applied {
+    /// The steps that were shown, then any that have come up since.
+    pub steps: Vec<(Step, Outcome)>,
+    /// Those of the last plan.
+    pub diagnostics: Vec<Diagnostic>,
+    /// Under `--wait healthy`: what was still not healthy at the time-out.
+    pub unhealthy: Option<String>,
+}
+
+/// Something that happens while steps run.
+pub enum Event<'a> {
+    /// A long step says what it is doing.
+    Progress(&'a Step, &'a str),
+    Done(&'a Step),
+    Failed(&'a Step, &'a str),
+    /// Nothing can run just now, for this reason.
+    Waiting(&'a str),
+}
+
+pub type Listener = Arc<dyn Fn(Event) + Send + Sync>;
+
+/// Where `watch` stands.
+#[derive(Clone, Debug, Default)]
+pub struct WatchState {
+    /// The revision that is enforced.
+    pub accepted: Option<Revision>,
+    /// A newer one that is not, and why.
+    pub refused: Option<(Revision, Vec<Diagnostic>)>,
+    /// Why the source cannot be read just now.
+    pub source_error: Option<String>,
+    /// The last plan for the accepted revision; none before its first pass.
+    pub plan: Option<Arc<Plan>>,
+    pub phase: Phase,
+}
+
+/// How far the accepted revision has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Converging,
+    Converged,
+    Waiting(String),
+    Held(String),
+    Failed(String),
+}

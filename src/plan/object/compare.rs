@@ -1,0 +1,146 @@
+//! Comparing objects as server-side apply treats them: fields that we do not state are not ours to judge.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Map, Value};
+
+use crate::model::live::LiveObject;
+use crate::model::marks;
+
+/// Whether every value that `wanted` states stands in `live`.
+pub fn contains(live: &Value, wanted: &Value) -> bool {
+    match (live, wanted) {
+        (Value::Object(live), Value::Object(wanted)) => {
+            wanted.iter().all(|(key, wanted)| live.get(key).is_some_and(|live| contains(live, wanted)))
+        }
+        (Value::Array(live), Value::Array(wanted)) => {
+            live.len() == wanted.len() && live.iter().zip(wanted).all(|(live, wanted)| contains(live, wanted))
+        }
+        _ => live == wanted,
+    }
+}
+
+pub fn field_sets(live: &LiveObject) -> Vec<Value> {
+    live.applied_fields.iter().filter_map(|fields| serde_json::from_str(fields).ok()).collect()
+}
+
+/// What an apply would leave, where the API server cannot be asked.
+pub fn predict(live: &Value, wanted: &Value, applied_fields: &[Value]) -> Value {
+    let mut outcome = live.clone();
+    overlay(&mut outcome, wanted);
+    applied_fields.iter().for_each(|fields| drop_unwanted(&mut outcome, wanted, fields));
+    outcome
+}
+
+fn overlay(base: &mut Value, wanted: &Value) {
+    match (base, wanted) {
+        (Value::Object(base), Value::Object(wanted)) => {
+            wanted.iter().for_each(|(key, wanted)| overlay(base.entry(key).or_insert(Value::Null), wanted));
+        }
+        (base, wanted) => wanted.clone_into(base),
+    }
+}
+
+/// Removes the fields that were applied before and are not wanted now. `fields` is a managed-fields set.
+pub fn drop_unwanted(value: &mut Value, wanted: &Value, fields: &Value) {
+    if let (Value::Array(items), Value::Array(wanted_items)) = (&mut *value, wanted) {
+        // The items of a set or a keyed list are owned one by one.
+        items.retain(|item| !owns_item(fields, item) || wanted_items.iter().any(|wanted| contains(item, wanted)));
+    }
+    let Value::Object(entries) = value else { return };
+    for (key, inner) in
+        fields.as_object().into_iter().flatten().filter_map(|(key, inner)| Some((key.strip_prefix("f:")?, inner)))
+    {
+        let Some(child) = entries.get_mut(key) else { continue };
+        drop_unwanted(child, &wanted[key], inner);
+        let keeps_others = inner.as_object().is_some_and(|inner| inner.keys().any(|key| key.starts_with("f:")))
+            && child.as_object().is_some_and(|rest| !rest.is_empty());
+        if wanted[key].is_null() && !keeps_others && !marks::NEVER_TAKEN_OVER.contains(&key) {
+            entries.remove(key);
+        }
+    }
+}
+
+fn owns_item(fields: &Value, item: &Value) -> bool {
+    let identities = fields
+        .as_object()
+        .into_iter()
+        .flat_map(Map::keys)
+        .filter_map(|key| key.strip_prefix("k:").or(key.strip_prefix("v:")));
+    identities
+        .filter_map(|identity| serde_json::from_str(identity).ok())
+        .any(|identity: Value| contains(item, &identity))
+}
+
+/// An object as people should compare it: without its status and bookkeeping.
+pub fn presentable(body: &Value) -> Value {
+    let mut body = body.clone();
+    let Some(object) = body.as_object_mut() else { return body };
+    object.remove("status");
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.retain(|key, _| ["name", "namespace", "labels", "annotations"].contains(&key.as_str()));
+        if let Some(annotations) = metadata.get_mut("annotations").and_then(Value::as_object_mut) {
+            annotations.remove(marks::HASH);
+            annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        }
+    }
+    body
+}
+
+#[derive(Debug)]
+pub struct Difference<'a> {
+    /// A JSON pointer.
+    pub at: String,
+    pub from: Option<&'a Value>,
+    pub to: Option<&'a Value>,
+}
+
+/// The values that differ. A list counts as one value. With `wanted`, a value that it does not state counts only if it
+/// disappears: anything else there is a default, or somebody's write between our list and our dry run.
+pub fn differences<'a>(before: &'a Value, after: &'a Value, wanted: Option<&Value>) -> Vec<Difference<'a>> {
+    let mut found = Vec::new();
+    collect(Some(before), Some(after), String::new(), &mut found);
+    found.retain(|difference| {
+        difference.to.is_none() || wanted.is_none_or(|wanted| wanted.pointer(&difference.at).is_some())
+    });
+    found
+}
+
+fn collect<'a>(from: Option<&'a Value>, to: Option<&'a Value>, at: String, found: &mut Vec<Difference<'a>>) {
+    if from == to {
+        return;
+    }
+    if ![from, to].into_iter().flatten().all(Value::is_object) {
+        return found.push(Difference { at, from, to });
+    }
+    let keys: BTreeSet<&String> =
+        [from, to].into_iter().flatten().filter_map(Value::as_object).flat_map(Map::keys).collect();
+    for key in keys {
+        let at = format!("{at}/{}", key.replace('~', "~0").replace('/', "~1"));
+        collect(from.and_then(|map| map.get(key)), to.and_then(|map| map.get(key)), at, found);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn a_prediction_drops_what_we_applied_and_keeps_what_others_did() {
+        let live = json!({"spec": {"ours": 1, "dropped": [1], "mixed": {"ours": 1, "theirs": 2}, "gone": {"a": 1}, "theirs": 3}});
+        let fields =
+            json!({"f:spec": {"f:ours": {}, "f:dropped": {}, "f:mixed": {"f:ours": {}}, "f:gone": {"f:a": {}}}});
+        assert_eq!(
+            predict(&live, &json!({"spec": {"ours": 5}}), &[fields]),
+            json!({"spec": {"ours": 5, "mixed": {"theirs": 2}, "theirs": 3}})
+        );
+    }
+
+    #[test]
+    fn a_value_that_we_do_not_state_is_no_difference_unless_it_disappears() {
+        let (before, after) = (json!({"a": 1, "count": 3, "old": 1}), json!({"a": 2, "count": 4}));
+        let places: Vec<_> = differences(&before, &after, Some(&json!({"a": 2}))).into_iter().map(|d| d.at).collect();
+        assert_eq!(places, ["/a", "/old"]);
+    }
+}

@@ -1,0 +1,181 @@
+//! Deleting what is ours and no longer wanted. Nothing valuable goes unless its path is under `removed`.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::handover::Handovers;
+use super::{Context, Part, guards, object, path_of};
+use crate::base::path::Path;
+use crate::base::text::count;
+use crate::model::capi::named_templates;
+use crate::model::kind::{Kind, ObjectKey};
+use crate::model::live::{LiveObject, Presence};
+use crate::model::plan::{Action, Comparison, Effect, Gate, Machine, Step, StepId, Write};
+
+const TEMPLATE_USERS: [Kind; 3] = [Kind::MachineDeployment, Kind::MachineSet, Kind::KubeadmControlPlane];
+
+pub fn delete(live: &LiveObject) -> Step {
+    let write = Write::Delete { uid: live.uid().to_owned(), resource_version: live.resource_version().to_owned() };
+    let mut step = Step::kubernetes(Action::Delete, &live.key, &path_of(live), write);
+    step.comparison = Some(Arc::new(Comparison { before: Some(object::presentable(&live.body)), after: None }));
+    if live.is_paused() {
+        step.gate = Gate::Held(format!("{} is paused", live.key));
+    } else if live.is_terminating() {
+        step.gate = Gate::Waiting(format!("Cluster API is deleting {}", live.key));
+    }
+    step
+}
+
+fn deletion_of(key: &ObjectKey) -> StepId {
+    StepId::of_object(Action::Delete, key)
+}
+
+fn machines_of<'a>(cx: &Context, groups: impl IntoIterator<Item = &'a ObjectKey>) -> Option<Vec<Machine>> {
+    let lists: Option<Vec<_>> = groups.into_iter().map(|group| cx.fleet.of(group)).collect();
+    Some(lists?.into_iter().flatten().map(|machine| machine.for_plan()).collect())
+}
+
+/// Holds a step unless `removed` covers it. `what` says what would be lost.
+fn require_removed(cx: &Context, step: &mut Step, what: &str, part: &mut Part) {
+    if !cx.desired.is_removed(&step.path) {
+        let path = &step.path;
+        step.gate.tighten(Gate::Held(format!(
+            "{what} is no longer in the file; to delete it, list `{path}` under `removed`"
+        )));
+        part.omission
+            .get_or_insert_with(|| format!("`{path}` is missing from the file, which may have been cut short"));
+    }
+}
+
+/// Deletes our objects in a declared cluster that it no longer wants.
+pub fn leftovers(cx: &Context, cluster: &Path, wanted: &HashSet<&ObjectKey>, handovers: &Handovers, part: &mut Part) {
+    let unwanted: Vec<&LiveObject> =
+        cx.ours_in(cluster).iter().copied().filter(|live| !wanted.contains(&live.key)).collect();
+    if unwanted.is_empty() {
+        return;
+    }
+    let users = template_users(cx);
+    // Dependants come later in the order of kinds, and go first.
+    for live in unwanted.iter().rev().filter(|live| !handovers.sizes(&live.key)) {
+        let mut step = delete(live);
+        match live.key.kind {
+            _ if live.is_terminating() => {}
+            Kind::MachineDeployment => {
+                let machines = machines_of(cx, [&live.key]);
+                match machines.as_ref().map(|machines| machines.len().max(live.replicas() as usize)) {
+                    Some(0) => {}
+                    Some(number) => {
+                        require_removed(cx, &mut step, &format!("a group with {}", count(number, "machine")), part)
+                    }
+                    None => require_removed(cx, &mut step, "a group that may have machines", part),
+                }
+                step.effect = Effect::Deletes(machines);
+            }
+            Kind::HelmChartProxy => require_removed(cx, &mut step, "this chart", part),
+            // A declared cluster wants one of each, so this one is left from another name. Only a person can judge it.
+            Kind::Cluster | Kind::ProxmoxCluster | Kind::KubeadmControlPlane => {
+                step.gate.tighten(Gate::Held(format!("{} is never deleted while its cluster is declared", live.key)));
+            }
+            Kind::MachineHealthCheck => {
+                after_gone(cx, &mut step, &live.key.sibling(Kind::MachineDeployment, &live.key.name), wanted)
+            }
+            Kind::ServiceAccount | Kind::Role | Kind::RoleBinding => {
+                step.after.push(deletion_of(&live.key.sibling(Kind::Deployment, &live.key.name)));
+            }
+            Kind::ProxmoxMachineTemplate | Kind::KubeadmConfigTemplate => wait_for_users(cx, live, &users, &mut step),
+            _ => {}
+        }
+        part.steps.push(step);
+    }
+}
+
+/// Makes a step wait until an object that is on its way out has gone.
+fn after_gone(cx: &Context, step: &mut Step, other: &ObjectKey, wanted: &HashSet<&ObjectKey>) {
+    match cx.live.get(other) {
+        Presence::Present(live) if live.belongs_to(&cx.desired.lab) && !wanted.contains(other) => {
+            step.after.push(deletion_of(other));
+            step.gate.tighten(Gate::Waiting(format!("{other} must be gone first")));
+        }
+        Presence::Unknown(reason) => step.gate.tighten(Gate::Waiting(format!("{other} is unknown: {reason}"))),
+        _ => {}
+    }
+}
+
+/// Every object that names a template, whoever owns it.
+fn template_users<'a>(cx: &Context<'a>) -> HashMap<ObjectKey, Vec<&'a LiveObject>> {
+    let mut users: HashMap<_, Vec<_>> = HashMap::new();
+    for user in TEMPLATE_USERS.into_iter().flat_map(|kind| cx.live.all(kind)) {
+        named_templates(&user.key, &user.body).for_each(|template| users.entry(template).or_default().push(user));
+    }
+    users
+}
+
+fn wait_for_users(cx: &Context, template: &LiveObject, users: &HashMap<ObjectKey, Vec<&LiveObject>>, step: &mut Step) {
+    if let Some(reason) = cx.failure(&TEMPLATE_USERS) {
+        step.gate.tighten(Gate::Waiting(format!("its users are unknown: {reason}")));
+    }
+    for user in users.get(&template.key).into_iter().flatten() {
+        step.after.extend([StepId::of_object(Action::Update, &user.key), deletion_of(&user.key)]);
+        step.gate.tighten(Gate::Waiting(format!("{} still uses an old template", user.key)));
+    }
+    // A control plane compares its machines with the template that they came from, and a group's controller may be
+    // making a MachineSet that our list missed.
+    let is_owner =
+        |live: &&&LiveObject| TEMPLATE_USERS.contains(&live.key.kind) && template.key.name.starts_with(&live.key.name);
+    let is_busy = |live: &&&LiveObject| {
+        live.is_behind() || (live.key.kind == Kind::KubeadmControlPlane && cx.fleet.is_rolling(live))
+    };
+    if let Some(busy) = cx.ours_in(&step.path.truncated(2)).iter().filter(is_owner).find(is_busy) {
+        step.gate.tighten(Gate::Waiting(format!("{} is still replacing machines", busy.key)));
+    }
+}
+
+/// A cluster that is no longer declared: its autoscaler, then the Cluster alone, then what Cluster API has left.
+pub fn cluster(cx: &Context, path: &Path) -> Part {
+    let mut part = Part::default();
+    let ours = cx.ours_in(path);
+    let key = cx.key(Kind::Cluster, path.segments().last().map_or("", String::as_str));
+    let of_kinds =
+        |kinds: &'static [Kind]| ours.iter().map(|live| &live.key).filter(move |key| kinds.contains(&key.kind));
+    let groups = || of_kinds(&[Kind::KubeadmControlPlane, Kind::MachineDeployment]);
+    let is_ours = ours.iter().any(|live| live.key == key);
+    let users = template_users(cx);
+    let mut confirmation = Step { path: path.clone(), ..delete(ours[0]) };
+    confirmation.gate = Gate::Ready;
+    require_removed(cx, &mut confirmation, "this cluster", &mut part);
+
+    for live in ours.iter().rev() {
+        let mut step = delete(live);
+        step.gate.tighten(confirmation.gate.clone());
+        if live.key == key {
+            step.effect = Effect::Deletes(machines_of(cx, groups()));
+            step.after.extend(of_kinds(&[Kind::Deployment]).map(deletion_of));
+            if let Some(reason) = cx.failure(&[Kind::Deployment]) {
+                step.gate.tighten(Gate::Waiting(format!("its autoscaler is unknown: {reason}")));
+            }
+        } else if live.key.kind != Kind::Deployment {
+            after_gone(cx, &mut step, &key, &HashSet::new());
+            if !is_ours && live.key.kind.is_template() {
+                wait_for_users(cx, live, &users, &mut step);
+            } else if !is_ours && groups().any(|group| *group == live.key) {
+                step.effect = Effect::Deletes(machines_of(cx, [&live.key]));
+            }
+        }
+        part.steps.push(step);
+    }
+    guards::leave_paused_alone(cx, &key, path, &mut part);
+    part
+}
+
+/// How many machines stay in groups whose deletion is held. They keep their addresses.
+pub fn held_machines(cx: &Context, cluster: &crate::model::desired::Cluster) -> u64 {
+    let handovers = Handovers::find(cx, cluster);
+    let declared: HashSet<&ObjectKey> = cluster.workers.iter().map(|group| &group.key).collect();
+    let groups = cx.ours_in(&cluster.path).iter().filter(|live| live.key.kind == Kind::MachineDeployment);
+    groups
+        .filter(|live| {
+            !declared.contains(&live.key) && !handovers.sizes(&live.key) && !cx.desired.is_removed(&path_of(live))
+        })
+        .map(|live| u64::from(live.replicas()))
+        .sum()
+}

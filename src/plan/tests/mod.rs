@@ -1,0 +1,1 @@
+//! The planner against an in-memory lab.
