@@ -7,13 +7,17 @@ mod cli;
 mod draft;
 mod expand;
 mod inspect;
+mod kubernetes;
 mod manifest;
 mod model;
 mod plan;
 mod proxmox;
+mod reconcile;
+mod report;
 #[cfg(feature = "sandbox")]
 mod sandbox;
 mod source;
+mod watch;
 
 pub use base::diagnostic::Diagnostic;
 pub use cli::run;

@@ -4,9 +4,15 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path as FilePath, PathBuf};
 
+use super::output::{self, Format};
+use super::{Exit, Failure};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::base::yaml::MAX_BYTES;
+use crate::model::revision::Revision;
+use crate::reconcile::Target;
+use crate::report;
+use crate::source::describe_file;
 
 pub const DEFAULT_FILE: &str = "lab.yaml";
 
@@ -19,13 +25,39 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn name(&self) -> String {
-        self.file.display().to_string()
+    pub fn load(&self) -> Result<Loaded, Vec<Diagnostic>> {
+        Loaded::new(&self.file, read(&self.file)?)
+    }
+}
+
+pub struct Loaded {
+    pub file: PathBuf,
+    pub content: Vec<u8>,
+    pub target: Target,
+}
+
+impl Loaded {
+    pub fn new(file: &FilePath, content: Vec<u8>) -> Result<Self, Vec<Diagnostic>> {
+        Ok(Self { target: Target::load(&file.display().to_string(), &content)?, file: file.to_owned(), content })
     }
 
-    pub fn read(&self) -> Result<Vec<u8>, Vec<Diagnostic>> {
-        read(&self.file)
+    pub fn revision(&self) -> Revision {
+        describe_file(&self.file, &self.content)
     }
+}
+
+/// A failure that stops a command, as a finding, so that `-o json` has the same shape whatever goes wrong.
+pub fn fatal(code: &'static str, error: impl ToString) -> Vec<Diagnostic> {
+    vec![Diagnostic::error(code, &Path::root(), error.to_string())]
+}
+
+/// Reports the findings that kept a command from its work.
+pub fn refuse(format: Format, lab: Option<&str>, findings: &[Diagnostic]) -> Result<Exit, Failure> {
+    match format {
+        Format::Text => output::note(&report::diagnostics::text(findings)),
+        Format::Json => output::print_json(&report::json::findings(lab, findings))?,
+    }
+    Ok(Exit::Failed)
 }
 
 /// Reads just enough of a huge file for the loader to refuse it.

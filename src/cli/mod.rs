@@ -1,15 +1,22 @@
 //! The command line: a file per command, and the wiring between the other modules.
 
+mod apply;
+mod connection;
 mod failure;
 mod init;
 mod logging;
 mod manifest;
 mod output;
+mod plan;
+mod progress;
 mod render;
 #[cfg(feature = "sandbox")]
 mod sandbox;
+mod saved_plan;
 mod schema;
 mod signals;
+mod validate;
+mod watch;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -29,6 +36,15 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Check the manifest, with no cluster
+    Validate(validate::Args),
+    /// Show what applying the manifest would do to the lab and its machines. It writes nothing
+    #[command(visible_alias = "diff")]
+    Plan(plan::Args),
+    /// Show the plan, ask, and carry it out
+    Apply(apply::Args),
+    /// Converge on every change of a file, a git repository or the live lab
+    Watch(watch::Args),
     /// Print the Kubernetes objects that the manifest stands for
     Render(manifest::Args),
     /// Print a first lab.yaml, from what Proxmox has
@@ -78,6 +94,10 @@ fn block_on(command: Command) -> Result<Exit, Failure> {
 
 async fn dispatch(command: Command) -> Result<Exit, Failure> {
     match command {
+        Command::Validate(args) => validate::run(&args),
+        Command::Plan(args) => plan::run(&args).await,
+        Command::Apply(args) => apply::run(&args).await,
+        Command::Watch(args) => watch::run(args).await,
         Command::Render(args) => render::run(&args),
         Command::Init(args) => init::run(&args).await,
         Command::Schema => schema::run(),

@@ -1,12 +1,15 @@
 //! `labform render`.
 
-use super::{Exit, Failure, manifest, output};
-use crate::manifest::Lab;
+use super::output::{self, Format};
+use super::{Exit, Failure, manifest};
+use crate::{expand, report};
 
 pub fn run(args: &manifest::Args) -> Result<Exit, Failure> {
-    match args.read().and_then(|content| Lab::parse(&args.name(), content)?.render()) {
-        Ok(text) => output::print(&text)?,
-        Err(found) => return Err(Failure::new(crate::base::text::list(found))),
-    }
+    let target = match args.load() {
+        Ok(loaded) => loaded.target,
+        Err(findings) => return manifest::refuse(Format::Text, None, &findings),
+    };
+    output::note(&report::diagnostics::text(target.lab.warnings()));
+    output::print(&expand::render(&target.desired))?;
     Ok(Exit::Done)
 }

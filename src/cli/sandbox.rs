@@ -68,7 +68,7 @@ fn load(file: Option<&Path>) -> Result<Lab, Failure> {
     let name = file.map_or(DEFAULT_FILE.into(), |file| file.display().to_string());
     let content = file.map_or_else(|| Ok(include_bytes!("../../lab.yaml").to_vec()), manifest::read);
     content.and_then(|content| Lab::parse(&name, content)).map_err(|diagnostics| {
-        diagnostics.iter().for_each(|diagnostic| output::note(&format!("{diagnostic}\n")));
+        output::note(&crate::report::diagnostics::text(&diagnostics));
         Failure::new(format!("the sandbox takes its hardware from {name}, which has errors"))
     })
 }

@@ -1,0 +1,157 @@
+//! `labform apply`.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::ValueEnum;
+
+use super::manifest::{self, DEFAULT_FILE, Loaded, fatal, refuse};
+use super::output::{self, Format};
+use super::plan::DetailArgs;
+use super::progress::Progress;
+use super::saved_plan::SavedPlan;
+use super::{Exit, Failure, connection, signals};
+use crate::base::diagnostic::{Diagnostic, has_errors};
+use crate::base::units::parse_duration;
+use crate::model::outcome::{Applied, Outcome};
+use crate::model::plan::Plan;
+use crate::reconcile::{self, Mode};
+use crate::report;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A plan from `labform plan --out`, to carry out without asking
+    #[arg(value_name = "SAVED_PLAN")]
+    saved: Option<PathBuf>,
+    /// The manifest; - reads standard input [default: lab.yaml, or the saved plan's]
+    #[arg(short, long)]
+    file: Option<PathBuf>,
+    /// Do not ask. Needed without a terminal
+    #[arg(short, long)]
+    yes: bool,
+    /// What to wait for
+    #[arg(long, value_enum, default_value_t)]
+    wait: Wait,
+    /// When to stop waiting. The next apply goes on from there
+    #[arg(long, default_value = "30m", value_parser = parse_duration, value_name = "DURATION")]
+    timeout: Duration,
+    /// The form of the report
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Format,
+    #[command(flatten)]
+    detail: DetailArgs,
+    #[command(flatten)]
+    connection: connection::Args,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum Wait {
+    /// Only for the steps that can run now
+    None,
+    /// For every step, later stages included
+    #[default]
+    Steps,
+    /// Also for every machine to be available and up to date
+    Healthy,
+}
+
+pub async fn run(args: &Args) -> Result<Exit, Failure> {
+    let (loaded, saved) = match load(args) {
+        Ok(found) => found,
+        Err(findings) => return refuse(args.output, None, &findings),
+    };
+    let (target, revision) = (&loaded.target, loaded.revision());
+    let lab = Some(target.desired.lab.as_str());
+    let progress = Progress::new(args.output);
+    let mut reconciler = match args.connection.reconciler(progress.listener()).await {
+        Ok(reconciler) => reconciler,
+        Err(error) => return refuse(args.output, lab, &fatal("kubernetes-unconfigured", error)),
+    };
+    let shown = reconciler.survey(target, Mode::Thorough).await;
+    if let Some(Err(stale)) = saved.as_ref().map(|saved| saved.check(&shown.plan)) {
+        return refuse(args.output, lab, &[&shown.plan.diagnostics[..], &[stale]].concat());
+    }
+    let plan_text = report::text::plan(&shown.plan, &revision, args.detail.level());
+    match args.output {
+        Format::Text => output::print_styled(&plan_text)?,
+        Format::Json => output::note(&plan_text),
+    }
+    if !args.yes
+        && saved.is_none()
+        && let Err(refusal) = ask(&shown.plan, reconciler.kubernetes().server()).await
+    {
+        return refuse(args.output, lab, &[refusal]);
+    }
+
+    let known = shown.plan.diagnostics.clone();
+    if args.output == Format::Text && !shown.plan.steps.is_empty() {
+        output::print("\n")?;
+    }
+    let wait = match args.wait {
+        Wait::None => reconcile::Wait::None,
+        Wait::Steps => reconcile::Wait::Steps,
+        Wait::Healthy => reconcile::Wait::Healthy,
+    };
+    progress.start();
+    let applied =
+        reconcile::converge(&mut reconciler, target, shown, wait, args.timeout, signals::termination()?).await;
+    progress.finish(&applied.steps);
+    match args.output {
+        Format::Json => output::print_json(&report::json::applied(&target.desired.lab, &revision, &applied))?,
+        Format::Text => {
+            let new: Vec<_> = applied.diagnostics.iter().filter(|finding| !known.contains(finding)).cloned().collect();
+            let parts = [report::diagnostics::text(&new), report::text::applied(&applied)];
+            output::print_styled(
+                &parts.iter().filter(|part| !part.is_empty()).map(|part| format!("\n{part}")).collect::<String>(),
+            )?;
+        }
+    }
+    Ok(exit_status(&applied))
+}
+
+fn load(args: &Args) -> Result<(Loaded, Option<SavedPlan>), Vec<Diagnostic>> {
+    let Some(saved) = &args.saved else {
+        let file = args.file.clone().unwrap_or_else(|| DEFAULT_FILE.into());
+        return Ok((manifest::Args { file }.load()?, None));
+    };
+    let saved = SavedPlan::open(saved)?;
+    Ok((saved.manifest(args.file.as_deref())?, Some(saved)))
+}
+
+/// Asks only if there is something to run.
+async fn ask(plan: &Plan, server: &str) -> Result<(), Diagnostic> {
+    let declined = |message: &str| {
+        Diagnostic::error("not-approved", &Default::default(), format!("nothing was changed: {message}"))
+    };
+    if plan.steps.iter().all(|step| step.gate.held().is_some()) {
+        return Ok(());
+    }
+    if !io::stdin().is_terminal() {
+        return Err(declined("there is no terminal to ask on")
+            .with_fix("pass --yes, or apply a plan saved with `labform plan --out`"));
+    }
+    // One key is too little for a machine.
+    let is_costly = plan.steps.iter().any(|step| step.gate.held().is_none() && step.effect.is_destructive());
+    output::note(&format!(
+        "\nApply this to {server}? {} ",
+        if is_costly { "It costs machines, so type yes:" } else { "[y/N]" }
+    ));
+    let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await.ok().flatten().and_then(Result::ok);
+    match answer.unwrap_or_default().trim().to_lowercase().as_str() {
+        "yes" => Ok(()),
+        "y" if !is_costly => Ok(()),
+        _ => Err(declined("the answer was not yes")),
+    }
+}
+
+fn exit_status(applied: &Applied) -> Exit {
+    let outcomes = || applied.steps.iter().map(|(_, outcome)| outcome);
+    if has_errors(&applied.diagnostics) || outcomes().any(|outcome| matches!(outcome, Outcome::Failed(_))) {
+        Exit::Failed
+    } else if applied.unhealthy.is_some() || outcomes().any(|outcome| *outcome != Outcome::Done) {
+        Exit::Unfinished
+    } else {
+        Exit::Done
+    }
+}

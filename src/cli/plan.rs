@@ -1,0 +1,120 @@
+//! `labform plan`.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use clap::ValueEnum;
+
+use super::manifest::{self, Loaded, fatal};
+use super::{Exit, Failure, connection, output, saved_plan};
+use crate::base::diagnostic::Diagnostic;
+use crate::model::plan::Plan;
+use crate::reconcile::{Mode, Target};
+use crate::report::{self, Detail};
+use crate::source;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    manifest: manifest::Args,
+    /// Compare with this manifest, or with the manifest at this git revision, instead of the live lab
+    #[arg(long, value_name = "FILE_OR_GIT_REV")]
+    against: Option<String>,
+    /// The form of the report
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Format,
+    #[command(flatten)]
+    detail: DetailArgs,
+    /// Save the plan, for `labform apply FILE`
+    #[arg(long, value_name = "FILE", conflicts_with = "against")]
+    out: Option<PathBuf>,
+    /// Exit with 2 if there are changes
+    #[arg(long)]
+    exit_code: bool,
+    #[command(flatten)]
+    connection: connection::Args,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+    Markdown,
+}
+
+#[derive(clap::Args)]
+pub struct DetailArgs {
+    /// List every step and its object
+    #[arg(long)]
+    objects: bool,
+    /// Show a unified diff of each object
+    #[arg(long)]
+    diff: bool,
+}
+
+impl DetailArgs {
+    pub fn level(&self) -> Detail {
+        match (self.diff, self.objects) {
+            (true, _) => Detail::Diffs,
+            (false, true) => Detail::Objects,
+            (false, false) => Detail::Lab,
+        }
+    }
+}
+
+pub async fn run(args: &Args) -> Result<Exit, Failure> {
+    let loaded = match args.manifest.load() {
+        Ok(loaded) => loaded,
+        Err(findings) => return refuse(args.output, None, &findings),
+    };
+    let plan = match make(args, &loaded).await {
+        Ok(plan) => plan,
+        Err(findings) => return refuse(args.output, Some(&loaded.target.desired.lab), &findings),
+    };
+    let (revision, detail) = (loaded.revision(), args.detail.level());
+    match args.output {
+        Format::Text => output::print_styled(&report::text::plan(&plan, &revision, detail))?,
+        Format::Json => output::print_json(&report::json::plan(&plan, &revision, detail))?,
+        Format::Markdown => output::print(&report::markdown::plan(&plan, &revision, detail))?,
+    }
+    if let Some(file) = &args.out {
+        saved_plan::save(file, &loaded, &plan)?;
+        output::note(&format!("Saved. To carry it out: labform apply {}\n", file.display()));
+    }
+    Ok(match () {
+        () if plan.has_errors() => Exit::Failed,
+        () if args.exit_code && !plan.steps.is_empty() => Exit::ChangesPending,
+        () => Exit::Done,
+    })
+}
+
+async fn make(args: &Args, loaded: &Loaded) -> Result<Plan, Vec<Diagnostic>> {
+    if let Some(against) = &args.against {
+        return Ok(loaded.target.plan_against(old_side(&loaded.file, against)?.as_ref()));
+    }
+    let mut reconciler =
+        args.connection.reconciler(Arc::new(|_| {})).await.map_err(|error| fatal("kubernetes-unconfigured", error))?;
+    Ok(reconciler.survey(&loaded.target, Mode::Thorough).await.plan)
+}
+
+/// `None` if the manifest is missing at that revision, or is the empty file that `git show` leaves in that case.
+fn old_side(file: &Path, against: &str) -> Result<Option<Target>, Vec<Diagnostic>> {
+    let other = Path::new(against);
+    let (name, content) = if against == "-" || (other.exists() && !other.is_dir()) {
+        (against.to_owned(), Some(manifest::read(other)?))
+    } else {
+        let unreadable =
+            |error| fatal("unreadable", format!("--against {against} is neither a file nor a git revision: {error}"));
+        (format!("{against}:{}", file.display()), source::read_revision(file, against).map_err(unreadable)?)
+    };
+    content.filter(|content| !content.is_empty()).map(|content| Target::load(&name, &content)).transpose()
+}
+
+fn refuse(format: Format, lab: Option<&str>, findings: &[Diagnostic]) -> Result<Exit, Failure> {
+    match format {
+        Format::Text => manifest::refuse(output::Format::Text, lab, findings),
+        Format::Json => manifest::refuse(output::Format::Json, lab, findings),
+        Format::Markdown => Ok(output::print(&report::markdown::findings(findings)).map(|()| Exit::Failed)?),
+    }
+}

@@ -1,0 +1,57 @@
+//! `labform watch`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::manifest::DEFAULT_FILE;
+use super::{Exit, Failure, connection, signals};
+use crate::base::units::parse_duration;
+use crate::source::{Credentials, GitOptions, Source};
+use crate::watch::{FILE_STILLNESS, Watcher, step_logger};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Follow this file [default: lab.yaml]
+    #[arg(short, long, conflicts_with = "git")]
+    file: Option<PathBuf>,
+    /// Follow a git repository: an ssh or https URL, or a directory
+    #[arg(long, value_name = "URL_OR_PATH")]
+    git: Option<String>,
+    /// The branch or tag [default: the repository's HEAD]
+    #[arg(long = "ref", value_name = "NAME", requires = "git")]
+    reference: Option<String>,
+    /// The manifest in the repository
+    #[arg(long, default_value = DEFAULT_FILE, requires = "git")]
+    path: PathBuf,
+    /// How often to poll a remote repository. A local one is noticed at once
+    #[arg(long, default_value = "15s", value_parser = parse_duration, value_name = "DURATION", requires = "git")]
+    interval: Duration,
+    /// Refuse commits without a good SSH signature by a key in this file
+    #[arg(long, value_name = "FILE", requires = "git")]
+    allowed_signers: Option<PathBuf>,
+    #[command(flatten)]
+    connection: connection::Args,
+}
+
+pub async fn run(args: Args) -> Result<Exit, Failure> {
+    let termination = signals::termination()?;
+    let (source, stillness) = match args.git {
+        None => (Source::file(args.file.unwrap_or_else(|| DEFAULT_FILE.into())), FILE_STILLNESS),
+        Some(location) => {
+            let Args { reference, path, interval, allowed_signers, .. } = args;
+            let credentials = Credentials::from_env();
+            let options =
+                GitOptions { location, reference, path, interval, allowed_signers, credentials, cache_dir: None };
+            (Source::git(options)?, Duration::ZERO)
+        }
+    };
+    let reconciler = args.connection.reconciler(step_logger()).await?;
+    tracing::info!(
+        "watching {}, for the management cluster at {}",
+        source.identity(),
+        reconciler.kubernetes().server()
+    );
+    Watcher { reconciler, stillness, state: Default::default() }.run(source.follow()?, termination).await;
+    tracing::info!("stopped");
+    Ok(Exit::Done)
+}

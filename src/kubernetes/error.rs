@@ -1,0 +1,39 @@
+//! Why a request to the API server failed.
+
+use crate::base::text::error_chain;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("no management cluster is configured: {0}. Set KUBECONFIG or --context, or try `labform sandbox`")]
+    Config(String),
+    /// A retry may help, and a write may have happened.
+    #[error("cannot reach the API server at {server}: {reason}")]
+    Unreachable { server: String, reason: String },
+    #[error("{message}")]
+    Refused { code: u16, message: String },
+}
+
+impl Error {
+    pub(super) fn config(error: &dyn std::error::Error) -> Self {
+        // A YAML error goes on to quote the file, which holds credentials.
+        Self::Config(error_chain(error).lines().next().unwrap_or_default().to_owned())
+    }
+
+    pub fn has_code(&self, wanted: u16) -> bool {
+        matches!(self, Self::Refused { code, .. } if *code == wanted)
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.has_code(404)
+    }
+
+    /// The object is no longer as the plan saw it. Planning again is the cure.
+    pub fn is_stale(&self) -> bool {
+        self.has_code(409)
+    }
+
+    /// Whether the credentials lack the right, as opposed to an admission policy objecting, which is a 403 too.
+    pub fn is_unauthorized(&self) -> bool {
+        matches!(self, Self::Refused { code: 403, message } if message.contains("User \"") && message.contains(" cannot "))
+    }
+}

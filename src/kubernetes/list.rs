@@ -1,0 +1,96 @@
+//! Live state, read with one list for each kind, all at once.
+
+use std::collections::BTreeMap;
+
+use futures::future::{join, join_all};
+use serde_json::Value;
+
+use super::{Error, Kubernetes, collection_path, object_path, ownership};
+use crate::model::kind::{Kind, ObjectKey};
+use crate::model::live::{Listing, LiveObject};
+
+impl Kubernetes {
+    /// Never fails: a kind that cannot be listed says why. `lab` tells our objects from foreign ones.
+    pub async fn observe(&self, lab: &str, namespace: &str) -> BTreeMap<Kind, Listing> {
+        let kinds = Kind::MANAGED.into_iter().chain(Kind::DERIVED);
+        let lists = kinds.map(|kind| async move { (kind, self.listing(kind, lab, namespace).await) });
+        let (lists, own_namespace) = join(join_all(lists), self.namespace(lab, namespace)).await;
+        lists.into_iter().chain([(Kind::Namespace, own_namespace)]).collect()
+    }
+
+    async fn listing(&self, kind: Kind, lab: &str, namespace: &str) -> Listing {
+        // Addresses are shared with every cluster on the network, whatever its namespace.
+        let is_global = kind == Kind::ProxmoxCluster;
+        let listed = match self.list(kind, lab, if is_global { "" } else { namespace }).await {
+            Err(error) if is_global && error.is_unauthorized() => {
+                self.list(kind, lab, namespace).await.map(Listing::OwnNamespace)
+            }
+            listed => listed.map(Listing::Listed),
+        };
+        match listed {
+            Ok(listing) => listing,
+            // Another version of the kind may be served, and hold objects that we would then take for absent.
+            Err(error) if error.is_not_found() => self.unserved(kind).await,
+            Err(error) if error.is_unauthorized() => {
+                Listing::Failed(format!("the credentials may not list them in the namespace {namespace}"))
+            }
+            Err(error) if error.has_code(401) => {
+                Listing::Failed(format!("{} does not accept the credentials", self.server))
+            }
+            Err(error) => Listing::Failed(error.to_string()),
+        }
+    }
+
+    async fn unserved(&self, kind: Kind) -> Listing {
+        let api = kind.api();
+        if !matches!(kind, Kind::Cluster | Kind::MachineDeployment | Kind::Machine) {
+            return Listing::NotServed;
+        }
+        match self.get(&format!("/apis/{}", api.group)).await {
+            Err(error) if error.is_not_found() => Listing::NotServed,
+            Err(error) => Listing::Failed(error.to_string()),
+            Ok(_) => Listing::Failed(format!("the management cluster's Cluster API does not serve {}", api.version)),
+        }
+    }
+
+    async fn list(&self, kind: Kind, lab: &str, namespace: &str) -> Result<BTreeMap<ObjectKey, LiveObject>, Error> {
+        let mut reply = self.get(&collection_path(kind, namespace)).await?;
+        // A proxy's page of JSON must not pass for an empty list.
+        let Some(Value::Array(items)) = reply.get_mut("items").map(Value::take) else {
+            return Err(Error::Unreachable { server: self.server.clone(), reason: "its reply is not a list".into() });
+        };
+        Ok(items
+            .into_iter()
+            .filter_map(|body| live_object(kind, lab, body))
+            .map(|object| (object.key.clone(), object))
+            .collect())
+    }
+
+    async fn namespace(&self, lab: &str, name: &str) -> Listing {
+        match self.get(&object_path(&ObjectKey::new(Kind::Namespace, "", name))).await {
+            Ok(body) => Listing::Listed(
+                live_object(Kind::Namespace, lab, body).map(|found| (found.key.clone(), found)).into_iter().collect(),
+            ),
+            Err(error) if error.is_not_found() => Listing::Listed(BTreeMap::new()),
+            Err(error) => Listing::Failed(error.to_string()),
+        }
+    }
+}
+
+fn live_object(kind: Kind, lab: &str, mut body: Value) -> Option<LiveObject> {
+    let metadata = body.get_mut("metadata")?.as_object_mut()?;
+    let managed_fields = metadata.remove("managedFields").unwrap_or_default();
+    let key = ObjectKey::new(
+        kind,
+        metadata.get("namespace").and_then(Value::as_str).unwrap_or_default(),
+        metadata.get("name")?.as_str()?,
+    );
+    // The items of a built-in kind's list come without these two.
+    body["apiVersion"] = kind.api().api_version().into();
+    body["kind"] = kind.name().into();
+    let mut object = LiveObject { key, body, applied_fields: Vec::new() };
+    if Kind::MANAGED.contains(&kind) {
+        object.applied_fields = ownership::applied_fields(&managed_fields, !object.belongs_to(lab));
+    }
+    Some(object)
+}

@@ -1,0 +1,108 @@
+//! The management cluster: listing, dry runs, writes and change notices.
+
+mod changes;
+mod error;
+mod list;
+mod ownership;
+mod write;
+
+use std::path::Path;
+use std::time::Duration;
+
+use http::header::{CONTENT_TYPE, HeaderValue, USER_AGENT};
+use http::{Method, Request};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use serde_json::Value;
+
+pub use changes::Changes;
+pub use error::Error;
+
+use crate::base::text::error_chain;
+use crate::model::kind::{Kind, ObjectKey};
+use crate::model::marks;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(45);
+
+const APPLY: &str = "application/apply-patch+yaml";
+const MERGE: &str = "application/merge-patch+json";
+const JSON: &str = "application/json";
+
+/// A connection to one API server. Clones share it.
+#[derive(Clone)]
+pub struct Kubernetes {
+    client: Client,
+    server: String,
+}
+
+impl Kubernetes {
+    /// By `KUBECONFIG` or `~/.kube/config`, or else from inside a pod. Sends nothing yet.
+    pub async fn connect(context: Option<&str>) -> Result<Self, Error> {
+        let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
+        // A kubeconfig that was asked for must not quietly give way to the pod's own cluster.
+        let is_explicit = context.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|files| !files.is_empty());
+        let config = match Config::from_kubeconfig(&options).await {
+            Ok(config) => config,
+            Err(error) => Config::incluster().ok().filter(|_| !is_explicit).ok_or_else(|| Error::config(&error))?,
+        };
+        Self::new(config)
+    }
+
+    pub async fn from_file(kubeconfig: &Path) -> Result<Self, Error> {
+        let file = Kubeconfig::read_from(kubeconfig).map_err(|error| Error::config(&error))?;
+        Self::new(
+            Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+                .await
+                .map_err(|error| Error::config(&error))?,
+        )
+    }
+
+    fn new(mut config: Config) -> Result<Self, Error> {
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        config.headers.push((USER_AGENT, HeaderValue::from_static(marks::USER_AGENT)));
+        let server = config.cluster_url.authority().map_or("", |authority| authority.as_str());
+        let server = server.rsplit('@').next().unwrap_or_default().to_owned();
+        Ok(Self { client: Client::try_from(config).map_err(|error| Error::config(&error))?, server })
+    }
+
+    /// The API server's host and port.
+    pub fn server(&self) -> &str {
+        &self.server
+    }
+
+    async fn get(&self, path: &str) -> Result<Value, Error> {
+        self.send(Method::GET, path, JSON, None).await
+    }
+
+    async fn send(&self, method: Method, path: &str, content_type: &str, body: Option<&Value>) -> Result<Value, Error> {
+        tracing::debug!("Kubernetes: {method} {path}");
+        let unreachable = |reason: String| Error::Unreachable { server: self.server.clone(), reason };
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(CONTENT_TYPE, content_type)
+            .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())
+            .map_err(|error| unreachable(error.to_string()))?;
+        match tokio::time::timeout(REQUEST_TIMEOUT, self.client.request(request)).await {
+            Ok(Ok(reply)) => Ok(reply),
+            Ok(Err(kube::Error::Api(status))) => {
+                Err(Error::Refused { code: status.code, message: status.message.trim().to_owned() })
+            }
+            Ok(Err(error)) => Err(unreachable(error_chain(&error))),
+            Err(_) => Err(unreachable(format!("no answer within {} s", REQUEST_TIMEOUT.as_secs()))),
+        }
+    }
+}
+
+/// An empty namespace stands for all of them, or for a kind that has none.
+fn collection_path(kind: Kind, namespace: &str) -> String {
+    let api = kind.api();
+    let root = if api.group.is_empty() { "api" } else { "apis" };
+    let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
+    format!("/{root}/{}{scope}/{}", api.api_version(), api.plural)
+}
+
+fn object_path(key: &ObjectKey) -> String {
+    format!("{}/{}", collection_path(key.kind, &key.namespace), key.name)
+}

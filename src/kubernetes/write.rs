@@ -1,0 +1,110 @@
+//! Writes. Each carries the version of the object that the plan saw, so none acts on a state that has passed.
+
+use http::Method;
+use serde_json::{Map, Value, json};
+
+use super::{APPLY, Error, JSON, Kubernetes, MERGE, object_path, ownership};
+use crate::model::kind::ObjectKey;
+use crate::model::live::Verdict;
+use crate::model::marks::FIELD_MANAGER;
+use crate::model::plan::{Apply, Resize, Write};
+
+/// No object ever has this version. An apply with it creates a missing object, and conflicts with one that exists.
+const VERSION_OF_NOTHING: &str = "1";
+
+impl Kubernetes {
+    pub async fn dry_run(&self, key: &ObjectKey, body: &Value) -> Verdict {
+        match self.server_side_apply(key, body, "&dryRun=All").await {
+            Ok(mut outcome) => {
+                outcome
+                    .get_mut("metadata")
+                    .and_then(Value::as_object_mut)
+                    .map(|metadata| metadata.remove("managedFields"));
+                Verdict::Accepted(outcome)
+            }
+            Err(error) if error.is_unauthorized() => Verdict::Untried("the credentials are read-only".into()),
+            // A field that the schema lacks is reported as a server error.
+            Err(Error::Refused { code, message })
+                if [400, 403, 413, 422].contains(&code) || message.contains("typed patch object") =>
+            {
+                Verdict::Rejected(message)
+            }
+            Err(error) => Verdict::Untried(error.to_string()),
+        }
+    }
+
+    pub async fn write(&self, key: &ObjectKey, write: &Write) -> Result<(), Error> {
+        match write {
+            Write::Apply(apply) => self.apply(key, apply).await,
+            Write::Resize(resize) => self.resize(key, resize).await,
+            Write::Scale { replicas, resource_version } => self.scale(key, *replicas, resource_version).await,
+            Write::Delete { uid, resource_version } => {
+                let preconditions = json!({"uid": uid, "resourceVersion": resource_version});
+                let options = json!({"preconditions": preconditions, "propagationPolicy": "Background"});
+                match self.send(Method::DELETE, &object_path(key), JSON, Some(&options)).await {
+                    Err(error) if !error.is_not_found() => Err(error),
+                    _ => Ok(()),
+                }
+            }
+        }
+    }
+
+    async fn apply(&self, key: &ObjectKey, apply: &Apply) -> Result<(), Error> {
+        let mut version = apply.resource_version.clone().unwrap_or_else(|| VERSION_OF_NOTHING.to_owned());
+        if apply.adopt || apply.release_replicas {
+            let managed_fields = ownership::rewrite(&self.get(&object_path(key)).await?, apply.adopt);
+            version = self.patch_metadata(key, &version, "managedFields", managed_fields).await?;
+        }
+        let mut body = Value::clone(&apply.body);
+        body["metadata"]["resourceVersion"] = version.into();
+        let applied = self.server_side_apply(key, &body, "").await?;
+        let remaining =
+            apply.strip_annotations.iter().filter(|name| !applied["metadata"]["annotations"][name].is_null());
+        let removals: Map<_, _> = remaining.map(|name| ((*name).to_owned(), Value::Null)).collect();
+        if !removals.is_empty() {
+            self.patch_metadata(key, &version_of(&applied), "annotations", removals.into()).await?;
+        }
+        Ok(())
+    }
+
+    /// The bounds go first, so that the autoscaler never sees a count that it would undo.
+    async fn resize(&self, key: &ObjectKey, resize: &Resize) -> Result<(), Error> {
+        let mut version = resize.resource_version.clone();
+        if !resize.annotations.is_empty() {
+            version = self.patch_metadata(key, &version, "annotations", json!(resize.annotations)).await?;
+        }
+        match resize.replicas {
+            Some(replicas) => self.scale(key, replicas, &version).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn scale(&self, key: &ObjectKey, replicas: u32, version: &str) -> Result<(), Error> {
+        // Unlike a patch, this also works on a group that has no count yet.
+        let scale = json!({
+            "apiVersion": "autoscaling/v1",
+            "kind": "Scale",
+            "metadata": {"name": key.name, "namespace": key.namespace, "resourceVersion": version},
+            "spec": {"replicas": replicas},
+        });
+        let path = format!("{}/scale?fieldManager={FIELD_MANAGER}", object_path(key));
+        self.send(Method::PUT, &path, JSON, Some(&scale)).await.map(drop)
+    }
+
+    async fn server_side_apply(&self, key: &ObjectKey, body: &Value, options: &str) -> Result<Value, Error> {
+        let path =
+            format!("{}?fieldManager={FIELD_MANAGER}&force=true&fieldValidation=Strict{options}", object_path(key));
+        self.send(Method::PATCH, &path, APPLY, Some(body)).await
+    }
+
+    /// Returns the object's new version.
+    async fn patch_metadata(&self, key: &ObjectKey, version: &str, field: &str, value: Value) -> Result<String, Error> {
+        let patch = json!({"metadata": {"resourceVersion": version, field: value}});
+        let path = format!("{}?fieldManager={FIELD_MANAGER}", object_path(key));
+        self.send(Method::PATCH, &path, MERGE, Some(&patch)).await.map(|patched| version_of(&patched))
+    }
+}
+
+fn version_of(object: &Value) -> String {
+    object["metadata"]["resourceVersion"].as_str().unwrap_or(VERSION_OF_NOTHING).to_owned()
+}

@@ -1,0 +1,176 @@
+//! `apply`: passes, until the steps that were shown are done or can get no further.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Mode, Reconciler, Survey, Target, health, poll_delay};
+use crate::model::kind::Kind;
+use crate::model::live::Live;
+use crate::model::outcome::{Applied, Event, Outcome};
+use crate::model::plan::{Gate, Step, StepId};
+use crate::model::proxmox::ProxmoxState;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// Run what can run, and wait for no controller.
+    None,
+    Steps,
+    Healthy,
+}
+
+/// How long a server that cannot be read may be a passing fault, such as a restart.
+const GRACE: Duration = Duration::from_secs(30);
+
+/// Runs the steps of `shown` and no others. Ending early, by `stop` or the time limit, loses nothing.
+pub async fn converge(
+    reconciler: &mut Reconciler,
+    target: &Target,
+    shown: Survey,
+    wait: Wait,
+    limit: Duration,
+    stop: impl Future<Output = ()>,
+) -> Applied {
+    let steps = shown.plan.steps.clone();
+    let approved = steps.iter().filter(|step| step.gate.held().is_none());
+    let approvals = approved.map(|step| (step.id.clone(), step.digest())).collect();
+    let mut run = Run { reconciler, target, wait, approvals, last: shown, failures: HashMap::new() };
+    tokio::select! {
+        () = run.passes() => {}
+        () = sleep(limit) => {}
+        () = stop => {}
+    }
+    run.note_failures();
+    let unhealthy = health::complaint(target, &run.last.live).filter(|_| wait == Wait::Healthy);
+    Applied { steps: run.outcomes(steps), diagnostics: run.last.plan.diagnostics, unhealthy }
+}
+
+struct Run<'a> {
+    reconciler: &'a mut Reconciler,
+    target: &'a Target,
+    wait: Wait,
+    /// The digest of each step that was shown and not held.
+    approvals: HashMap<StepId, String>,
+    /// The latest survey that saw as much as the first, so that a step missing from it is really done.
+    last: Survey,
+    /// A step is tried once: the user is there to read why it failed.
+    failures: HashMap<StepId, String>,
+}
+
+impl Run<'_> {
+    async fn passes(&mut self) {
+        let mut last_progress = Instant::now();
+        loop {
+            let (approvals, failures) = (&self.approvals, &self.failures);
+            let may_run = |step: &Step| is_approved(approvals, step) && !failures.contains_key(&step.id);
+            let has_changed = self.reconciler.executor.run(&self.last.plan, may_run).await;
+            self.note_failures();
+            if has_changed {
+                last_progress = Instant::now();
+            } else {
+                let awaited = self.awaited();
+                let executor = &mut self.reconciler.executor;
+                match awaited {
+                    None if !executor.is_busy() => return,
+                    None => executor.next_finished().await,
+                    Some(reason) => {
+                        executor.tell(Event::Waiting(&reason));
+                        timeout(poll_delay(last_progress.elapsed()), executor.next_finished()).await.ok();
+                    }
+                }
+            }
+            if !self.survey_again().await {
+                return;
+            }
+        }
+    }
+
+    /// Returns false if a server that could be read at first has stayed away.
+    async fn survey_again(&mut self) -> bool {
+        let started = Instant::now();
+        loop {
+            let survey = self.reconciler.survey(self.target, Mode::Thorough).await;
+            self.note_failures();
+            if blind_spots(&survey.live) <= blind_spots(&self.last.live) {
+                self.last = survey;
+                return true;
+            }
+            if started.elapsed() > GRACE {
+                self.last.plan.diagnostics = survey.plan.diagnostics;
+                return false;
+            }
+            self.reconciler.executor.tell(Event::Waiting("a server has stopped answering"));
+            sleep(poll_delay(started.elapsed())).await;
+        }
+    }
+
+    fn note_failures(&mut self) {
+        for step in &self.last.plan.steps {
+            if let Some(error) = self.reconciler.executor.failure(&step.id) {
+                self.failures.insert(step.id.clone(), error.to_owned());
+            }
+        }
+    }
+
+    /// What is worth waiting for. An unreadable server is not: its error says what to do, and a wait would hide that.
+    fn awaited(&self) -> Option<String> {
+        if self.wait == Wait::None || blind_spots(&self.last.live) > 0 {
+            return None;
+        }
+        let (plan, stuck) = (&self.last.plan, self.stuck());
+        let waiting =
+            plan.steps.iter().filter(|step| !stuck.contains_key(&step.id)).find_map(|step| step.gate.waiting());
+        let can_get_healthy = self.wait == Wait::Healthy && stuck.is_empty() && !plan.has_errors();
+        waiting
+            .map(str::to_owned)
+            .or_else(|| health::complaint(self.target, &self.last.live).filter(|_| can_get_healthy))
+    }
+
+    /// The steps that will not run, each with the first step in its way, which may be itself.
+    fn stuck(&self) -> HashMap<&StepId, &Step> {
+        let mut stuck = HashMap::new();
+        for step in &self.last.plan.steps {
+            let is_stopped = self.failures.contains_key(&step.id)
+                || !is_approved(&self.approvals, step)
+                || step.gate.held().is_some();
+            if let Some(cause) = step.after.iter().find_map(|id| stuck.get(id).copied()).or(is_stopped.then_some(step))
+            {
+                stuck.insert(&step.id, cause);
+            }
+        }
+        stuck
+    }
+
+    fn outcomes(&self, mut steps: Vec<Step>) -> Vec<(Step, Outcome)> {
+        let shown: HashSet<StepId> = steps.iter().map(|step| step.id.clone()).collect();
+        steps.extend(self.last.plan.steps.iter().filter(|step| !shown.contains(&step.id)).cloned());
+        let remaining: HashMap<&StepId, &Step> = self.last.plan.steps.iter().map(|step| (&step.id, step)).collect();
+        let stuck = self.stuck();
+        let outcome =
+            |id: &StepId| match (self.failures.get(id), remaining.get(id).map(|step| &step.gate), stuck.get(id)) {
+                (Some(error), ..) => Outcome::Failed(error.clone()),
+                (_, None, _) => Outcome::Done,
+                (_, Some(Gate::Held(reason)), _) => Outcome::Held(reason.clone()),
+                (_, _, Some(cause)) if self.failures.contains_key(&cause.id) => {
+                    Outcome::Skipped(format!("`{cause}` failed"))
+                }
+                (_, _, Some(cause)) => {
+                    Outcome::Skipped(format!("`{cause}` is not as the plan showed it; apply again to see it"))
+                }
+                (_, Some(Gate::Waiting(reason)), _) => Outcome::Waiting(reason.clone()),
+                (_, Some(Gate::Ready), _) => Outcome::Waiting("apply ended before it was seen to be done".into()),
+            };
+        steps.into_iter().map(|step| (outcome(&step.id), step)).map(|(outcome, step)| (step, outcome)).collect()
+    }
+}
+
+fn is_approved(approvals: &HashMap<StepId, String>, step: &Step) -> bool {
+    approvals.get(&step.id) == Some(&step.digest())
+}
+
+/// How many kinds, and Proxmox as one more, could not be read.
+fn blind_spots(live: &Live) -> usize {
+    let kinds = Kind::MANAGED.into_iter().chain(Kind::DERIVED).filter(|kind| live.failure(&[*kind]).is_some());
+    kinds.count() + usize::from(matches!(*live.proxmox, ProxmoxState::Unknown(_) | ProxmoxState::Forbidden(..)))
+}

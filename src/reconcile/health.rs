@@ -1,0 +1,36 @@
+//! Whether the lab's clusters have become what their objects ask for.
+
+use super::Target;
+use crate::model::capi::Fleet;
+use crate::model::kind::Kind;
+use crate::model::live::Live;
+
+/// The first thing that is not yet available and up to date.
+pub fn complaint(target: &Target, live: &Live) -> Option<String> {
+    let fleet = Fleet::new(live);
+    // Groups first: they say more than the Cluster, which only sums them up.
+    let kinds = [Kind::KubeadmControlPlane, Kind::MachineDeployment, Kind::Cluster, Kind::HelmChartProxy];
+    let mut keys = kinds
+        .iter()
+        .flat_map(|kind| target.desired.objects.iter().map(|object| &object.key).filter(move |key| key.kind == *kind));
+    keys.find_map(|key| {
+        let Some(object) = live.get(key).present() else { return Some(format!("{key} does not exist")) };
+        if object.body["status"].is_null() || object.is_behind() {
+            return Some(format!("its controller has not caught up with {key}"));
+        }
+        match key.kind {
+            Kind::Cluster => (!object.is("Available")).then(|| format!("{key} is not available")),
+            Kind::HelmChartProxy => (!object.is("Ready")).then(|| format!("{key} is not ready")),
+            _ => {
+                let (machines, wanted) = (fleet.seen(key), object.replicas() as usize);
+                let available = machines.iter().filter(|machine| machine.is_available()).count();
+                if fleet.is_rolling(object) {
+                    Some(format!("{} is replacing its machines", key.name))
+                } else {
+                    (available != wanted || machines.len() != wanted)
+                        .then(|| format!("{} has {available} of {wanted} machines available", key.name))
+                }
+            }
+        }
+    })
+}

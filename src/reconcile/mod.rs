@@ -1,0 +1,138 @@
+//! One pass: observe, confirm, plan, execute. `plan` stops before the last; `apply` and `watch` repeat all four.
+//!
+//! Nothing is remembered between passes that a restart would miss, so resuming is just planning again.
+
+mod converge;
+mod execute;
+mod health;
+mod proxmox_view;
+mod target;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+
+pub use converge::{Wait, converge};
+pub use execute::Executor;
+pub use target::Target;
+
+use crate::kubernetes::Kubernetes;
+use crate::model::kind::Kind;
+use crate::model::live::{DryRun, DryRuns, Live, Verdict};
+use crate::model::outcome::Listener;
+use crate::model::plan::{Action, Plan, Step};
+use crate::plan;
+use crate::proxmox::Proxmox;
+use proxmox_view::{Freshness, ProxmoxView};
+
+/// Enough to keep an API server busy, and few enough for its default fairness limits.
+const CONCURRENT_REQUESTS: usize = 16;
+
+/// How long to wait before looking again at something that only time clears.
+pub fn poll_delay(waited: Duration) -> Duration {
+    (waited / 8).clamp(Duration::from_millis(150), Duration::from_secs(5))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// Somebody reads the plan: every fact is fresh, and every write is tried first.
+    Thorough,
+    /// Drift must be repaired at once: Proxmox is asked only when a step depends on it, and never waited for long.
+    Responsive,
+}
+
+pub struct Reconciler {
+    kubernetes: Kubernetes,
+    proxmox: ProxmoxView,
+    dry_runs: DryRuns,
+    pub executor: Executor,
+}
+
+pub struct Survey {
+    pub live: Live,
+    pub plan: Plan,
+}
+
+impl Reconciler {
+    /// Without a Proxmox client, `proxmox` says why there is none.
+    pub fn new(kubernetes: Kubernetes, proxmox: Result<Proxmox, String>, listener: Listener) -> Self {
+        let executor = Executor::new(kubernetes.clone(), proxmox.clone(), listener);
+        Self { kubernetes, proxmox: ProxmoxView::new(proxmox), dry_runs: DryRuns::new(), executor }
+    }
+
+    pub fn kubernetes(&self) -> &Kubernetes {
+        &self.kubernetes
+    }
+
+    /// Observes, confirms and plans. It writes nothing.
+    pub async fn survey(&mut self, target: &Target, mode: Mode) -> Survey {
+        let desired = &target.desired;
+        if self.executor.collect_finished() {
+            self.proxmox.invalidate();
+        }
+        let freshness = if mode == Mode::Thorough { Freshness::Now } else { Freshness::Any };
+        let (listings, proxmox) = tokio::join!(
+            self.kubernetes.observe(&desired.lab, &desired.namespace),
+            self.proxmox.state(desired, freshness)
+        );
+        let mut live = Live { listings, proxmox };
+        // A refusal may have been lifted since, and anything else has the object's version to tell if it is current.
+        self.dry_runs.retain(|_, dry_run| matches!(dry_run.verdict, Verdict::Accepted(_)));
+        let mut plan = plan::plan(desired, &live, &self.dry_runs);
+
+        let mut is_outdated = self.confirm(&plan, mode).await;
+        if mode == Mode::Responsive && plan.steps.iter().any(depends_on_proxmox) {
+            let recent = self.proxmox.state(desired, Freshness::Recent).await;
+            is_outdated |= !Arc::ptr_eq(&recent, &live.proxmox);
+            live.proxmox = recent;
+        }
+        if is_outdated {
+            plan = plan::plan(desired, &live, &self.dry_runs);
+        }
+        self.dry_runs.retain(|key, dry_run| {
+            live.get(key).present().map(|live| live.resource_version()) == dry_run.resource_version.as_deref()
+        });
+        Survey { live, plan: target.finish(plan) }
+    }
+
+    /// Dry-runs the applies that the plan only predicted. Returns whether there were any.
+    async fn confirm(&mut self, plan: &Plan, mode: Mode) -> bool {
+        let lacks_namespace = plan.steps.iter().any(|step| step.kind == Kind::Namespace.name());
+        let is_wanted =
+            |step: &&Step| step.gate.held().is_none() && (mode == Mode::Thorough || step.action != Action::Create);
+        let mut trials = Vec::new();
+        for (key, apply) in plan.steps.iter().filter(is_wanted).filter_map(|step| step.key().zip(step.apply())) {
+            let is_known =
+                |known: &DryRun| known.resource_version == apply.resource_version && known.body == apply.body;
+            if !self.dry_runs.get(key).is_some_and(is_known) {
+                trials.push((key.clone(), apply.body.clone(), apply.resource_version.clone()));
+            }
+        }
+        let kubernetes = &self.kubernetes;
+        let tried = stream::iter(trials).map(|(key, body, resource_version)| async move {
+            let verdict = if lacks_namespace && key.kind != Kind::Namespace {
+                Verdict::Untried("the namespace does not exist yet".into())
+            } else {
+                kubernetes.dry_run(&key, &body).await
+            };
+            (key, DryRun { body, resource_version, verdict })
+        });
+        let tried: Vec<_> = tried.buffer_unordered(CONCURRENT_REQUESTS).collect().await;
+        let has_news = !tried.is_empty();
+        self.dry_runs.extend(tried);
+        has_news
+    }
+
+    /// Resolves when a long step has ended, or when a gentle poll finds that Proxmox has changed. Cancel-safe.
+    pub async fn news(&mut self, target: &Target) {
+        tokio::select! {
+            () = self.executor.next_finished() => self.proxmox.invalidate(),
+            () = self.proxmox.changed(&target.desired) => {}
+        }
+    }
+}
+
+fn depends_on_proxmox(step: &Step) -> bool {
+    step.key().is_none() || step.action == Action::Create || step.makes_machines()
+}

@@ -1,0 +1,103 @@
+//! The latest look at Proxmox. Looks run in the background, so a slow host never stalls the repair of Kubernetes drift.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use crate::model::desired::Desired;
+use crate::model::proxmox::ProxmoxState;
+use crate::proxmox::Proxmox;
+
+const POLL_INTERVAL: Duration = Duration::from_secs(60);
+const RECENT: Duration = Duration::from_secs(1);
+/// How long a responsive pass waits. A later answer brings another pass.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Freshness {
+    /// Begun after this call, however long it takes.
+    Now,
+    /// Fit to decide a write on.
+    Recent,
+    Any,
+}
+
+pub struct ProxmoxView {
+    client: Result<Proxmox, String>,
+    /// The lab that `latest` and `pending` are about.
+    subject: Option<Arc<Desired>>,
+    latest: Option<(Instant, Arc<ProxmoxState>)>,
+    pending: JoinSet<ProxmoxState>,
+    /// Whether a pass has gone on without the pending look.
+    is_awaited: bool,
+}
+
+impl ProxmoxView {
+    pub fn new(client: Result<Proxmox, String>) -> Self {
+        Self { client, subject: None, latest: None, pending: JoinSet::new(), is_awaited: false }
+    }
+
+    /// Forgets what was seen before a write.
+    pub fn invalidate(&mut self) {
+        (self.latest, self.pending, self.is_awaited) = (None, JoinSet::new(), false);
+    }
+
+    pub async fn state(&mut self, desired: &Arc<Desired>, freshness: Freshness) -> Arc<ProxmoxState> {
+        if desired.proxmox.is_none() {
+            return Arc::new(ProxmoxState::Unused);
+        }
+        if freshness == Freshness::Now || !self.subject.as_ref().is_some_and(|subject| Arc::ptr_eq(subject, desired)) {
+            self.invalidate();
+            self.subject = Some(desired.clone());
+        }
+        if let Some((_, state)) =
+            self.latest.as_ref().filter(|(at, _)| freshness == Freshness::Any || at.elapsed() < RECENT)
+        {
+            return state.clone();
+        }
+        if freshness == Freshness::Now {
+            return self.look(desired).await;
+        }
+        // One slow look costs one wait, not one for each pass.
+        let deadline = Instant::now() + if self.is_awaited { Duration::ZERO } else { PATIENCE };
+        self.is_awaited = true;
+        let unanswered = || Arc::new(ProxmoxState::Unknown(NOT_ANSWERED.into()));
+        timeout_at(deadline, self.look(desired)).await.unwrap_or_else(|_| unanswered())
+    }
+
+    /// Resolves when a look shows something that the last pass did not know. Cancel-safe.
+    pub async fn changed(&mut self, desired: &Arc<Desired>) {
+        if desired.proxmox.is_none() {
+            return std::future::pending().await;
+        }
+        loop {
+            let known = self.latest.clone().filter(|_| !self.is_awaited);
+            if let Some((at, _)) = known.as_ref().filter(|_| self.pending.is_empty()) {
+                sleep_until(*at + POLL_INTERVAL).await;
+            }
+            if Some(self.look(desired).await) != known.map(|(_, state)| state) {
+                return;
+            }
+        }
+    }
+
+    async fn look(&mut self, desired: &Arc<Desired>) -> Arc<ProxmoxState> {
+        if self.pending.is_empty() {
+            let (client, desired) = (self.client.clone(), desired.clone());
+            self.pending.spawn(async move {
+                match client {
+                    Ok(client) => client.observe(&desired).await,
+                    Err(reason) => ProxmoxState::Unknown(reason),
+                }
+            });
+        }
+        let seen = self.pending.join_next().await.and_then(Result::ok);
+        let state = Arc::new(seen.unwrap_or_else(|| ProxmoxState::Unknown(NOT_ANSWERED.into())));
+        (self.latest, self.is_awaited) = (Some((Instant::now(), state.clone())), false);
+        state
+    }
+}
+
+const NOT_ANSWERED: &str = "Proxmox has not answered yet";

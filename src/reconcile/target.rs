@@ -1,0 +1,38 @@
+//! A manifest that is ready to be planned.
+
+use std::sync::Arc;
+
+use crate::base::diagnostic::Diagnostic;
+use crate::expand::expand;
+use crate::manifest::Lab;
+use crate::model::desired::Desired;
+use crate::model::live::DryRuns;
+use crate::model::plan::Plan;
+use crate::plan;
+
+pub struct Target {
+    pub lab: Lab,
+    pub desired: Arc<Desired>,
+}
+
+impl Target {
+    /// Loads and expands. The error holds warnings too.
+    pub fn load(file_name: &str, content: &[u8]) -> Result<Self, Vec<Diagnostic>> {
+        let lab = Lab::parse(file_name, content)?;
+        Ok(Self { desired: Arc::new(expand(&lab)?), lab })
+    }
+
+    /// The plan from another manifest to this one, with no cluster. `None` stands for an empty lab.
+    pub fn plan_against(&self, old: Option<&Target>) -> Plan {
+        self.finish(plan::plan(&self.desired, &plan::assume(old.map(|old| &*old.desired)), &DryRuns::new()))
+    }
+
+    /// Adds the offline warnings, gives every finding its line, and puts errors first.
+    pub(super) fn finish(&self, mut plan: Plan) -> Plan {
+        plan.diagnostics.extend_from_slice(self.lab.warnings());
+        self.lab.locate(&mut plan.diagnostics);
+        plan.diagnostics.sort_by(|a, b| (a.severity, a.line(), &a.message).cmp(&(b.severity, b.line(), &b.message)));
+        plan.diagnostics.dedup();
+        plan
+    }
+}

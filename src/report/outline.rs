@@ -1,0 +1,229 @@
+//! A plan in the lab's terms: one entry for each part of the lab that it touches. Text and Markdown both show this.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::base::path::Path;
+use crate::base::text::count;
+use crate::base::units::gib_figure;
+use crate::model::kind::Kind;
+use crate::model::plan::{Action, Capacity, Change, Effect, Gate, Machine, Plan, Step};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sign {
+    Add,
+    Change,
+    Remove,
+}
+
+pub struct Entry<'a> {
+    pub sign: Sign,
+    pub path: Path,
+    pub summaries: Vec<String>,
+    pub changes: Vec<&'a Change>,
+    pub loss: Option<Loss<'a>>,
+    pub gate: Gate,
+}
+
+/// The machines that an entry costs.
+pub struct Loss<'a> {
+    pub verb: &'static str,
+    /// `None` when they are not known.
+    pub machines: Option<Vec<&'a Machine>>,
+}
+
+impl Sign {
+    pub fn of(action: Action) -> Self {
+        match action {
+            Action::Create | Action::Copy | Action::Build => Sign::Add,
+            Action::Update | Action::Scale => Sign::Change,
+            Action::Delete => Sign::Remove,
+        }
+    }
+
+    pub fn symbol(self) -> char {
+        match self {
+            Sign::Add => '+',
+            Sign::Change => '~',
+            Sign::Remove => '-',
+        }
+    }
+}
+
+impl Entry<'_> {
+    /// "lab1 / workers / pv1-2".
+    pub fn title(&self) -> String {
+        let segments: Vec<&str> = self.path.segments().iter().map(String::as_str).collect();
+        match segments[..] {
+            ["templates", name, "vmids", node] => format!("template {name} / {node}"),
+            [_, cluster, "controlPlane"] => format!("{cluster} / control plane"),
+            [_, cluster, "resourcePool"] => format!("{cluster} / Proxmox pool"),
+            [_, cluster, "network", "cni"] => format!("{cluster} / CNI"),
+            [_, cluster, "addons", addon] => format!("{cluster} / add-on {addon}"),
+            [_, cluster, "pools", pool] => format!("{cluster} / {pool}"),
+            [_, cluster, "pools", pool, "perNode", node] => format!("{cluster} / {pool} / {node}"),
+            ["clusters" | "attached", ref rest @ ..] => rest.join(" / "),
+            _ => segments.join(" / "),
+        }
+    }
+}
+
+impl Loss<'_> {
+    pub fn headline(&self) -> String {
+        match self.machines.as_ref().map(Vec::len) {
+            Some(0) => format!("{} no machine, as it has none", self.verb),
+            Some(machines) => format!("{} {}", self.verb, count(machines, "machine")),
+            None => format!("{} all its machines", self.verb),
+        }
+    }
+
+    pub fn by_node(&self) -> BTreeMap<&str, Vec<&Machine>> {
+        let mut by_node: BTreeMap<_, Vec<&Machine>> = BTreeMap::new();
+        for machine in self.machines.iter().flatten() {
+            by_node.entry(machine.node.as_deref().unwrap_or("no host yet")).or_default().push(machine);
+        }
+        by_node.values_mut().for_each(|machines| machines.sort_by_key(|machine| machine.vmid));
+        by_node
+    }
+}
+
+pub fn entries(plan: &Plan) -> Vec<Entry<'_>> {
+    let is_cluster_deletion = |step: &&Step| step.action == Action::Delete && step.kind == Kind::Cluster.name();
+    let deleted: Vec<&Path> = plan.steps.iter().filter(is_cluster_deletion).map(|step| &step.path).collect();
+    let mut parts: Vec<(&Path, Vec<&Step>)> = Vec::new();
+    let mut positions = HashMap::new();
+    for step in &plan.steps {
+        // Everything in a cluster goes with it.
+        let path = deleted.iter().copied().find(|cluster| cluster.covers(&step.path)).unwrap_or(&step.path);
+        let position = *positions.entry(path).or_insert(parts.len());
+        match parts.get_mut(position) {
+            Some(part) => part.1.push(step),
+            None => parts.push((path, vec![step])),
+        }
+    }
+    let mut entries: Vec<Entry> = Vec::new();
+    for entry in parts.into_iter().map(|(path, steps)| entry(path, &steps)) {
+        match entries
+            .iter_mut()
+            .rev()
+            .take_while(|earlier| earlier.path.truncated(4) == entry.path.truncated(4))
+            .find(|earlier| is_same_rollout(earlier, &entry))
+        {
+            Some(earlier) => {
+                earlier.path = earlier.path.truncated(4);
+                if let (Some(Loss { machines: Some(all), .. }), Some(Loss { machines: Some(more), .. })) =
+                    (&mut earlier.loss, entry.loss)
+                {
+                    all.extend(more);
+                }
+            }
+            None => entries.push(entry),
+        }
+    }
+    entries
+}
+
+/// The groups of a pool that all get the same change read better as one entry.
+fn is_same_rollout(a: &Entry, b: &Entry) -> bool {
+    a.sign == Sign::Change
+        && b.sign == Sign::Change
+        && a.loss.is_some()
+        && b.loss.is_some()
+        && (&a.changes, &a.summaries, &a.gate) == (&b.changes, &b.summaries, &b.gate)
+}
+
+/// How much an object stands for its part of the lab. Templates, health checks and RBAC only serve the others.
+fn rank(step: &Step) -> u8 {
+    match step.key().map(|key| key.kind) {
+        Some(Kind::Cluster) if step.action == Action::Delete => 2,
+        Some(Kind::ProxmoxMachineTemplate | Kind::KubeadmConfigTemplate | Kind::MachineHealthCheck) => 0,
+        Some(Kind::ServiceAccount | Kind::Role | Kind::RoleBinding) => 0,
+        _ => 1,
+    }
+}
+
+fn entry<'a>(path: &Path, steps: &[&'a Step]) -> Entry<'a> {
+    let top = steps.iter().map(|step| rank(step)).max().unwrap_or(0);
+    let main: Vec<&Step> = steps.iter().copied().filter(|step| rank(step) == top).collect();
+    let has = |sign| main.iter().any(|step| Sign::of(step.action) == sign);
+    let sign = match () {
+        () if top > 0 && has(Sign::Remove) && !has(Sign::Add) => Sign::Remove,
+        () if top > 0 && has(Sign::Add) && !has(Sign::Remove) => Sign::Add,
+        () => Sign::Change,
+    };
+    let mut changes: Vec<&Change> = steps.iter().flat_map(|step| &step.changes).collect();
+    changes.sort_by_key(|change| (!change.replaces, *change));
+    changes.dedup();
+    let mut summaries: Vec<String> = main.iter().filter_map(|step| summary(step)).collect();
+    if summaries.is_empty() && changes.is_empty() || top == 0 {
+        summaries = main.iter().filter(|step| step.changes.is_empty()).map(|step| step.to_string()).collect();
+    }
+    let loss = main.iter().find_map(|step| match &step.effect {
+        Effect::Replaces(machines) => {
+            Some(Loss { verb: "replaces", machines: machines.as_ref().map(|all| all.iter().collect()) })
+        }
+        Effect::Deletes(machines) => {
+            Some(Loss { verb: "deletes", machines: machines.as_ref().map(|all| all.iter().collect()) })
+        }
+        _ => None,
+    });
+    // A hold on any step needs a person. A wait matters only if it keeps the part from starting.
+    let held = steps.iter().map(|step| &step.gate).find(|gate| gate.held().is_some());
+    let gate = main
+        .iter()
+        .map(|step| &step.gate)
+        .find(|gate| gate.held().is_some())
+        .or(held)
+        .or(main.first().map(|step| &step.gate));
+    Entry { sign, path: path.clone(), summaries, changes, loss, gate: gate.cloned().unwrap_or_default() }
+}
+
+fn summary(step: &Step) -> Option<String> {
+    let resize = match step.effect {
+        Effect::Resizes { from, to } if step.action != Action::Create && to > from => {
+            format!("adds {} ({from} -> {to})", count(to - from, "machine"))
+        }
+        Effect::Resizes { from, to } if step.action != Action::Create && to < from => {
+            format!("removes {} ({from} -> {to})", count(from - to, "machine"))
+        }
+        _ => String::new(),
+    };
+    let parts: Vec<&str> = [step.summary.as_str(), &resize].into_iter().filter(|part| !part.is_empty()).collect();
+    (!parts.is_empty()).then(|| parts.join(": "))
+}
+
+/// One line of the capacity table.
+pub struct Gauge {
+    pub name: String,
+    pub resource: &'static str,
+    /// With the surge, and the total if it is known.
+    pub used: u64,
+    pub total: Option<u64>,
+    pub figures: String,
+}
+
+impl Gauge {
+    pub fn is_short(&self) -> bool {
+        self.total.is_some_and(|total| self.used > total)
+    }
+}
+
+pub fn gauges(capacity: &Capacity) -> Vec<Gauge> {
+    let memory = capacity.memory.iter().map(|node| {
+        let total = node.total_mib.map(|total| format!(" of {}", gib_figure(total))).unwrap_or_default();
+        Gauge {
+            name: node.node.clone(),
+            resource: "memory",
+            used: node.needed_mib + node.surge_mib,
+            total: node.total_mib,
+            figures: format!("{} + {} surge{total} GiB", gib_figure(node.needed_mib), gib_figure(node.surge_mib)),
+        }
+    });
+    let addresses = capacity.addresses.iter().map(|budget| Gauge {
+        name: budget.cluster.clone(),
+        resource: "addresses",
+        used: budget.needed + budget.surge,
+        total: Some(budget.total),
+        figures: format!("{} + {} surge of {}", budget.needed, budget.surge, budget.total),
+    });
+    memory.chain(addresses).collect()
+}
