@@ -2,6 +2,8 @@
 
 mod apply;
 mod connection;
+#[cfg(feature = "sandbox")]
+mod demo;
 mod failure;
 mod init;
 mod logging;
@@ -54,6 +56,19 @@ enum Command {
     /// Run a lab on this machine: a real Kubernetes API server, a simulated Proxmox and stand-in controllers
     #[cfg(feature = "sandbox")]
     Sandbox(sandbox::Args),
+    /// See git pushes converge a lab in a sandbox. It needs no cluster and no Proxmox
+    #[cfg(feature = "sandbox")]
+    Demo(demo::Args),
+}
+
+impl Command {
+    /// Whether it tells in its own words what logs would.
+    fn narrates(&self) -> bool {
+        #[cfg(feature = "sandbox")]
+        return matches!(self, Command::Demo(_));
+        #[cfg(not(feature = "sandbox"))]
+        false
+    }
 }
 
 /// How a command ended. The numbers are the exit status.
@@ -69,7 +84,7 @@ enum Exit {
 pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> ExitCode {
     let exit = match Cli::try_parse_from(args) {
         Ok(cli) => {
-            logging::start(&cli.logging);
+            logging::start(&cli.logging, cli.command.narrates());
             block_on(cli.command).unwrap_or_else(|failure| {
                 failure.print();
                 Exit::Failed
@@ -103,5 +118,7 @@ async fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Schema => schema::run(),
         #[cfg(feature = "sandbox")]
         Command::Sandbox(args) => sandbox::run(args).await,
+        #[cfg(feature = "sandbox")]
+        Command::Demo(args) => demo::run(&args).await,
     }
 }

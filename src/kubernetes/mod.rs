@@ -6,12 +6,11 @@ mod list;
 mod ownership;
 mod write;
 
-use std::path::Path;
 use std::time::Duration;
 
 use http::header::{CONTENT_TYPE, HeaderValue, USER_AGENT};
 use http::{Method, Request};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::KubeConfigOptions;
 use kube::{Client, Config};
 use serde_json::Value;
 
@@ -49,8 +48,9 @@ impl Kubernetes {
         Self::new(config)
     }
 
-    pub async fn from_file(kubeconfig: &Path) -> Result<Self, Error> {
-        let file = Kubeconfig::read_from(kubeconfig).map_err(|error| Error::config(&error))?;
+    #[cfg(feature = "sandbox")]
+    pub async fn from_file(kubeconfig: &std::path::Path) -> Result<Self, Error> {
+        let file = kube::config::Kubeconfig::read_from(kubeconfig).map_err(|error| Error::config(&error))?;
         Self::new(
             Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
                 .await

@@ -1,0 +1,141 @@
+//! `labform demo`: a sandbox, a git repository, and `watch` between them.
+
+mod repository;
+mod story;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch::{self, Receiver};
+
+use super::manifest::DEFAULT_FILE;
+use super::{Exit, Failure, output, signals};
+use crate::kubernetes::Kubernetes;
+use crate::manifest::Lab;
+use crate::model::outcome::{Event, Listener, Outcome, Phase, WatchState};
+use crate::proxmox::{Proxmox, Settings};
+use crate::reconcile::Reconciler;
+use crate::report::style::{BOLD, DIM, paint};
+use crate::report::{diagnostics, step_line, text};
+use crate::sandbox::{Generation, Options, Sandbox, shell_quoted};
+use crate::source::{Credentials, GitOptions, Source};
+use crate::watch::Watcher;
+use repository::Repository;
+use story::Story;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Leave the lab running afterwards, to play with
+    #[arg(long)]
+    keep: bool,
+}
+
+pub async fn run(args: &Args) -> Result<Exit, Failure> {
+    let mut termination = pin!(signals::termination()?);
+    let dir = tempfile::Builder::new().prefix("labform-demo-").tempdir()?;
+    say(&paint(DIM, "Starting a real kube-apiserver, a simulated Proxmox and stand-in controllers, all on loopback…"))?;
+    let hardware =
+        Lab::parse(DEFAULT_FILE, story::TWO_NODES).map_err(|found| Failure::new(diagnostics::text(&found)))?;
+    let options = Options {
+        dir: &dir.path().join("sandbox"),
+        lab: &hardware,
+        controllers: true,
+        generation: Generation::Pve9,
+        join: None,
+    };
+    let interrupted = || Failure::new("the demo was interrupted");
+    let sandbox = tokio::select! {
+        started = Sandbox::start(options) => started?,
+        () = &mut termination => return Err(interrupted()),
+    };
+    let mut is_told = false;
+    let result = tokio::select! {
+        result = perform(args, &sandbox, dir.path(), &mut is_told) => Some(result),
+        () = termination => None,
+    };
+    sandbox.stop().await;
+    result.unwrap_or_else(|| if is_told { Ok(()) } else { Err(interrupted()) }).map(|()| Exit::Done)
+}
+
+async fn perform(args: &Args, sandbox: &Sandbox, dir: &std::path::Path, is_told: &mut bool) -> Result<(), Failure> {
+    let repository = Repository::create(dir)?;
+    let kubernetes = Kubernetes::from_file(&sandbox.kubeconfig()).await?;
+    let proxmox = Proxmox::new(Settings {
+        urls: vec![sandbox.proxmox_url().to_owned()],
+        token_id: sandbox.proxmox_token().to_owned(),
+        secret: sandbox.proxmox_secret().to_owned().into(),
+        ca_file: Some(sandbox.proxmox_ca_file()),
+        insecure: false,
+    })?;
+    let source = Source::git(GitOptions {
+        location: repository.origin.clone(),
+        reference: None,
+        path: DEFAULT_FILE.into(),
+        interval: Duration::from_secs(15),
+        allowed_signers: None,
+        credentials: Credentials::from_env(),
+        cache_dir: None,
+    })?;
+    let (state, states) = watch::channel(WatchState::default());
+    let reconciler = |listener| Reconciler::new(kubernetes.clone(), Ok(proxmox.clone()), listener);
+    let watcher = Watcher { reconciler: reconciler(step_printer()), stillness: Duration::ZERO, state };
+    let watching = watcher.run(source.follow()?, std::future::pending());
+    let mut story =
+        Story { repository: &repository, onlooker: reconciler(Arc::new(|_| {})), admin: sandbox.client(), states };
+    let telling = async {
+        story.tell().await?;
+        *is_told = true;
+        if !args.keep {
+            return say("\nEvery step converged. To play with such a lab yourself: labform demo --keep");
+        }
+        say(&format!(
+            "\n{}\n\n  cd {}\n  . {}\n  $EDITOR lab.yaml && labform plan\n  git commit -am 'Try something' && git push\n",
+            paint(BOLD, "The lab is yours until Ctrl-C. In another terminal:"),
+            shell_quoted(&repository.work_tree.display().to_string()),
+            shell_quoted(&sandbox.env_file().display().to_string()),
+        ))?;
+        comment(&mut story.states).await
+    };
+    tokio::select! {
+        () = watching => Err(Failure::new("watch ended before the demo did")),
+        result = telling => result,
+    }
+}
+
+fn say(line: &str) -> Result<(), Failure> {
+    Ok(output::print_styled(&format!("{line}\n"))?)
+}
+
+fn step_printer() -> Listener {
+    Arc::new(|event| {
+        let line = match event {
+            Event::Done(step) => text::outcome(&step_line(step), &Outcome::Done),
+            Event::Failed(step, error) => text::outcome(&step.to_string(), &Outcome::Failed(error.to_owned())),
+            Event::Progress(..) | Event::Waiting(_) => return,
+        };
+        output::print_styled(&line).ok();
+    })
+}
+
+/// Says what becomes of the user's own commits.
+async fn comment(states: &mut Receiver<WatchState>) -> Result<(), Failure> {
+    let mut before = states.borrow_and_update().clone();
+    while states.changed().await.is_ok() {
+        let now = states.borrow_and_update().clone();
+        if let Some((revision, findings)) = now.refused.as_ref().filter(|_| now.refused != before.refused) {
+            say(&format!("{}Refused {revision}.", diagnostics::text(findings)))?;
+        }
+        match (&now.accepted, &now.phase) {
+            _ if (&now.accepted, &now.phase) == (&before.accepted, &before.phase) => {}
+            (Some(revision), Phase::Converged) => say(&format!("Converged on {revision}."))?,
+            (_, Phase::Held(reason)) => output::print_styled(&text::outcome("a step", &Outcome::Held(reason.clone())))?,
+            (_, Phase::Failed(reason)) => {
+                output::print_styled(&text::outcome("a step", &Outcome::Failed(reason.clone())))?
+            }
+            _ => {}
+        }
+        before = now;
+    }
+    Ok(())
+}

@@ -1,0 +1,156 @@
+//! What the demo does, and how it checks that each thing really happened.
+
+use std::time::Duration;
+
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
+use serde_json::{Value, json};
+use tokio::sync::watch::Receiver;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::repository::Repository;
+use super::say;
+use crate::cli::Failure;
+use crate::cli::manifest::DEFAULT_FILE;
+use crate::model::capi::Fleet;
+use crate::model::kind::{Kind, ObjectKey};
+use crate::model::live::Live;
+use crate::model::marks;
+use crate::model::outcome::{Phase, WatchState};
+use crate::model::revision::Revision;
+use crate::reconcile::{Mode, Reconciler, Target};
+use crate::report::style::{BOLD, CYAN, GREEN, paint};
+use crate::report::{Detail, diagnostics, text};
+
+const ONE_NODE: &str = include_str!("../../../labs/one-node.yaml");
+pub const TWO_NODES: &str = include_str!("../../../lab.yaml");
+
+const NAMESPACE: &str = "default";
+const WORKERS: usize = 4;
+/// Only a demo that is going to fail waits this long.
+const PATIENCE: Duration = Duration::from_mins(2);
+
+pub struct Story<'a> {
+    pub repository: &'a Repository,
+    /// Plans and looks, but never writes.
+    pub onlooker: Reconciler,
+    /// Plays the autoscaler, and a person with kubectl.
+    pub admin: kube::Client,
+    pub states: Receiver<WatchState>,
+}
+
+impl Story<'_> {
+    pub async fn tell(&mut self) -> Result<(), Failure> {
+        heading(1, "One host, one cluster. `labform watch --git` is running, and we push a first lab.yaml.")?;
+        let small = self.ship("Start a lab on one node", ONE_NODE).await?;
+        say(&format!("\n  Pods are pending, so the autoscaler (here: this demo) asks for {WORKERS} workers."))?;
+        self.edit_group("lab1-workers", json!({"spec": {"replicas": WORKERS}})).await?;
+        self.until(&small, "the workers are up", |live| available(live, "lab1-workers") == WORKERS).await?;
+        proven(&format!("{WORKERS} workers run on pv1-1, and labform leaves their number alone"))?;
+
+        heading(2, "A second host joins. It shares no storage, so it needs its own template and its own group.")?;
+        let large = self.ship("Spread the workers over two nodes", TWO_NODES).await?;
+        let has_template = |live: &Live| {
+            let guests = live.proxmox.observed().and_then(|seen| seen.guests.as_ref().ok());
+            guests.and_then(|guests| guests.get(&9101)).is_some_and(|guest| guest.is_template && guest.node == "pv1-2")
+        };
+        let is_split = |live: &Live| {
+            ["lab1-workers-pv1-1", "lab1-workers-pv1-2"].map(|group| available(live, group)) == [WORKERS / 2; 2]
+        };
+        self.until(&large, "the pool is split", |live| has_template(live) && is_split(live)).await?;
+        proven("template 9101 is on pv1-2, and each host has 2 workers")?;
+
+        heading(3, "Somebody raises a `max` by hand, to 99.")?;
+        self.drift(&large).await?;
+
+        heading(4, "A commit with a typo.")?;
+        let bad =
+            self.repository.commit("Give the workers more memory", &TWO_NODES.replace("memory: 2Gi", "memroy: 4Gi"))?;
+        self.repository.push()?;
+        let state = self
+            .state("the commit is refused", |state| state.refused.as_ref().is_some_and(|(at, _)| at.id == bad))
+            .await?;
+        say(&state.refused.map(|(_, findings)| diagnostics::text(&findings)).unwrap_or_default())?;
+        say("  It is refused, and the last good commit stays enforced. The same hand edit again:")?;
+        self.drift(&large).await?;
+        let revert = self.repository.commit("Revert the typo", TWO_NODES)?;
+        self.repository.push()?;
+        self.converged(&revert).await
+    }
+
+    /// Commits a manifest, shows its plan, pushes it, and waits until `watch` has converged on it.
+    async fn ship(&mut self, subject: &str, manifest: &str) -> Result<Target, Failure> {
+        let target =
+            Target::load(DEFAULT_FILE, manifest.as_bytes()).map_err(|found| Failure::new(diagnostics::text(&found)))?;
+        let revision = Revision { id: self.repository.commit(subject, manifest)?, subject: Some(subject.to_owned()) };
+        let plan = self.onlooker.survey(&target, Mode::Thorough).await.plan;
+        say(&format!("{}\n{}", paint(CYAN, "$ labform plan"), text::plan(&plan, &revision, Detail::Lab)))?;
+        say(&paint(CYAN, "$ git push"))?;
+        let started = Instant::now();
+        self.repository.push()?;
+        self.converged(&revision.id).await?;
+        proven(&format!("converged in {:.1} s", started.elapsed().as_secs_f32()))?;
+        Ok(target)
+    }
+
+    async fn drift(&mut self, target: &Target) -> Result<(), Failure> {
+        const GROUP: &str = "lab1-workers-pv1-2";
+        self.edit_group(GROUP, json!({"metadata": {"annotations": {marks::MAX_SIZE: "99"}}})).await?;
+        let is_repaired =
+            |live: &Live| live.get(&group_key(GROUP)).present().and_then(|group| group.bounds()) == Some((0, 12));
+        self.until(target, "the edit is repaired", is_repaired).await?;
+        proven("repaired: it is 12 again")
+    }
+
+    async fn edit_group(&self, name: &str, patch: Value) -> Result<(), Failure> {
+        let api = Kind::MachineDeployment.api();
+        let resource =
+            ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(api.group, api.version, api.name), api.plural);
+        let groups: Api<DynamicObject> = Api::namespaced_with(self.admin.clone(), NAMESPACE, &resource);
+        Ok(groups.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)?)
+    }
+
+    async fn converged(&mut self, commit: &str) -> Result<(), Failure> {
+        let is_converged = |state: &WatchState| {
+            state.accepted.as_ref().is_some_and(|at| at.id == commit) && state.phase == Phase::Converged
+        };
+        self.state("the commit has converged", is_converged).await.map(drop)
+    }
+
+    async fn state(&mut self, goal: &str, is_reached: impl FnMut(&WatchState) -> bool) -> Result<WatchState, Failure> {
+        let reached = timeout(PATIENCE, self.states.wait_for(is_reached))
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .map(|state| state.clone());
+        reached.ok_or_else(|| Failure::new(format!("gave up waiting until {goal}: {:?}", self.states.borrow().phase)))
+    }
+
+    /// Waits until live state shows something, and a plan of our own finds nothing left to do.
+    async fn until(&mut self, target: &Target, goal: &str, is_reached: impl Fn(&Live) -> bool) -> Result<(), Failure> {
+        let started = Instant::now();
+        while started.elapsed() < PATIENCE {
+            let survey = self.onlooker.survey(target, Mode::Thorough).await;
+            if is_reached(&survey.live) && survey.plan.steps.is_empty() && !survey.plan.has_errors() {
+                return Ok(());
+            }
+            sleep(Duration::from_millis(200)).await;
+        }
+        Err(Failure::new(format!("gave up waiting until {goal}")))
+    }
+}
+
+fn group_key(name: &str) -> ObjectKey {
+    ObjectKey::new(Kind::MachineDeployment, NAMESPACE, name)
+}
+
+fn available(live: &Live, group: &str) -> usize {
+    Fleet::new(live).seen(&group_key(group)).iter().filter(|machine| machine.is_available()).count()
+}
+
+fn heading(number: u8, text: &str) -> Result<(), Failure> {
+    say(&format!("\n{}\n", paint(BOLD, format!("{number}. {text}"))))
+}
+
+fn proven(fact: &str) -> Result<(), Failure> {
+    say(&format!("  {} {fact}", paint(GREEN, "✓")))
+}
