@@ -52,6 +52,8 @@ pub struct Reconciler {
 pub struct Survey {
     pub live: Live,
     pub plan: Plan,
+    /// The plan was made without Proxmox's answer, so it may lack steps.
+    pub awaits_proxmox: bool,
 }
 
 impl Reconciler {
@@ -93,7 +95,12 @@ impl Reconciler {
         self.dry_runs.retain(|key, dry_run| {
             live.get(key).present().map(|live| live.resource_version()) == dry_run.resource_version.as_deref()
         });
-        Survey { live, plan: target.finish(plan) }
+        // A slow answer is no error yet. It brings another pass when it comes.
+        let awaits_proxmox = self.proxmox.is_awaited();
+        if awaits_proxmox {
+            plan.diagnostics.retain(|finding| !finding.message.contains(proxmox_view::NOT_ANSWERED));
+        }
+        Survey { live, awaits_proxmox, plan: target.finish(plan) }
     }
 
     /// Dry-runs the applies that the plan only predicted. Returns whether there were any.

@@ -39,6 +39,10 @@ impl ProxmoxView {
         Self { client, subject: None, latest: None, pending: JoinSet::new(), is_awaited: false }
     }
 
+    pub fn is_awaited(&self) -> bool {
+        self.is_awaited
+    }
+
     /// Forgets what was seen before a write.
     pub fn invalidate(&mut self) {
         (self.latest, self.pending, self.is_awaited) = (None, JoinSet::new(), false);
@@ -100,4 +104,4 @@ impl ProxmoxView {
     }
 }
 
-const NOT_ANSWERED: &str = "Proxmox has not answered yet";
+pub const NOT_ANSWERED: &str = "Proxmox has not answered yet";

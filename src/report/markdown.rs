@@ -89,7 +89,7 @@ fn entry(entry: &Entry) -> String {
 fn change(change: &Change) -> String {
     let side = |value: &Option<String>| value.as_deref().map_or("none".to_owned(), code);
     match (change.from.as_deref(), change.to.as_deref()) {
-        (None, Some("")) | (Some(""), None) => escape(&super::change_phrase(change)),
+        (None, None | Some("")) | (Some(""), None) => escape(&super::change_phrase(change)),
         _ => format!("{}: {} → {}", escape(&change.field), side(&change.from), side(&change.to)),
     }
 }

@@ -45,11 +45,12 @@ pub fn step_line(step: &Step) -> String {
 fn change_phrase(change: &Change) -> String {
     let field = &change.field;
     match (change.from.as_deref(), change.to.as_deref()) {
+        (None, None) => format!("{field} changed"),
         (None, Some("")) => format!("{field} added"),
         (None, Some(to)) => format!("{field} set to {to}"),
-        (Some(from), None) if !from.is_empty() => format!("{field} removed, was {from}"),
         (Some(""), None) => format!("{field} removed"),
-        (from, to) => format!("{field} {} -> {}", from.unwrap_or("(none)"), to.unwrap_or("(none)")),
+        (Some(from), None) => format!("{field} removed, was {from}"),
+        (Some(from), Some(to)) => format!("{field} {from} -> {to}"),
     }
 }
 

@@ -16,7 +16,7 @@ use crate::base::path::Path;
 use crate::kubernetes::Changes;
 use crate::model::outcome::{Phase, WatchState};
 use crate::model::plan::{Plan, Step};
-use crate::reconcile::{Mode, Reconciler, Target, poll_delay};
+use crate::reconcile::{Mode, Reconciler, Survey, Target, poll_delay};
 use crate::source::{self, Feed, Snapshot};
 
 /// An editor or a copy may be half-way through a file that is valid as far as it goes.
@@ -104,7 +104,7 @@ impl Watcher {
             () = sleep_until(enforced.next_pass.unwrap_or_else(Instant::now)), if enforced.next_pass.is_some() => {}
             () = self.reconciler.news(&enforced.target) => {}
         }
-        let plan = self.reconciler.survey(&enforced.target, Mode::Responsive).await.plan;
+        let Survey { plan, awaits_proxmox, .. } = self.reconciler.survey(&enforced.target, Mode::Responsive).await;
         let executor = &mut self.reconciler.executor;
         if std::mem::take(&mut enforced.is_new) {
             executor.start_over(&plan);
@@ -114,7 +114,7 @@ impl Watcher {
         let has_changed = executor.run(&plan, is_approved).await;
 
         let now = Instant::now();
-        let phase = if has_changed { Phase::Converging } else { self.phase(&plan) };
+        let phase = if has_changed || awaits_proxmox { Phase::Converging } else { self.phase(&plan) };
         if has_changed || phase == Phase::Converged {
             enforced.last_progress = now;
         }

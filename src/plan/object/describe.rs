@@ -101,6 +101,10 @@ fn within_template(
 
 fn describe(kind: Kind, difference: &Difference, replaces: bool) -> Vec<Change> {
     let field = field_name(kind, &difference.at);
+    // Two digests would tell the reader nothing.
+    if field == "node shapes" {
+        return vec![Change { field, from: None, to: None, replaces }];
+    }
     let (before, after) = (parts(&field, difference.from), parts(&field, difference.to));
     let names: BTreeSet<&String> = before.keys().chain(after.keys()).collect();
     let changed = names.into_iter().filter(|name| before.get(*name) != after.get(*name));
