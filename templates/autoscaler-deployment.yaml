@@ -48,8 +48,10 @@ spec:
               drop: [ALL]
           volumeMounts:
             - {name: workload-kubeconfig, mountPath: /etc/kubernetes, readOnly: true}
+            - ...: ${providerMounts}
       volumes:
         # Cluster API writes this Secret with the control plane. The pod waits for it.
         - name: workload-kubeconfig
           secret:
             secretName: ${kubeconfigSecret}
+        - ...: ${providerVolumes}

@@ -12,6 +12,5 @@ rules:
   - apiGroups: [cluster.x-k8s.io]
     resources: [machinedeployments/scale]
     verbs: [get, patch, update]
-  - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [proxmoxmachinetemplates]
-    verbs: [get, list, watch]
+  # It reads the machine templates that its groups name, even when the annotations say everything.
+  - ...: ${templateRules}

@@ -1,6 +1,6 @@
 //! cluster-autoscaler for one cluster. The user states policy; the wiring is derived here.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
@@ -10,6 +10,7 @@ use super::template::template;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::digest;
 use crate::manifest::{autoscaler_name, flags};
+use crate::model::autoscaler::{Flags, Policy, canonical};
 use crate::model::desired::{Cluster, Size};
 use crate::model::kind::Kind;
 use crate::model::marks;
@@ -22,66 +23,121 @@ template! {
 }
 
 const IMAGE: &str = "registry.k8s.io/autoscaling/cluster-autoscaler";
-/// The patch release for each minor.
-const RELEASES: [(u32, u32); 7] = [(30, 7), (31, 5), (32, 7), (33, 6), (34, 5), (35, 2), (36, 1)];
+const CILIUM_TAINT: &str = "node.cilium.io/agent-not-ready";
 
-pub fn add(builder: &mut Builder, cluster: &Cluster) -> Result<(), Diagnostic> {
-    let policy = builder.spec.autoscaler.as_ref();
-    let is_needed = cluster.workers.iter().any(|group| matches!(group.size, Size::Autoscaled { .. }));
-    if !is_needed || policy.is_some_and(|policy| policy.enabled == Some(false)) {
-        return Ok(());
-    }
-    let (name, path) = (autoscaler_name(&cluster.name), cluster.path.join("autoscaler"));
-    let minor = cluster.control_plane.version.minor;
-    let patch = RELEASES.iter().find(|release| release.0 == minor).map_or(0, |release| release.1);
-    let deployment = DEPLOYMENT.fill(&json!({
-        "name": name,
-        "image": policy.and_then(|policy| policy.image.as_deref()).unwrap_or(&format!("{IMAGE}:v1.{minor}.{patch}")),
-        "args": arguments(builder, minor),
-        "nodeSelector": policy.map(|policy| &*policy.node_selector),
-        "tolerations": policy.map(|policy| policy.tolerations.iter().map(|raw| &raw.0).collect::<Vec<_>>()),
-        "shapes": shapes(builder),
-        "kubeconfigSecret": format!("{}-kubeconfig", cluster.name),
-    }))?;
-    let binding = ROLE_BINDING.fill(&json!({"name": name, "namespace": builder.lab.namespace()}))?;
-    builder.add(Kind::ServiceAccount, &name, &path, SERVICE_ACCOUNT.fill(&json!({}))?)?;
-    builder.add(Kind::Role, &name, &path, ROLE.fill(&json!({}))?)?;
-    builder.add(Kind::RoleBinding, &name, &path, binding)?;
-    builder.add(Kind::Deployment, &name, &path, deployment).map(drop)
+/// The resources of machine templates, by API group.
+pub type TemplateKinds = BTreeMap<String, BTreeSet<String>>;
+
+/// What an autoscaler must know of its cluster.
+pub(super) struct Wiring<'a> {
+    pub cluster: &'a str,
+    pub namespace: &'a str,
+    pub minor: u32,
+    pub templates: &'a TemplateKinds,
+    /// The Secret with the configuration of the `rancher` provider, where that is the one to use.
+    pub rancher_secret: Option<&'a str>,
+    /// Whether each node names its pool, so that the groups of a pool can be balanced.
+    pub has_pool_labels: bool,
+    pub may_have_cilium: bool,
+    /// What each group's nodes look like.
+    pub shapes: Value,
 }
 
-fn arguments(builder: &Builder, minor: u32) -> Vec<String> {
-    let discovery = format!("clusterapi:clusterName={},namespace={}", builder.cluster, builder.lab.namespace());
-    let ours = [
-        ("cloud-provider", "clusterapi"),
-        // With these three it reaches the workload cluster by kubeconfig, and needs only a Role in this one.
+pub(super) fn add(builder: &mut Builder, cluster: &Cluster) -> Result<(), Diagnostic> {
+    let block = builder.spec.autoscaler.as_ref();
+    let is_needed = cluster.workers.iter().any(|group| matches!(group.size, Size::Autoscaled { .. }));
+    if !is_needed || !flags::is_enabled(block) {
+        return Ok(());
+    }
+    let template = Kind::ProxmoxMachineTemplate.api();
+    let wiring = Wiring {
+        cluster: &cluster.name,
+        namespace: builder.lab.namespace(),
+        minor: cluster.control_plane.version.minor,
+        templates: &[(template.group.to_owned(), [template.plural.to_owned()].into())].into(),
+        rancher_secret: None,
+        has_pool_labels: true,
+        may_have_cilium: builder.spec.network.has_cilium(),
+        shapes: shapes(builder),
+    };
+    let policy = flags::policy(block, &cluster.path);
+    for (kind, body) in bodies(&policy, &wiring)? {
+        builder.add(kind, &autoscaler_name(&cluster.name), &policy.path, body)?;
+    }
+    Ok(())
+}
+
+/// The autoscaler's objects, without their metadata.
+pub(super) fn bodies(policy: &Policy, wiring: &Wiring) -> Result<Vec<(Kind, Value)>, Diagnostic> {
+    let name = autoscaler_name(wiring.cluster);
+    let mut bodies = vec![(Kind::ServiceAccount, SERVICE_ACCOUNT.fill(&json!({}))?)];
+    // Rancher's provider goes through Rancher, with a token of its own.
+    if wiring.rancher_secret.is_none() {
+        let rule = |(group, resources)| json!({"apiGroups": [group], "resources": resources, "verbs": ["get", "list", "watch"]});
+        let rules: Value = wiring.templates.iter().map(rule).collect();
+        bodies.push((Kind::Role, ROLE.fill(&json!({"templateRules": rules}))?));
+        bodies.push((Kind::RoleBinding, ROLE_BINDING.fill(&json!({"name": name, "namespace": wiring.namespace}))?));
+    }
+    let rancher = wiring.rancher_secret;
+    let deployment = DEPLOYMENT.fill(&json!({
+        "name": name,
+        "image": policy.image.clone().unwrap_or_else(|| format!("{IMAGE}:{}", flags::release(wiring.minor))),
+        "args": arguments(policy, wiring),
+        "nodeSelector": policy.node_selector,
+        "tolerations": policy.tolerations,
+        "shapes": digest::of_json(&wiring.shapes)[..16],
+        "kubeconfigSecret": format!("{}-kubeconfig", wiring.cluster),
+        "providerMounts": rancher.map(|_| json!([{"name": "rancher", "mountPath": "/etc/rancher", "readOnly": true}])),
+        "providerVolumes": rancher.map(|secret| json!([{"name": "rancher", "secret": {"secretName": secret}}])),
+    }))?;
+    bodies.push((Kind::Deployment, deployment));
+    Ok(bodies)
+}
+
+fn derived_flags(wiring: &Wiring, minor: u32) -> Flags {
+    let discovery = format!("clusterapi:clusterName={},namespace={}", wiring.cluster, wiring.namespace);
+    let mut ours = vec![
         ("kubeconfig", "/etc/kubernetes/value"),
-        ("clusterapi-cloud-config-authoritative", "true"),
-        ("node-group-auto-discovery", &discovery),
         ("namespace", "kube-system"),
         // Before 1.33 the default is `random`.
         ("expander", "least-waste"),
         ("balance-similar-node-groups", "true"),
-        ("balancing-label", marks::POOL_LABEL),
     ];
-    let mut all: BTreeMap<&str, Vec<String>> =
-        ours.into_iter().map(|(flag, value)| (flag, vec![value.into()])).collect();
+    ours.extend(match wiring.rancher_secret {
+        // With these it reaches the workload cluster by kubeconfig, and needs only a Role in this one.
+        None => [
+            ("cloud-provider", "clusterapi"),
+            ("clusterapi-cloud-config-authoritative", "true"),
+            ("node-group-auto-discovery", discovery.as_str()),
+        ],
+        // Only the autoscaler may write a pool's `quantity`, so it must also bring that up to the minimum.
+        Some(_) => [
+            ("cloud-provider", "rancher"),
+            ("cloud-config", "/etc/rancher/cloud-config"),
+            ("enforce-node-group-min-size", "true"),
+        ],
+    });
+    ours.extend(wiring.has_pool_labels.then_some(("balancing-label", marks::POOL_LABEL)));
     // A node with a start-up taint counts as coming, so that its pods do not get a second node.
-    if builder.spec.network.has_cilium() {
-        all.insert("startup-taint", vec!["node.cilium.io/agent-not-ready".into()]);
-    }
+    ours.extend(wiring.may_have_cilium.then_some(("startup-taint", CILIUM_TAINT)));
     // The default from 1.35. Without it a long scan interval delays scale-ups too.
-    if minor < 35 {
-        all.insert("frequent-loops-enabled", vec!["true".into()]);
-    }
-    if let Some(policy) = &builder.spec.autoscaler {
-        all.extend(flags::policy_flags(policy).into_iter().filter_map(|own| Some((own.flag, vec![own.value?]))));
-        for (flag, values) in policy.flags.iter() {
-            let slot = all.entry(flag).or_default();
-            if values.is_empty() || !flags::REPEATABLE.contains(&flag.as_str()) {
-                slot.clear();
+    ours.extend((30..35).contains(&minor).then_some(("frequent-loops-enabled", "true")));
+    ours.into_iter().map(|(flag, value)| (flag.to_owned(), vec![value.to_owned()])).collect()
+}
+
+fn arguments(policy: &Policy, wiring: &Wiring) -> Vec<String> {
+    let mut all = derived_flags(wiring, policy.image_minor().unwrap_or(wiring.minor));
+    all.extend(policy.keyed.clone());
+    for (written, values) in &policy.flags {
+        let flag = canonical(written);
+        let slot = all.entry(flag.clone()).or_default();
+        if values.is_empty() || !flags::is_repeatable(&flag) {
+            slot.clear();
+        }
+        for value in values.iter().map(|value| flags::argument(&flag, value)) {
+            if !slot.contains(&value) {
+                slot.push(value);
             }
-            slot.extend(values.iter().cloned());
         }
     }
     // The kubelet would expand `$(NAME)` in an argument.
@@ -89,12 +145,10 @@ fn arguments(builder: &Builder, minor: u32) -> Vec<String> {
     all.iter().flat_map(|(flag, values)| values.iter().map(move |value| argument(flag, value))).collect()
 }
 
-/// A digest of what each group's nodes look like.
-fn shapes(builder: &Builder) -> String {
+fn shapes(builder: &Builder) -> Value {
     let deployments = builder.objects().iter().filter(|object| object.key.kind == Kind::MachineDeployment);
-    let shapes: Vec<Value> = deployments
+    deployments
         .filter(|group| group.body["metadata"]["annotations"][marks::MAX_SIZE].is_string())
         .map(|group| json!([group.key.name, scaling::SHAPE.map(|key| &group.body["metadata"]["annotations"][key])]))
-        .collect();
-    digest::of_json(&shapes.into())[..16].to_owned()
+        .collect()
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use futures::future::{join, join_all};
+use futures::future::{join_all, join3};
 use serde_json::Value;
 
 use super::{Error, Kubernetes, collection_path, object_path, ownership};
@@ -14,13 +14,16 @@ impl Kubernetes {
     pub async fn observe(&self, lab: &str, namespace: &str) -> BTreeMap<Kind, Listing> {
         let kinds = Kind::MANAGED.into_iter().chain(Kind::DERIVED);
         let lists = kinds.map(|kind| async move { (kind, self.listing(kind, lab, namespace).await) });
-        let (lists, own_namespace) = join(join_all(lists), self.namespace(lab, namespace)).await;
-        lists.into_iter().chain([(Kind::Namespace, own_namespace)]).collect()
+        let (lists, own_namespace, nodes) =
+            join3(join_all(lists), self.namespace(lab, namespace), self.list(Kind::Node, lab, "")).await;
+        // Nodes serve one warning, so credentials that may not list them are no fault.
+        let nodes = nodes.ok().map(|nodes| (Kind::Node, Listing::Listed(nodes)));
+        lists.into_iter().chain([(Kind::Namespace, own_namespace)]).chain(nodes).collect()
     }
 
     async fn listing(&self, kind: Kind, lab: &str, namespace: &str) -> Listing {
-        // Addresses are shared with every cluster on the network, whatever its namespace.
-        let is_global = kind == Kind::ProxmoxCluster;
+        // Addresses are shared with every cluster on the network, and a second autoscaler may run in any namespace.
+        let is_global = matches!(kind, Kind::ProxmoxCluster | Kind::Deployment);
         let listed = match self.list(kind, lab, if is_global { "" } else { namespace }).await {
             Err(error) if is_global && error.is_unauthorized() => {
                 self.list(kind, lab, namespace).await.map(Listing::OwnNamespace)

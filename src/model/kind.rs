@@ -23,6 +23,7 @@ pub enum Kind {
     Machine,
     ProxmoxMachine,
     IpAddress,
+    Node,
 }
 
 /// Where the API server keeps a kind.
@@ -85,6 +86,7 @@ impl Kind {
             Kind::Machine => ("Machine", CORE, "v1beta2", "machines"),
             Kind::ProxmoxMachine => ("ProxmoxMachine", INFRASTRUCTURE, "v1alpha2", "proxmoxmachines"),
             Kind::IpAddress => ("IPAddress", "ipam.cluster.x-k8s.io", "v1beta2", "ipaddresses"),
+            Kind::Node => ("Node", "", "v1", "nodes"),
         };
         Api { name, group, version, plural }
     }

@@ -1,5 +1,6 @@
 //! The data that flows through a pass: what is wanted, what is live, and the plan between them.
 
+pub mod autoscaler;
 pub mod capi;
 pub mod checkup;
 pub mod desired;

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::handover::Handovers;
 use super::room::Room;
-use super::{Context, Part, addresses, guards, object, order, pacing, prune};
+use super::{Context, Part, addresses, autoscaler, guards, object, order, pacing, prune};
 use crate::base::path::Path;
 use crate::base::text::count;
 use crate::base::units::format_mib;
@@ -45,6 +45,7 @@ pub fn plan(
     prune::leftovers(cx, &cluster.path, &wanted, &handovers, &mut part);
     guards::cluster(cx, cluster, is_new, &mut part);
     addresses::check(cx, cluster, is_new, &mut part);
+    autoscaler::check(cx, &objects, &mut part);
     guards::hold_after_omission(&mut part);
     order::pass_gates(&mut part.steps);
     pacing::pace(cx, cluster, room, &mut part);

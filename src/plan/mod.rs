@@ -4,6 +4,7 @@
 
 mod addresses;
 mod assume;
+mod autoscaler;
 mod capacity;
 mod cluster;
 mod guards;

@@ -1,6 +1,7 @@
 //! The checks that need nothing but the file.
 
 mod addons;
+mod autoscaler;
 mod budgets;
 mod machines;
 mod names;
@@ -8,7 +9,7 @@ mod network;
 mod paths;
 mod templates;
 
-use super::{flags, resolve, spec};
+use super::{resolve, spec};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::model::desired;
@@ -34,9 +35,7 @@ pub fn lab(lab: &spec::Lab) -> (Vec<desired::Cluster>, Vec<Diagnostic>) {
         addons::check(cluster, &path, &mut found);
         if let Some(resolved) = resolve::cluster(lab, name, cluster, &mut found) {
             budgets::check(cluster, &resolved, &mut found);
-            if let Some(autoscaler) = &cluster.autoscaler {
-                flags::check(autoscaler, resolved.control_plane.version.minor, &path.join("autoscaler"), &mut found);
-            }
+            autoscaler::check(cluster, &resolved, &mut found);
             clusters.push(resolved);
         }
     }

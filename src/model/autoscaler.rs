@@ -1,0 +1,121 @@
+//! cluster-autoscaler: the policy that a manifest states, and what a Deployment's command line says.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::base::path::Path;
+use crate::base::version::Version;
+
+/// Flags without their dashes, each with its values.
+pub type Flags = BTreeMap<String, Vec<String>>;
+
+/// An `autoscaler` block, which may have been left out.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    pub path: Path,
+    /// The flags that its keys stand for.
+    pub keyed: Flags,
+    /// Its `flags`, as written. No value removes the flag.
+    pub flags: Flags,
+    pub image: Option<String>,
+    pub node_selector: BTreeMap<String, String>,
+    pub tolerations: Vec<Value>,
+}
+
+impl Policy {
+    /// The last value that it gives a flag, by a key or under `flags`.
+    pub fn value(&self, flag: &str) -> Option<&str> {
+        let stated = self.flags.iter().find(|(name, _)| canonical(name) == flag).map(|(_, values)| values);
+        stated.or(self.keyed.get(flag))?.last().map(String::as_str)
+    }
+
+    /// The minor version of the image that it names, if the tag tells.
+    pub fn image_minor(&self) -> Option<u32> {
+        image_minor(self.image.as_deref()?)
+    }
+}
+
+/// The autoscaler reads an underscore in a flag's name as a hyphen.
+pub fn canonical(flag: &str) -> String {
+    flag.replace('_', "-")
+}
+
+pub fn image_minor(image: &str) -> Option<u32> {
+    let (_, tag) = image.split('@').next()?.rsplit_once(':')?;
+    tag.parse::<Version>().ok().filter(|version| version.major == 1).map(|version| version.minor)
+}
+
+/// The container of a Deployment that runs cluster-autoscaler, whoever installed it.
+pub struct Container<'a> {
+    pub image: &'a str,
+    flags: Flags,
+}
+
+impl<'a> Container<'a> {
+    pub fn of(deployment: &'a Value) -> Option<Self> {
+        let containers = deployment.pointer("/spec/template/spec/containers")?.as_array()?.iter();
+        let namespace = deployment["metadata"]["namespace"].as_str().unwrap_or_default();
+        containers
+            .map(|body| Self { image: body["image"].as_str().unwrap_or_default(), flags: read_flags(body, namespace) })
+            .find(|container| matches!(container.value("cloud-provider"), Some("clusterapi" | "rancher")))
+    }
+
+    pub fn values(&self, flag: &str) -> &[String] {
+        self.flags.get(flag).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn value(&self, flag: &str) -> Option<&str> {
+        self.values(flag).last().map(String::as_str)
+    }
+}
+
+/// Reads `--a=b` and `--a b`, also inside a shell's script, with the variables that the kubelet would expand.
+fn read_flags(container: &Value, namespace: &str) -> Flags {
+    let items = |key: &str| container[key].as_array().into_iter().flatten();
+    let mut line = items("command").chain(items("args")).filter_map(Value::as_str).collect::<Vec<_>>().join(" ");
+    for variable in items("env") {
+        let is_namespace = variable["valueFrom"]["fieldRef"]["fieldPath"] == "metadata.namespace";
+        let value = if is_namespace { Some(namespace) } else { variable["value"].as_str() };
+        if let (Some(name), Some(value)) = (variable["name"].as_str(), value) {
+            line = line.replace(&format!("$({name})"), value);
+        }
+    }
+    let line = line.replace(['"', '\''], "");
+    let mut words = line.split_whitespace().peekable();
+    let mut flags = Flags::new();
+    while let Some(word) = words.next() {
+        let Some(flag) = word.strip_prefix("--") else { continue };
+        let (name, value) = flag
+            .split_once('=')
+            .unwrap_or_else(|| (flag, words.next_if(|next| !next.starts_with('-')).unwrap_or("true")));
+        flags.entry(canonical(name)).or_default().push(value.to_owned());
+    }
+    flags
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn only_a_version_tag_tells_the_minor() {
+        assert_eq!(image_minor("example.org:5000/ca:v1.34.5@sha256:ab"), Some(34));
+        for image in ["example.org:5000/ca", "ca:latest", "ca@sha256:ab", "ca:9.59.0"] {
+            assert_eq!(image_minor(image), None, "{image}");
+        }
+    }
+
+    #[test]
+    fn flags_are_read_however_the_command_line_is_written() {
+        let container = json!({
+            "command": ["sh", "-c", "exec /ca --cloud_provider clusterapi --a '--b=$(NAME)/$(HERE)'"],
+            "env": [{"name": "NAME", "value": "x"}, {"name": "HERE", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}}],
+        });
+        let pod = json!({"spec": {"containers": [{"name": "proxy"}, container]}});
+        let deployment = json!({"metadata": {"namespace": "ns"}, "spec": {"template": pod}});
+        let found = Container::of(&deployment).unwrap();
+        assert_eq!([found.value("a"), found.value("b"), found.value("c")], [Some("true"), Some("x/ns"), None]);
+    }
+}
