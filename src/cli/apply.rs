@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ValueEnum;
+use futures::future::OptionFuture;
 
 use super::manifest::{self, DEFAULT_FILE, Loaded, fatal, refuse};
 use super::output::{self, Format};
@@ -14,10 +15,12 @@ use super::saved_plan::SavedPlan;
 use super::{Exit, Failure, connection, signals};
 use crate::base::diagnostic::{Diagnostic, has_errors};
 use crate::base::units::parse_duration;
+use crate::kubernetes::Tenure;
 use crate::model::outcome::{Applied, Outcome};
 use crate::model::plan::Plan;
-use crate::reconcile::{self, Mode};
+use crate::reconcile::{self, Admission, Mode};
 use crate::report;
+use crate::source::Source;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,6 +39,9 @@ pub struct Args {
     /// When to stop waiting. The next apply goes on from there
     #[arg(long, default_value = "30m", value_parser = parse_duration, value_name = "DURATION")]
     timeout: Duration,
+    /// Apply this file, although the lab has recorded a git repository as its source
+    #[arg(long)]
+    take_over: bool,
     /// The form of the report
     #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
     output: Format,
@@ -68,6 +74,13 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         Ok(reconciler) => reconciler,
         Err(error) => return refuse(args.output, lab, &fatal("kubernetes-unconfigured", error)),
     };
+    let origin = Source::file(&loaded.file).origin();
+    let admission = Admission::seek(&reconciler, target, origin, args.take_over).await;
+    progress.clear();
+    let admission = match admission {
+        Ok(admission) => admission,
+        Err(refusal) => return refuse(args.output, lab, &[refusal]),
+    };
     let shown = reconciler.survey(target, Mode::Thorough).await;
     if let Some(Err(stale)) = saved.as_ref().map(|saved| saved.check(&shown.plan)) {
         return refuse(args.output, lab, &[&shown.plan.diagnostics[..], &[stale]].concat());
@@ -93,9 +106,25 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         Wait::Steps => reconcile::Wait::Steps,
         Wait::Healthy => reconcile::Wait::Healthy,
     };
+    let termination = signals::termination()?;
+    let tenure = match admission.enter(&mut reconciler, &shown.plan, &revision).await {
+        Ok(tenure) => tenure,
+        Err(refusal) => return refuse(args.output, lab, &[refusal]),
+    };
+    let mut loss = None;
+    let stop = async {
+        tokio::select! {
+            () = termination => {}
+            Some(reason) = OptionFuture::from(tenure.as_ref().map(Tenure::lost)) => loss = Some(reason),
+        }
+    };
     progress.start();
-    let applied =
-        reconcile::converge(&mut reconciler, target, shown, wait, args.timeout, signals::termination()?).await;
+    let mut applied = reconcile::converge(&mut reconciler, target, shown, wait, args.timeout, stop).await;
+    applied.diagnostics.extend(loss.map(|reason| {
+        Diagnostic::error("lease-lost", &Default::default(), format!("apply lost the Lease, and stopped: {reason}"))
+            .with_fix("apply again to go on from here")
+    }));
+    OptionFuture::from(tenure.map(|tenure| reconcile::leave(tenure, &applied))).await;
     progress.finish(&applied.steps);
     match args.output {
         Format::Json => output::print_json(&report::json::applied(&target.desired.lab, &revision, &applied))?,

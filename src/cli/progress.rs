@@ -45,8 +45,15 @@ impl Progress {
     }
 
     pub fn start(&self) {
-        self.spinner.reset_elapsed();
+        self.spinner.reset();
         self.spinner.enable_steady_tick(Duration::from_millis(100));
+    }
+
+    /// Takes back what was shown before the plan.
+    pub fn clear(&self) {
+        self.state().activities.clear();
+        self.spinner.finish_and_clear();
+        self.spinner.set_message("");
     }
 
     /// Clears the spinner, and reports the steps that have had no line yet.

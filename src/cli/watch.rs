@@ -7,7 +7,7 @@ use super::manifest::DEFAULT_FILE;
 use super::{Exit, Failure, connection, signals};
 use crate::base::units::parse_duration;
 use crate::source::{Credentials, GitOptions, Source};
-use crate::watch::{FILE_STILLNESS, Watcher, step_logger};
+use crate::watch::{Watcher, step_logger};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,20 +29,23 @@ pub struct Args {
     /// Refuse commits without a good SSH signature by a key in this file
     #[arg(long, value_name = "FILE", requires = "git")]
     allowed_signers: Option<PathBuf>,
+    /// Feed the lab from this source, although it has recorded another repository
+    #[arg(long)]
+    take_over: bool,
     #[command(flatten)]
     connection: connection::Args,
 }
 
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     let termination = signals::termination()?;
-    let (source, stillness) = match args.git {
-        None => (Source::file(args.file.unwrap_or_else(|| DEFAULT_FILE.into())), FILE_STILLNESS),
+    let source = match args.git {
+        None => Source::file(args.file.unwrap_or_else(|| DEFAULT_FILE.into())),
         Some(location) => {
             let Args { reference, path, interval, allowed_signers, .. } = args;
             let credentials = Credentials::from_env();
             let options =
                 GitOptions { location, reference, path, interval, allowed_signers, credentials, cache_dir: None };
-            (Source::git(options)?, Duration::ZERO)
+            Source::git(options)?
         }
     };
     let reconciler = args.connection.reconciler(step_logger()).await?;
@@ -51,7 +54,9 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         source.identity(),
         reconciler.kubernetes().server()
     );
-    Watcher { reconciler, stillness, state: Default::default() }.run(source.follow()?, termination).await;
+    let mut watcher = Watcher::new(reconciler, source)?;
+    watcher.take_over = args.take_over;
+    watcher.run(termination).await?;
     tracing::info!("stopped");
     Ok(Exit::Done)
 }

@@ -2,6 +2,7 @@
 
 mod changes;
 mod error;
+mod lease;
 mod list;
 mod ownership;
 mod write;
@@ -16,6 +17,7 @@ use serde_json::Value;
 
 pub use changes::Changes;
 pub use error::Error;
+pub use lease::{Lease, Occupant, Permit, Tenure};
 
 use crate::base::text::error_chain;
 use crate::model::kind::{Kind, ObjectKey};

@@ -12,6 +12,14 @@ pub const HASH: &str = "labform.dev/hash";
 pub const HANDOVER: &str = "labform.dev/handover";
 /// On the groups of a renamed pool: the former pool's name, so that a revert finds its way back.
 pub const RENAMED_FROM: &str = "labform.dev/renamed-from";
+/// On the lab's Lease: its record, as JSON.
+pub const RECORD: &str = "labform.dev/record";
+/// On the Lease: a digest of the recorded source, to find the lab by when no valid manifest names it.
+pub const SOURCE: &str = "labform.dev/source";
+/// On the Lease: the holder's process, so that a successor on the same host can tell that it has died.
+pub const PROCESS: &str = "labform.dev/process";
+/// On the Lease: a standby changes it to pass a webhook call on to the holder.
+pub const WAKE: &str = "labform.dev/wake";
 
 pub const FIELD_MANAGER: &str = "labform";
 /// Fields that adoption leaves with their owners, or with nobody: dropping them would scale, orphan or leak machines.

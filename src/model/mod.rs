@@ -10,4 +10,5 @@ pub mod marks;
 pub mod outcome;
 pub mod plan;
 pub mod proxmox;
+pub mod record;
 pub mod revision;

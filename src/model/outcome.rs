@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use super::desired::Desired;
 use super::plan::{Plan, Step};
+use super::proxmox::ProxmoxState;
+use super::record::Record;
 use super::revision::Revision;
 use crate::base::diagnostic::Diagnostic;
 
@@ -70,6 +73,25 @@ pub struct WatchState {
     /// The last plan for the accepted revision; none before its first pass.
     pub plan: Option<Arc<Plan>>,
     pub phase: Phase,
+    pub role: Role,
+    pub record: Arc<Record>,
+    /// What the accepted revision asks for.
+    pub desired: Option<Arc<Desired>>,
+    /// The last look at Proxmox.
+    pub proxmox: Option<Arc<ProxmoxState>>,
+}
+
+/// Whether this watcher is the lab's one writer.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    /// It has not looked at the Lease yet.
+    #[default]
+    Starting,
+    Writer,
+    /// This other process holds the Lease.
+    Standby(String),
+    /// It cannot have the Lease, for this reason.
+    Unseated(String),
 }
 
 /// How far the accepted revision has come.

@@ -1,18 +1,19 @@
 //! Runs the ready steps of a plan. It decides nothing about the lab, only when to try.
 //!
 //! Kubernetes writes end within the pass. Proxmox work takes minutes, so it goes on in the background across passes.
+//! Neither goes on without a permit from the Lease. Work that is cut off has not failed: the next pass plans it again.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use futures::{StreamExt, TryFutureExt};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, timeout};
 
 use super::CONCURRENT_REQUESTS;
 use crate::base::text::error_chain;
-use crate::kubernetes::Kubernetes;
+use crate::kubernetes::{Kubernetes, Permit};
 use crate::model::outcome::{Event, Listener};
 use crate::model::plan::{Plan, Step, StepId, Work};
 use crate::model::proxmox::ProxmoxWork;
@@ -29,11 +30,17 @@ pub struct Executor {
     kubernetes: Kubernetes,
     proxmox: Result<Proxmox, String>,
     listener: Listener,
+    permit: Permit,
+    /// A step of the next plan that has run already.
+    run_early: Option<StepId>,
     /// For the steps that have been in every plan since they were first tried.
     attempts: HashMap<StepId, Attempts>,
-    background: JoinSet<(Step, Result<(), String>)>,
+    background: JoinSet<Ended>,
     running: HashMap<StepId, AbortHandle>,
 }
+
+/// A background step, with no result if the permit ran out.
+type Ended = (Step, Option<Result<(), String>>);
 
 #[derive(Default)]
 struct Attempts {
@@ -51,10 +58,23 @@ impl Executor {
             kubernetes,
             proxmox,
             listener,
+            permit: Permit::default(),
+            run_early: None,
             attempts: HashMap::new(),
             background: JoinSet::new(),
             running: HashMap::new(),
         }
+    }
+
+    /// Nothing is written before this.
+    pub(super) fn admit(&mut self, permit: Permit) {
+        self.permit = permit;
+    }
+
+    /// For the lab's namespace, which has to be created before the Lease in it.
+    pub(super) fn count_as_run(&mut self, step: &Step) {
+        self.run_early = Some(step.id.clone());
+        self.record(step, Ok(()));
     }
 
     pub(super) fn tell(&self, event: Event) {
@@ -105,10 +125,16 @@ impl Executor {
         self.attempts.retain(|id, _| planned.contains(id) || self.running.contains_key(id));
         let mut pending: Vec<&Step> =
             plan.steps.iter().filter(|step| step.is_ready() && self.is_due(step) && is_approved(step)).collect();
-        let kubernetes = self.kubernetes.clone();
-        let mut done: HashSet<&StepId> = HashSet::new();
+        if !pending.is_empty() && !self.permit.is_valid() {
+            self.tell(Event::Waiting("the Lease has not been renewed"));
+            self.permit.until_valid().await;
+            return true;
+        }
+        let (kubernetes, permit, run_early) = (self.kubernetes.clone(), self.permit.clone(), self.run_early.take());
+        pending.retain(|step| Some(&step.id) != run_early.as_ref());
+        let mut done: HashSet<&StepId> = run_early.iter().collect();
         let mut writes = FuturesUnordered::new();
-        let mut has_changed = false;
+        let mut has_changed = run_early.is_some();
         loop {
             // Any write but an apply rests on what the plan saw, which the steps before it are about to change.
             let can_start = |step: &Step| {
@@ -121,8 +147,8 @@ impl Executor {
                 match &step.work {
                     Work::Proxmox(work) => self.start_in_background(step, work.clone()),
                     Work::Kubernetes(key, write) => {
-                        let kubernetes = &kubernetes;
-                        writes.push(async move { (step, kubernetes.write(key, write).await) });
+                        let write = permit.guard(kubernetes.write(key, write));
+                        writes.push(async move { (step, write.await) });
                     }
                 }
             }
@@ -132,6 +158,7 @@ impl Executor {
                 }
                 return has_changed;
             };
+            let Some(result) = result else { return true };
             if result.as_ref().is_err_and(|error| error.is_stale()) && self.may_replan(step) {
                 has_changed = true;
                 continue;
@@ -193,11 +220,12 @@ impl Executor {
     fn start_in_background(&mut self, step: &Step, work: ProxmoxWork) {
         self.attempts_of(step).failure = None;
         let (proxmox, listener, own) = (self.proxmox.clone(), self.listener.clone(), step.clone());
+        let permit = self.permit.clone();
         let task = self.background.spawn(async move {
             let progress = |text: &str| listener(Event::Progress(&own, text));
             let result = match proxmox {
-                Ok(proxmox) => proxmox.run(&work, &progress).await.map_err(|error| error_chain(&error)),
-                Err(reason) => Err(reason),
+                Ok(proxmox) => permit.guard(proxmox.run(&work, &progress).map_err(|error| error_chain(&error))).await,
+                Err(reason) => Some(Err(reason)),
             };
             (own, result)
         });
@@ -222,10 +250,10 @@ impl Executor {
         }
     }
 
-    fn note(&mut self, ended: Result<(tokio::task::Id, (Step, Result<(), String>)), tokio::task::JoinError>) {
+    fn note(&mut self, ended: Result<(tokio::task::Id, Ended), tokio::task::JoinError>) {
         let task = ended.as_ref().map_or_else(tokio::task::JoinError::id, |(task, _)| *task);
         self.running.retain(|_, running| running.id() != task);
-        if let Ok((_, (step, result))) = ended {
+        if let Ok((_, (step, Some(result)))) = ended {
             self.record(&step, result);
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! Nothing is remembered between passes that a restart would miss, so resuming is just planning again.
 
+mod admission;
 mod converge;
 mod execute;
 mod health;
@@ -13,15 +14,17 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 
+pub use admission::{Admission, leave};
 pub use converge::{Wait, converge};
 pub use execute::Executor;
 pub use target::Target;
 
-use crate::kubernetes::Kubernetes;
+use crate::kubernetes::{Kubernetes, Permit};
 use crate::model::kind::Kind;
 use crate::model::live::{DryRun, DryRuns, Live, Verdict};
 use crate::model::outcome::Listener;
 use crate::model::plan::{Action, Plan, Step};
+use crate::model::proxmox::ProxmoxState;
 use crate::plan;
 use crate::proxmox::Proxmox;
 use proxmox_view::{Freshness, ProxmoxView};
@@ -65,6 +68,12 @@ impl Reconciler {
 
     pub fn kubernetes(&self) -> &Kubernetes {
         &self.kubernetes
+    }
+
+    /// Lets a watcher write that has just taken the Lease. The holder before it may have changed Proxmox.
+    pub fn admit(&mut self, permit: Permit) {
+        self.executor.admit(permit);
+        self.proxmox.invalidate();
     }
 
     /// Observes, confirms and plans. It writes nothing.
@@ -129,6 +138,12 @@ impl Reconciler {
         let has_news = !tried.is_empty();
         self.dry_runs.extend(tried);
         has_news
+    }
+
+    /// For one who makes no passes: Proxmox, whenever a gentle poll finds that it has changed. Cancel-safe.
+    pub async fn proxmox_news(&mut self, target: &Target) -> Arc<ProxmoxState> {
+        self.proxmox.changed(&target.desired).await;
+        self.proxmox.state(&target.desired, Freshness::Any).await
     }
 
     /// Resolves when a long step has ended, or when a gentle poll finds that Proxmox has changed. Cancel-safe.

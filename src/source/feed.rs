@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::alarm::Alarm;
 use super::git::Reach;
-use super::{Error, Origin, Snapshot, Source, file};
+use super::{Credentials, Error, Forge, Origin, Snapshot, Source, file};
 use crate::base::units::format_duration;
 
 /// Lets the several events of one save, or of one push, arrive.
@@ -34,6 +34,7 @@ pub struct Feed {
     mailbox: Arc<Mailbox>,
     waker: Waker,
     task: JoinHandle<()>,
+    hosting: Option<(String, Credentials)>,
     /// Owned here and not by the task, so that it is gone before the process exits.
     _temporary_clone: Option<TempDir>,
 }
@@ -58,7 +59,7 @@ impl Feed {
         };
         let mailbox = Arc::new(Mailbox::default());
         let task = tokio::spawn(follow(reader.clone(), source.poll, waker.clone(), Arc::clone(&mailbox)));
-        Ok(Self { reader, mailbox, waker, task, _temporary_clone })
+        Ok(Self { reader, mailbox, waker, task, hosting: source.hosting, _temporary_clone })
     }
 
     /// The first snapshot, then the newest whenever it changes, or a failure to find out. It is cancel-safe.
@@ -77,6 +78,28 @@ impl Feed {
         self.waker.clone()
     }
 
+    /// Forgets what is unread, and hands over the outcome of a read that begins after this call, news or not.
+    pub fn refresh(&mut self) {
+        self.mailbox.start_over();
+        self.waker.wake();
+    }
+
+    pub fn archive(&self) -> Archive {
+        Archive { reader: self.reader.clone() }
+    }
+
+    /// The forge that hosts the repository, if statuses can be set there.
+    pub fn forge(&self, lab: &str) -> Option<Forge> {
+        self.hosting.as_ref().and_then(|(location, credentials)| Forge::detect(location, credentials, lab))
+    }
+}
+
+/// The earlier commits of a feed.
+pub struct Archive {
+    reader: Reader,
+}
+
+impl Archive {
     /// An earlier commit, checked like any other. Unless the clone has it, this takes as long as a fetch or two.
     pub async fn at(&self, commit_id: &str) -> Result<Snapshot, Error> {
         let read = |reach| {
@@ -126,15 +149,31 @@ impl Waker {
 struct Mailbox {
     unread: Mutex<(Option<Snapshot>, Option<Error>)>,
     filled: Notify,
+    /// Whether only a read that has yet to begin will do. It changes only while `unread` is locked.
+    wants_fresh: AtomicBool,
 }
 
 impl Mailbox {
     fn put(&self, news: Result<Snapshot, Error>) {
+        let mut unread = lock(&self.unread);
         match news {
-            Ok(snapshot) => *lock(&self.unread) = (Some(snapshot), None),
-            Err(failure) => lock(&self.unread).1 = Some(failure),
+            _ if self.wants_fresh.load(Ordering::Relaxed) => {}
+            Ok(snapshot) => *unread = (Some(snapshot), None),
+            Err(failure) => unread.1 = Some(failure),
         }
         self.filled.notify_one();
+    }
+
+    fn start_over(&self) {
+        let mut unread = lock(&self.unread);
+        self.wants_fresh.store(true, Ordering::Relaxed);
+        *unread = (None, None);
+    }
+
+    /// Called as a read begins. Returns whether its outcome is wanted even if it is no news.
+    fn begin_read(&self) -> bool {
+        let _unread = lock(&self.unread);
+        self.wants_fresh.swap(false, Ordering::Relaxed)
     }
 
     fn take(&self) -> Option<Result<Snapshot, Error>> {
@@ -150,6 +189,9 @@ async fn follow(reader: Reader, poll: Duration, waker: Waker, mailbox: Arc<Mailb
     let mut retry = FIRST_RETRY;
     loop {
         waker.forget_calls();
+        if mailbox.begin_read() {
+            (current, failure) = (None, None);
+        }
         let started = Instant::now();
         let mut pause = poll;
         match reader.newest_when_saved(current.as_ref(), &waker).await {

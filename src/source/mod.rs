@@ -21,10 +21,11 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub use self::credentials::Credentials;
-pub use self::feed::{Feed, Waker};
+pub use self::feed::{Archive, Feed};
 pub use self::forge::{CommitState, Forge};
 pub use self::git::{GitOptions, describe_file, read_revision};
 use crate::base::yaml::MAX_BYTES;
+use crate::model::record;
 use crate::model::revision::Revision;
 
 /// The safety net under file notifications, which network file systems do not send.
@@ -59,6 +60,8 @@ pub enum Error {
 pub struct Source {
     origin: Origin,
     poll: Duration,
+    /// The repository as it was given, and the login: what it takes to find its forge.
+    hosting: Option<(String, Credentials)>,
 }
 
 enum Origin {
@@ -68,7 +71,7 @@ enum Origin {
 
 impl Source {
     pub fn file(path: impl Into<PathBuf>) -> Self {
-        Self { origin: Origin::File(path.into()), poll: LOCAL_POLL }
+        Self { origin: Origin::File(path.into()), poll: LOCAL_POLL, hosting: None }
     }
 
     /// Checks everything that can be checked without the network.
@@ -77,9 +80,10 @@ impl Source {
         if interval.is_zero() {
             return Err(Error::Setting("--interval must be more than 0, such as 15s".into()));
         }
+        let hosting = Some((options.location.clone(), options.credentials.clone()));
         let tracked = git::Tracked::new(options)?;
         let poll = if tracked.is_remote() { interval } else { interval.min(LOCAL_POLL) };
-        Ok(Self { origin: Origin::Git(Box::new(tracked)), poll })
+        Ok(Self { origin: Origin::Git(Box::new(tracked)), poll, hosting })
     }
 
     /// A stable description without credentials. It is recorded in the cluster, so its form must not change.
@@ -87,6 +91,13 @@ impl Source {
         match &self.origin {
             Origin::File(path) => std::path::absolute(path).as_ref().unwrap_or(path).display().to_string(),
             Origin::Git(tracked) => tracked.identity(),
+        }
+    }
+
+    pub fn origin(&self) -> record::Origin {
+        match self.origin {
+            Origin::File(_) => record::Origin::File(self.identity()),
+            Origin::Git(_) => record::Origin::Git(self.identity()),
         }
     }
 

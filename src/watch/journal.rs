@@ -6,7 +6,8 @@ use tracing::{error, info, warn};
 
 use crate::base::diagnostic::Diagnostic;
 use crate::base::text::printable;
-use crate::model::outcome::{Event, Listener, Phase, WatchState};
+use crate::model::outcome::{Event, Listener, Phase, Role, WatchState};
+use crate::model::revision::Revision;
 use crate::report::step_line;
 
 pub fn step_logger() -> Listener {
@@ -19,6 +20,13 @@ pub fn step_logger() -> Listener {
 }
 
 pub fn log_change(before: &WatchState, now: &WatchState) {
+    match &now.role {
+        role if *role == before.role => {}
+        Role::Starting => {}
+        Role::Writer => info!("took the Lease: this is the lab's writer"),
+        Role::Standby(holder) => info!("standing by: {holder} holds the Lease"),
+        Role::Unseated(reason) => error!("not writing: {}", printable(reason)),
+    }
     if let Some(reason) = now.source_error.as_ref().filter(|_| now.source_error != before.source_error) {
         error!("cannot read the source, and will retry: {}", printable(reason));
     }
@@ -44,6 +52,11 @@ pub fn log_change(before: &WatchState, now: &WatchState) {
         Phase::Held(reason) => warn!("{id} is held: {}", printable(reason)),
         Phase::Failed(reason) => error!("{id} failed: {}", printable(reason)),
     }
+}
+
+pub fn log_unusable_record(revision: &Revision, findings: &[Diagnostic]) {
+    findings.iter().for_each(log_finding);
+    error!("refused {revision}: it is no longer valid, so nothing is enforced");
 }
 
 fn log_finding(finding: &Diagnostic) {

@@ -1,159 +1,189 @@
 //! The loop: converge on every new revision and on every change of live state, until told to stop.
+//!
+//! Any number of watchers may follow one source. The one that holds the lab's Lease writes, and the others stand by.
 
+mod enforcer;
+mod herald;
 mod journal;
+mod recovery;
+mod seat;
 
+use std::future::pending;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch::Sender;
-use tokio::time::{Instant, sleep_until};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::sync::watch::{Receiver, Sender};
 
 pub use journal::step_logger;
 
+use self::enforcer::Enforcer;
+use self::seat::{Seat, Turn};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
-use crate::kubernetes::Changes;
-use crate::model::outcome::{Phase, WatchState};
-use crate::model::plan::{Plan, Step};
-use crate::reconcile::{Mode, Reconciler, Survey, Target, poll_delay};
-use crate::source::{self, Feed, Snapshot};
+use crate::model::outcome::{Phase, Role, WatchState};
+use crate::model::record::Origin;
+use crate::reconcile::{Reconciler, Target};
+use crate::source::{self, Feed, Forge, Snapshot, Source};
 
 /// An editor or a copy may be half-way through a file that is valid as far as it goes.
-pub const FILE_STILLNESS: Duration = Duration::from_secs(2);
-/// What holds a step, such as a foreign object, is often nothing that we watch.
-const HELD_RECHECK: Duration = Duration::from_secs(30);
+const FILE_STILLNESS: Duration = Duration::from_secs(2);
 
 pub struct Watcher {
-    pub reconciler: Reconciler,
-    /// How long a revision must have stood before it may delete or replace anything.
-    pub stillness: Duration,
-    pub state: Sender<WatchState>,
-}
-
-/// The last revision that was accepted. It stays enforced while newer ones are invalid.
-struct Enforced {
-    target: Target,
-    changes: Changes,
-    is_new: bool,
-    /// When destructive steps may run.
-    still_at: Instant,
-    last_progress: Instant,
-    /// When to make a pass even if nothing wakes us.
-    next_pass: Option<Instant>,
+    /// Whether the lab may be taken from another repository. It is spent once the lab is ours.
+    pub take_over: bool,
+    origin: Origin,
+    feed: Feed,
+    enforcer: Enforcer,
+    /// None until a valid revision has said which lab this is.
+    seat: Option<Seat>,
+    forge: Option<Forge>,
+    recovery: Option<BoxFuture<'static, Option<Snapshot>>>,
+    state: Sender<WatchState>,
 }
 
 impl Watcher {
+    /// Starts reading the source.
+    pub fn new(reconciler: Reconciler, source: Source) -> Result<Self, source::Error> {
+        Ok(Self {
+            take_over: false,
+            origin: source.origin(),
+            feed: source.follow()?,
+            enforcer: Enforcer::new(reconciler),
+            seat: None,
+            forge: None,
+            recovery: None,
+            state: Sender::default(),
+        })
+    }
+
+    pub fn states(&self) -> Receiver<WatchState> {
+        self.state.subscribe()
+    }
+
     /// Stopping in the middle of a pass loses nothing: the next start plans on from live state.
-    pub async fn run(mut self, mut feed: Feed, stop: impl Future<Output = ()>) {
+    /// It fails only if another repository feeds the lab.
+    pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<(), Diagnostic> {
         let mut stop = pin!(stop);
-        let mut enforced = None;
-        loop {
+        let outcome = loop {
+            let tenure = self.seat.as_ref().and_then(|seat| seat.tenure.as_ref());
+            let clearance = tenure.map(|tenure| tenure.acceptance_saved());
             // A newer revision cancels whatever the older one was waiting for.
-            let news = tokio::select! {
+            tokio::select! {
                 biased;
-                () = &mut stop => return,
-                news = feed.next() => news,
-                () = self.enforce(enforced.as_mut()) => continue,
-            };
-            enforced = self.receive(news, enforced);
-        }
+                () = &mut stop => break Ok(()),
+                turn = or_never(self.seat.as_mut().map(|seat| seat.next(&self.origin, self.take_over))) => match turn {
+                    Ok(turn) => self.note(turn),
+                    Err(refusal) => break Err(refusal),
+                },
+                news = self.feed.next() => self.receive(news).await,
+                found = or_never(self.recovery.as_mut()) => self.recover(found).await,
+                pass = self.enforcer.next_pass(clearance) => self.update(|state| pass.show_in(state)),
+            }
+            self.proclaim();
+        };
+        self.leave().await;
+        outcome
     }
 
-    fn receive(&mut self, news: Result<Snapshot, source::Error>, mut enforced: Option<Enforced>) -> Option<Enforced> {
-        // The pass that this interrupted is made again.
-        enforced.iter_mut().for_each(|enforced| enforced.next_pass = Some(Instant::now()));
-        let snapshot = match news {
-            Ok(snapshot) => snapshot,
-            Err(error) => {
-                self.update(|state| state.source_error = Some(error.to_string()));
-                return enforced;
-            }
-        };
-        let still_at = snapshot.seen_at + self.stillness;
-        let loaded = match &snapshot.content {
-            Ok(content) => Target::load(&snapshot.file_name, content),
-            Err(reason) => Err(vec![Diagnostic::error("revision-refused", &Path::root(), reason)]),
-        };
-        let target = match loaded {
-            Ok(target) => target,
-            Err(findings) => {
-                self.update(|state| (state.source_error, state.refused) = (None, Some((snapshot.revision, findings))));
+    async fn receive(&mut self, news: Result<Snapshot, source::Error>) {
+        match news.map(|snapshot| (load(&snapshot), snapshot)) {
+            Ok((Ok(target), snapshot)) => return self.accept(target, &snapshot, true).await,
+            Ok((Err(findings), snapshot)) => {
                 // The accepted revision may be an earlier state of the same unfinished write.
-                enforced.iter_mut().for_each(|enforced| enforced.still_at = still_at);
-                return enforced;
+                self.enforcer.postpone_destruction(snapshot.seen_at + self.stillness());
+                self.update(|state| (state.source_error, state.refused) = (None, Some((snapshot.revision, findings))));
             }
-        };
-        self.update(|state| *state = WatchState { accepted: Some(snapshot.revision), ..WatchState::default() });
-        let (lab, namespace) = (&target.desired.lab, &target.desired.namespace);
-        let changes = match enforced {
-            Some(old) if old.target.desired.lab == *lab && old.target.desired.namespace == *namespace => old.changes,
-            _ => self.reconciler.kubernetes().changes(lab, namespace),
-        };
-        let now = Instant::now();
-        Some(Enforced { target, changes, is_new: true, still_at, last_progress: now, next_pass: Some(now) })
+            Err(error) => self.update(|state| state.source_error = Some(error.to_string())),
+        }
+        if self.origin.is_git() && self.state.borrow().accepted.is_none() && self.recovery.is_none() {
+            let kubernetes = self.enforcer.reconciler.kubernetes().clone();
+            let record = self.seat.as_ref().filter(|seat| seat.tenure.is_some()).map(Seat::record);
+            self.recovery =
+                Some(recovery::recorded_commit(kubernetes, self.feed.archive(), self.origin.clone(), record).boxed());
+        }
     }
 
-    /// Waits for a reason to make a pass, and makes it.
-    async fn enforce(&mut self, enforced: Option<&mut Enforced>) {
-        let Some(enforced) = enforced else { return std::future::pending().await };
-        tokio::select! {
-            // First, so that notices from before this pass do not bring another.
-            biased;
-            () = enforced.changes.next() => {}
-            () = sleep_until(enforced.next_pass.unwrap_or_else(Instant::now)), if enforced.next_pass.is_some() => {}
-            () = self.reconciler.news(&enforced.target) => {}
+    async fn recover(&mut self, found: Option<Snapshot>) {
+        self.recovery = None;
+        let Some(snapshot) = found else { return };
+        match load(&snapshot) {
+            Ok(target) => self.accept(target, &snapshot, false).await,
+            Err(findings) => journal::log_unusable_record(&snapshot.revision, &findings),
         }
-        let Survey { plan, awaits_proxmox, .. } = self.reconciler.survey(&enforced.target, Mode::Responsive).await;
-        let executor = &mut self.reconciler.executor;
-        if std::mem::take(&mut enforced.is_new) {
-            executor.start_over(&plan);
-        }
-        let is_still = Instant::now() >= enforced.still_at;
-        let is_approved = |step: &Step| is_still || !(step.is_destructive() || step.is_move());
-        let has_changed = executor.run(&plan, is_approved).await;
+    }
 
-        let now = Instant::now();
-        let phase = if has_changed || awaits_proxmox { Phase::Converging } else { self.phase(&plan) };
-        if has_changed || phase == Phase::Converged {
-            enforced.last_progress = now;
+    async fn accept(&mut self, target: Target, snapshot: &Snapshot, is_newest: bool) {
+        self.recovery = None;
+        let desired = target.desired.clone();
+        if !self.seat.as_ref().is_some_and(|seat| seat.lease.is_for(&desired.lab, &desired.namespace)) {
+            self.leave().await;
+            let lease = self.enforcer.reconciler.kubernetes().lease(&desired.lab, &desired.namespace, "watch");
+            (self.seat, self.forge) = (Some(Seat::new(lease)), self.feed.forge(&desired.lab));
         }
-        let is_waiting = plan.has_errors() || plan.steps.iter().any(|step| step.gate.waiting().is_some());
-        let idle = enforced.last_progress.elapsed();
-        let reasons = [
-            has_changed.then_some(now),
-            plan.steps.iter().any(|step| !is_approved(step)).then_some(enforced.still_at),
-            is_waiting.then(|| {
-                now + if plan.has_errors() {
-                    idle.clamp(Duration::from_secs(1), HELD_RECHECK)
-                } else {
-                    poll_delay(idle)
+        self.enforcer.enforce(target, snapshot.seen_at + self.stillness());
+        self.update(|state| {
+            (state.accepted, state.desired) = (Some(snapshot.revision.clone()), Some(desired));
+            (state.plan, state.phase) = (None, Phase::Converging);
+            if is_newest {
+                (state.refused, state.source_error) = (None, None);
+            }
+        });
+    }
+
+    fn note(&mut self, turn: Turn) {
+        let Some(seat) = &self.seat else { return };
+        let (record, state) = (seat.record(), self.state.borrow().clone());
+        let differs = record.is_from(&self.origin)
+            && record.accepted.is_some()
+            && !state.accepted.as_ref().is_some_and(|ours| record.is_accepted(ours));
+        match (turn, &seat.tenure) {
+            (Turn::Taken, Some(tenure)) => {
+                self.take_over = false;
+                self.enforcer.admit(tenure.permit());
+                // The last holder may have seen a newer commit than we have, and enforcing ours would undo that.
+                let is_fresh = state.role == Role::Starting && state.refused.is_none() && state.source_error.is_none();
+                if self.origin.is_git() && differs && !is_fresh {
+                    self.enforcer.suspend();
+                    self.recovery = None;
+                    self.feed.refresh();
+                    self.update(|state| (state.accepted, state.refused, state.plan) = (None, None, None));
                 }
-            }),
-            (!plan.steps.is_empty()).then_some(now + HELD_RECHECK),
-            self.reconciler.executor.next_retry().filter(|retry| *retry > now),
-        ];
-        enforced.next_pass = reasons.into_iter().flatten().min();
-        self.update(|state| (state.plan, state.phase) = (Some(Arc::new(plan)), phase));
+            }
+            (Turn::Rung, _) => self.feed.waker().wake(),
+            (Turn::Waiting, _) if differs && record.accepted != state.record.accepted => self.feed.waker().wake(),
+            _ => {}
+        }
+        if self.seat.as_ref().is_some_and(|seat| (seat.role() == Role::Writer) != (state.role == Role::Writer)) {
+            self.update(|state| (state.plan, state.phase) = (None, Phase::Converging));
+        }
     }
 
-    fn phase(&self, plan: &Plan) -> Phase {
-        let executor = &self.reconciler.executor;
-        let failure = plan.steps.iter().find_map(|step| Some(format!("{step}: {}", executor.failure(&step.id)?)));
-        let error =
-            || plan.diagnostics.iter().find(|diagnostic| diagnostic.is_error()).map(|error| error.message.clone());
-        if let Some(reason) = failure.or_else(error) {
-            Phase::Failed(reason)
-        } else if executor.is_busy() || plan.steps.iter().any(Step::is_ready) {
-            Phase::Converging
-        } else if let Some(reason) = plan.steps.iter().find_map(|step| step.gate.held()) {
-            Phase::Held(reason.to_owned())
-        } else {
-            plan.steps
-                .iter()
-                .find_map(|step| step.gate.waiting())
-                .map_or(Phase::Converged, |reason| Phase::Waiting(reason.to_owned()))
+    /// Brings the record up to date, if that is ours to do, and shows it.
+    fn proclaim(&mut self) {
+        let Some(seat) = &mut self.seat else { return };
+        if let Some(tenure) = &mut seat.tenure {
+            herald::proclaim(&self.state.borrow(), tenure, self.forge.as_ref());
         }
+        let (role, record) = (seat.role(), Arc::new(seat.record()));
+        self.update(|state| (state.role, state.record) = (role, record));
+    }
+
+    async fn leave(&mut self) {
+        let (tenure, forge) = (self.seat.take().and_then(|seat| seat.tenure), self.forge.take());
+        self.enforcer.suspend();
+        self.update(|state| state.role = Role::Starting);
+        futures::join!(
+            futures::future::OptionFuture::from(tenure.map(|tenure| tenure.release())),
+            futures::future::OptionFuture::from(forge.map(Forge::flush)),
+        );
+    }
+
+    /// How long a revision must have stood before it may delete or replace anything.
+    fn stillness(&self) -> Duration {
+        if self.origin.is_git() { Duration::ZERO } else { FILE_STILLNESS }
     }
 
     fn update(&self, change: impl FnOnce(&mut WatchState)) {
@@ -162,5 +192,19 @@ impl Watcher {
             change(state);
             journal::log_change(&before, state);
         });
+    }
+}
+
+fn load(snapshot: &Snapshot) -> Result<Target, Vec<Diagnostic>> {
+    match &snapshot.content {
+        Ok(content) => Target::load(&snapshot.file_name, content),
+        Err(reason) => Err(vec![Diagnostic::error("revision-refused", &Path::root(), reason)]),
+    }
+}
+
+async fn or_never<F: Future>(future: Option<F>) -> F::Output {
+    match future {
+        Some(future) => future.await,
+        None => pending().await,
     }
 }

@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch::{self, Receiver};
+use tokio::sync::watch::Receiver;
 
 use super::manifest::DEFAULT_FILE;
 use super::{Exit, Failure, output, signals};
@@ -77,10 +77,10 @@ async fn perform(args: &Args, sandbox: &Sandbox, dir: &std::path::Path, is_told:
         credentials: Credentials::from_env(),
         cache_dir: None,
     })?;
-    let (state, states) = watch::channel(WatchState::default());
     let reconciler = |listener| Reconciler::new(kubernetes.clone(), Ok(proxmox.clone()), listener);
-    let watcher = Watcher { reconciler: reconciler(step_printer()), stillness: Duration::ZERO, state };
-    let watching = watcher.run(source.follow()?, std::future::pending());
+    let watcher = Watcher::new(reconciler(step_printer()), source)?;
+    let states = watcher.states();
+    let watching = watcher.run(std::future::pending());
     let mut story =
         Story { repository: &repository, onlooker: reconciler(Arc::new(|_| {})), admin: sandbox.client(), states };
     let telling = async {
@@ -98,7 +98,7 @@ async fn perform(args: &Args, sandbox: &Sandbox, dir: &std::path::Path, is_told:
         comment(&mut story.states).await
     };
     tokio::select! {
-        () = watching => Err(Failure::new("watch ended before the demo did")),
+        ended = watching => Err(ended.map_or_else(Failure::from, |()| Failure::new("watch ended before the demo did"))),
         result = telling => result,
     }
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
 
 use self::api::{Api, Refusal};
 use super::Credentials;
@@ -14,6 +15,7 @@ use super::feed::lock;
 
 /// How many commits are remembered, and how many statuses may wait. The oldest give way.
 const CAPACITY: usize = 64;
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_AFTER: [Duration; 4] =
     [Duration::from_secs(1), Duration::from_secs(4), Duration::from_secs(15), Duration::from_secs(60)];
 
@@ -25,10 +27,10 @@ pub enum CommitState {
 }
 
 /// Sends statuses in the background, in the order they were reported.
-#[derive(Clone)]
 pub struct Forge {
     outbox: Arc<Mutex<Outbox>>,
     doorbell: mpsc::Sender<()>,
+    sender: JoinHandle<()>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -50,10 +52,10 @@ impl Forge {
     pub fn detect(location: &str, credentials: &Credentials, lab: &str) -> Option<Self> {
         let api = Api::detect(location, credentials, lab);
         let api = api.inspect_err(|reason| tracing::warn!("commit statuses are off: {reason}")).ok()??;
-        let outbox = Arc::new(Mutex::default());
+        let outbox = Arc::new(Mutex::<Outbox>::default());
         let (doorbell, mut rings) = mpsc::channel(1);
-        let forge = Self { outbox: Arc::clone(&outbox), doorbell };
-        tokio::spawn(async move {
+        let shared = Arc::clone(&outbox);
+        let sender = tokio::spawn(async move {
             let take = || lock(&outbox).waiting.pop_front();
             while rings.recv().await.is_some() {
                 while let Some(status) = take() {
@@ -61,7 +63,7 @@ impl Forge {
                 }
             }
         });
-        Some(forge)
+        Some(Self { outbox: shared, doorbell, sender })
     }
 
     /// Returns at once. Repeating a commit's last status does nothing, so it may be called on every pass.
@@ -69,6 +71,12 @@ impl Forge {
         lock(&self.outbox).add(Status { commit_id: commit_id.into(), state, description: description.into() });
         // If it is full, the sender has been told already.
         self.doorbell.try_send(()).ok();
+    }
+
+    /// Gives the statuses that still wait a moment to go out, before the process ends.
+    pub async fn flush(self) {
+        drop(self.doorbell);
+        tokio::time::timeout(FLUSH_TIMEOUT, self.sender).await.ok();
     }
 }
 

@@ -172,7 +172,7 @@ async fn a_remote_is_followed_through_rewrites_deletions_and_tags() {
     assert_eq!(woken_text(&mut head).await, "first");
     repo.point("refs/heads/trunk", repo.commit(None, "rewritten"));
     assert_eq!(woken_text(&mut head).await, "rewritten");
-    assert_eq!(text(head.at(&first.to_string()).await), "first");
+    assert_eq!(text(head.archive().at(&first.to_string()).await), "first");
     repo.git.set_head("refs/heads/main").unwrap();
     assert_eq!(woken_text(&mut head).await, "decoy");
 
@@ -204,7 +204,7 @@ async fn a_remote_is_polled_and_after_hanging_gives_the_current_snapshot_again()
 
     server.hangs.store(true, SeqCst);
     assert_says(&next_failure(&mut feed).await, "stopped answering");
-    assert_eq!(text(feed.at(&first.to_string()).await), "first");
+    assert_eq!(text(feed.archive().at(&first.to_string()).await), "first");
     server.hangs.store(false, SeqCst);
     let again = next(&mut feed).await.unwrap();
     assert_eq!((again.revision, again.seen_at), (second.revision, second.seen_at));
@@ -274,12 +274,12 @@ async fn after_a_restart_an_earlier_commit_is_fetched_if_the_server_still_gives_
     let first = repo.push("trunk", "first").to_string();
     repo.push("trunk", "second");
     let restart = || follow(server.options(None, TOKEN));
-    assert_eq!(text(restart().at(&first).await), "first");
+    assert_eq!(text(restart().archive().at(&first).await), "first");
 
     repo.point("refs/heads/trunk", repo.commit(None, "rewritten"));
-    assert_says(&restart().at(&first).await.unwrap_err().to_string(), "is no longer there");
+    assert_says(&restart().archive().at(&first).await.unwrap_err().to_string(), "is no longer there");
     repo.git.config().unwrap().set_bool("uploadpack.allowAnySHA1InWant", true).unwrap();
-    assert_eq!(text(restart().at(&first).await), "first");
+    assert_eq!(text(restart().archive().at(&first).await), "first");
 }
 
 #[tokio::test]

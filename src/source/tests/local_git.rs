@@ -20,9 +20,9 @@ async fn head_is_followed_from_before_the_first_commit_through_a_force_push_and_
 
         repo.point("refs/heads/trunk", repo.commit(None, "rewritten"));
         assert_eq!(next_text(&mut feed).await, "rewritten");
-        assert_eq!(text(feed.at(&first.to_string()).await), "first");
-        assert_says(&feed.at(&"1".repeat(40)).await.unwrap_err().to_string(), "is no longer there");
-        assert_says(&feed.at("3f2a9c1").await.unwrap_err().to_string(), "not a full commit id");
+        assert_eq!(text(feed.archive().at(&first.to_string()).await), "first");
+        assert_says(&feed.archive().at(&"1".repeat(40)).await.unwrap_err().to_string(), "is no longer there");
+        assert_says(&feed.archive().at("3f2a9c1").await.unwrap_err().to_string(), "not a full commit id");
 
         repo.push("other", "other");
         assert_quiet(&mut feed).await;

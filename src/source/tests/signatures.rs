@@ -54,7 +54,7 @@ async fn only_a_good_signature_by_a_listed_key_is_accepted() {
     assert_says(&next_refusal(&mut feed).await, "it is not signed");
     push(&repo, &good, &signature(1, "git", &good));
     assert_eq!(next_text(&mut feed).await, "good");
-    assert_says(&feed.at(&unsigned.to_string()).await.unwrap().content.unwrap_err(), "it is not signed");
+    assert_says(&feed.archive().at(&unsigned.to_string()).await.unwrap().content.unwrap_err(), "it is not signed");
 
     for (signature, reason) in [
         (signature(1, "git", &good), "does not verify"),

@@ -9,7 +9,7 @@ use tokio::runtime::Runtime;
 use super::PATIENCE;
 use super::subnets::Subnets;
 
-static RUNTIME: LazyLock<Runtime> =
+pub(super) static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap());
 
 #[derive(Clone)]

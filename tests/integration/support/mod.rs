@@ -11,6 +11,7 @@
 //! assert_eq!(lab.writes_since(mark), [""; 0]);
 //! ```
 
+mod forge;
 mod git;
 mod http;
 mod kube;
@@ -24,6 +25,7 @@ mod subnets;
 
 use std::time::{Duration, Instant};
 
+pub use forge::Forge;
 pub use git::Repository;
 pub use kube::Kube;
 pub use lab::TestLab;

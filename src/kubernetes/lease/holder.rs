@@ -1,0 +1,58 @@
+//! Who we are to others, and whether an earlier holder on this host is certainly dead.
+
+use std::fs;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
+
+#[derive(Clone)]
+pub struct Holder {
+    /// For people, and unique: containers often share a host name and a process id.
+    pub name: String,
+    /// What gives a process id its meaning: this boot of this host, and the namespace of ids. Only Linux tells.
+    scope: Option<String>,
+}
+
+impl Holder {
+    pub fn this_process(command: &str) -> Self {
+        let read = |path| fs::read_to_string(path).ok().map(|text| text.trim().to_owned());
+        let host = read("/proc/sys/kernel/hostname").or_else(|| std::env::var("HOSTNAME").ok());
+        let host = host.unwrap_or_else(|| "an unnamed host".into());
+        let scope = read("/proc/sys/kernel/random/boot_id")
+            .zip(fs::read_link("/proc/self/ns/pid").ok())
+            .map(|(boot, ids)| format!("{host}/{boot}/{}", ids.display()));
+        let name = format!("labform {command} on {host} (pid {}, {:08x})", std::process::id(), fastrand::u32(..));
+        Self { name, scope }
+    }
+
+    /// What lets a successor on this host see that we have died.
+    pub fn process(&self) -> Option<String> {
+        Some(format!("{} {} {}", self.scope.as_ref()?, std::process::id(), self.name))
+    }
+
+    /// Whether the holder `name`, which described itself as `process`, no longer exists. In doubt it does.
+    pub fn outlived(&self, name: &str, process: &str) -> bool {
+        let pid = || {
+            // Whoever set the holder by hand has left an earlier holder's description.
+            let pid: u32 = process.strip_prefix(self.scope.as_ref()?)?.strip_suffix(name)?.trim().parse().ok()?;
+            Pid::from_raw(pid.try_into().ok()?)
+        };
+        pid().is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_named_holder_in_our_own_scope_can_be_known_to_be_dead() {
+        let me = Holder { name: "me".into(), scope: Some("here".into()) };
+        let (gone, running) = (i32::MAX, std::process::id());
+        assert!(me.outlived("it", &format!("here {gone} it")));
+        for process in [format!("here {running} it"), format!("there {gone} it"), format!("here {gone} other")] {
+            assert!(!me.outlived("it", &process), "{process}");
+        }
+        assert!(!me.outlived("it", "here -5 it") && !me.outlived("it", "here 0 it") && !me.outlived("it", ""));
+    }
+}

@@ -1,0 +1,269 @@
+//! The Lease that admits one writer to a lab, and carries the lab's record.
+//!
+//! Every write to it is a compare-and-swap. No two clocks are compared: a Lease has lapsed when we ourselves have seen
+//! it unrenewed for its duration, and its holder stops writing well before that, by its own clock.
+
+mod holder;
+mod permit;
+mod tenure;
+
+use std::time::Duration;
+
+use http::Method;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use self::holder::Holder;
+use self::permit::Deadline;
+pub use self::permit::Permit;
+pub use self::tenure::Tenure;
+use super::{Error, JSON, Kubernetes, MERGE, collection_path};
+use crate::base::diagnostic::Diagnostic;
+use crate::base::path::Path;
+use crate::base::text::printable;
+use crate::model::kind::Kind;
+use crate::model::marks::{self, FIELD_MANAGER};
+use crate::model::record::{Origin, Record};
+
+const DURATION: Duration = Duration::from_secs(15);
+/// How often one who waits for the Lease looks at it.
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+
+fn lease_name(lab: &str) -> String {
+    format!("labform-{lab}")
+}
+
+fn leases_path(namespace: &str) -> String {
+    let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
+    format!("/apis/coordination.k8s.io/v1{scope}/leases")
+}
+
+/// One process's view of a lab's Lease. Its requests may be cancelled at any point.
+#[derive(Clone)]
+pub struct Lease {
+    kubernetes: Kubernetes,
+    lab: String,
+    namespace: String,
+    me: Holder,
+    /// Null while there is none.
+    object: Value,
+    /// When we first saw its present spec.
+    unrenewed_since: Instant,
+}
+
+/// Who has the Lease, as of one look.
+pub struct Occupant {
+    pub name: String,
+    /// Whether it has been renewed since the look before.
+    pub is_alive: bool,
+    pub lapses_at: Instant,
+}
+
+impl Occupant {
+    pub fn next_look(&self) -> Instant {
+        self.lapses_at.min(Instant::now() + LOOK_INTERVAL)
+    }
+}
+
+impl Kubernetes {
+    /// `command` is what others are told holds the Lease. Sends nothing yet.
+    pub fn lease(&self, lab: &str, namespace: &str, command: &str) -> Lease {
+        Lease {
+            kubernetes: self.clone(),
+            lab: lab.to_owned(),
+            namespace: namespace.to_owned(),
+            me: Holder::this_process(command),
+            object: Value::Null,
+            unrenewed_since: Instant::now(),
+        }
+    }
+
+    /// Reads the lab's record. It is empty if nothing was ever applied.
+    pub async fn record(&self, lab: &str, namespace: &str) -> Result<Record, Error> {
+        Ok(record_in(&self.read_lease(lab, namespace).await?))
+    }
+
+    /// The record of the lab that `origin` fed last, for when no valid manifest says which lab that is.
+    pub async fn find_record(&self, origin: &Origin) -> Result<Option<Record>, Error> {
+        let path =
+            |namespace| format!("{}?labelSelector={}%3D{}", leases_path(namespace), marks::SOURCE, origin.digest());
+        let list = match self.get(&path("")).await {
+            Err(error) if error.is_unauthorized() => self.get(&path(self.client.default_namespace())).await,
+            list => list,
+        }?;
+        let leases = list["items"].as_array().into_iter().flatten();
+        let newest = leases.max_by_key(|lease| lease["spec"]["renewTime"].as_str());
+        Ok(newest.map(record_in).filter(|record| record.is_from(origin)))
+    }
+
+    async fn read_lease(&self, lab: &str, namespace: &str) -> Result<Value, Error> {
+        match self.get(&format!("{}/{}", leases_path(namespace), lease_name(lab))).await {
+            Err(error) if error.is_not_found() => Ok(Value::Null),
+            reply => self.checked(reply?),
+        }
+    }
+
+    /// A proxy's page of JSON must pass neither for a free Lease nor for a renewal.
+    fn checked(&self, lease: Value) -> Result<Value, Error> {
+        let is_whole = lease["kind"] == "Lease" && lease["metadata"]["resourceVersion"].is_string();
+        let fault = || Error::Unreachable { server: self.server.clone(), reason: "its reply is not a Lease".into() };
+        is_whole.then_some(lease).ok_or_else(fault)
+    }
+}
+
+fn holder_in(lease: &Value) -> Option<&str> {
+    lease["spec"]["holderIdentity"].as_str().filter(|name| !name.is_empty())
+}
+
+/// History that cannot be read, say from a later version, must not cost the lab its source.
+fn record_in(lease: &Value) -> Record {
+    let text = lease["metadata"]["annotations"][marks::RECORD].as_str().unwrap_or_default();
+    let mut stored: serde_json::Map<String, Value> = serde_json::from_str(text).unwrap_or_default();
+    let record = serde_json::from_value(stored.clone().into()).unwrap_or_else(|_| {
+        stored.remove("history");
+        serde_json::from_value(stored.into()).unwrap_or_default()
+    });
+    Record { holder: holder_in(lease).map(printable), ..record }
+}
+
+/// Sets or removes one key of a map that may be missing.
+fn set(map: &mut Value, key: &str, value: Option<String>) {
+    let mut entries = map.as_object().cloned().unwrap_or_default();
+    match value {
+        Some(value) => entries.insert(key.to_owned(), value.into()),
+        None => entries.remove(key),
+    };
+    *map = entries.into();
+}
+
+impl Lease {
+    pub fn is_for(&self, lab: &str, namespace: &str) -> bool {
+        self.lab == lab && self.namespace == namespace
+    }
+
+    /// As of the last look.
+    pub fn record(&self) -> Record {
+        record_in(&self.object)
+    }
+
+    /// Reads the Lease. Nobody occupies one that is missing, released, lapsed, or held by a process known to be dead.
+    pub async fn look(&mut self) -> Result<Option<Occupant>, Error> {
+        let object = self.kubernetes.read_lease(&self.lab, &self.namespace).await?;
+        let is_changed = object["spec"] != self.object["spec"];
+        let is_alive = is_changed && !self.object.is_null();
+        if is_changed {
+            self.unrenewed_since = Instant::now();
+        }
+        self.object = object;
+        let stated =
+            self.object["spec"]["leaseDurationSeconds"].as_u64().and_then(|seconds| u32::try_from(seconds).ok());
+        let lapses_at = self.unrenewed_since + stated.map_or(DURATION, |seconds| Duration::from_secs(seconds.into()));
+        let process = self.object["metadata"]["annotations"][marks::PROCESS].as_str().unwrap_or_default();
+        let name = holder_in(&self.object)
+            .filter(|name| *name != self.me.name && Instant::now() < lapses_at && !self.me.outlived(name, process));
+        Ok(name.map(|name| Occupant { name: printable(name), is_alive, lapses_at }))
+    }
+
+    /// Refuses a source other than the repository that feeds the lab, as of the last look.
+    pub fn check_source(&self, origin: &Origin) -> Result<(), Diagnostic> {
+        let Some(rival) = self.record().rival(origin).cloned() else { return Ok(()) };
+        let message = printable(&format!("the lab {} is fed from {rival}, and not from {origin}", self.lab));
+        Err(Diagnostic::error("other-source", &Path::root(), message)
+            .with_fix("commit the change there, or pass --take-over to feed the lab from here"))
+    }
+
+    /// Why the Lease cannot be had, after a request for it failed.
+    pub fn unavailable(&self, error: &Error) -> Diagnostic {
+        let message = format!("cannot take the Lease {}/{}: {error}", self.namespace, lease_name(&self.lab));
+        let unavailable = Diagnostic::error("lease-unavailable", &Path::root(), message);
+        if error.is_unauthorized() {
+            unavailable
+                .with_fix("writing needs get, create and update on leases; `labform install` prints all the rights")
+        } else {
+            unavailable
+        }
+    }
+
+    /// Takes a Lease that the last look found free. If it has changed since, the error is stale.
+    pub async fn take(&self, record: Record) -> Result<Tenure, Error> {
+        let mut lease = self.clone();
+        if lease.object.is_null() {
+            let metadata = json!({"name": lease_name(&self.lab), "namespace": self.namespace});
+            lease.object = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata});
+        }
+        let transitions = self.object["spec"]["leaseTransitions"].as_u64().map_or(0, |count| count + 1);
+        lease.object["spec"] = json!({
+            "holderIdentity": self.me.name,
+            "leaseDurationSeconds": DURATION.as_secs(),
+            "acquireTime": micro_time(),
+            "leaseTransitions": transitions % (1 << 31),
+        });
+        set(&mut lease.object["metadata"]["annotations"], marks::PROCESS, self.me.process());
+        let deadline = Deadline::from_now();
+        let made_namespace = match lease.swap(&record, true).await {
+            Err(error) if error.is_not_found() && self.object.is_null() => {
+                self.make_namespace().await?;
+                lease.swap(&record, true).await.map(|()| true)
+            }
+            outcome => outcome.map(|()| false),
+        }?;
+        Ok(Tenure::start(lease, record, deadline, made_namespace))
+    }
+
+    /// The one write that needs no Lease, since the Lease lives in it.
+    async fn make_namespace(&self) -> Result<(), Error> {
+        let path = format!("{}?fieldManager={FIELD_MANAGER}", collection_path(Kind::Namespace, ""));
+        let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}});
+        match self.kubernetes.send(Method::POST, &path, JSON, Some(&body)).await {
+            Err(error) if !error.is_stale() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Asks the holder to fetch its source, which it notices at its next renewal.
+    pub fn ring(&self) -> impl Future<Output = Result<(), Error>> + use<> {
+        let (kubernetes, path) = (self.kubernetes.clone(), self.path());
+        let patch = json!({"metadata": {"annotations": {marks::WAKE: micro_time()}}});
+        async move { kubernetes.send(Method::PATCH, &path, MERGE, Some(&patch)).await.map(drop) }
+    }
+
+    fn path(&self) -> String {
+        format!("{}/{}?fieldManager={FIELD_MANAGER}", leases_path(&self.namespace), lease_name(&self.lab))
+    }
+
+    /// Writes the Lease, if it is still as we last saw it.
+    async fn swap(&mut self, record: &Record, keep: bool) -> Result<(), Error> {
+        let mut body = self.object.clone();
+        set(&mut body["spec"], "renewTime", Some(micro_time()));
+        set(&mut body["spec"], "holderIdentity", keep.then(|| self.me.name.clone()));
+        let metadata = &mut body["metadata"];
+        set(metadata, "managedFields", None);
+        set(&mut metadata["labels"], marks::LAB, Some(self.lab.clone()));
+        set(&mut metadata["labels"], marks::SOURCE, record.source.as_ref().map(Origin::digest));
+        set(&mut metadata["annotations"], marks::RECORD, Some(json!(record).to_string()));
+        let (method, path) = if metadata["resourceVersion"].is_string() {
+            (Method::PUT, self.path())
+        } else {
+            (Method::POST, format!("{}?fieldManager={FIELD_MANAGER}", leases_path(&self.namespace)))
+        };
+        self.object = self.kubernetes.checked(self.kubernetes.send(method, &path, JSON, Some(&body)).await?)?;
+        Ok(())
+    }
+}
+
+fn micro_time() -> String {
+    format!("{:.6}", Timestamp::now())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_history_that_cannot_be_read_leaves_the_source_known() {
+        let stored = json!({"source": {"git": "/srv/lab HEAD:lab.yaml"}, "history": [{"fate": "of a later version"}]});
+        let record = record_in(&json!({"metadata": {"annotations": {marks::RECORD: stored.to_string()}}}));
+        assert_eq!(record.source, Some(Origin::Git("/srv/lab HEAD:lab.yaml".into())));
+    }
+}

@@ -1,0 +1,221 @@
+//! Holding the Lease: renewing it in the background, saving the record with it, and letting it go.
+
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Method;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Deadline, Error, JSON, Lease, Permit, holder_in};
+use crate::base::text::printable;
+use crate::model::marks::{self, FIELD_MANAGER};
+use crate::model::record::Record;
+
+const RENEW_INTERVAL: Duration = Duration::from_secs(2);
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(6);
+/// Writing stops long before this. Until then, a renewal that succeeds proves that nobody else has written.
+const GIVE_UP: Duration = Duration::from_secs(45);
+/// A server that is away must not keep us from ending.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Dropping it withdraws the permit, and leaves the Lease to lapse.
+pub struct Tenure {
+    lease: Lease,
+    wish: watch::Sender<Wish>,
+    deadline: watch::Sender<Option<Deadline>>,
+    saved: watch::Receiver<Record>,
+    /// Why the Lease is no longer ours.
+    loss: watch::Receiver<Option<String>>,
+    bell: Arc<Notify>,
+    tasks: JoinSet<()>,
+    made_namespace: bool,
+}
+
+#[derive(Clone)]
+struct Wish {
+    record: Record,
+    keep: bool,
+}
+
+struct Renewer {
+    lease: Lease,
+    wish: watch::Receiver<Wish>,
+    deadline: watch::Sender<Option<Deadline>>,
+    saved: watch::Sender<Record>,
+    bell: Arc<Notify>,
+}
+
+enum Setback {
+    Passing(String),
+    Lost(String),
+}
+
+impl Tenure {
+    pub(super) fn start(lease: Lease, record: Record, deadline: Deadline, made_namespace: bool) -> Self {
+        let record = Record { holder: Some(lease.me.name.clone()), ..record };
+        let (wish, deadline) =
+            (watch::Sender::new(Wish { record: record.clone(), keep: true }), watch::Sender::new(Some(deadline)));
+        let ((save, saved), (lose, loss), bell) =
+            (watch::channel(record), watch::channel(None), Arc::<Notify>::default());
+        let mut renewer = Renewer {
+            lease: lease.clone(),
+            wish: wish.subscribe(),
+            deadline: deadline.clone(),
+            saved: save,
+            bell: bell.clone(),
+        };
+        let mut tasks = JoinSet::new();
+        tasks.spawn(async move {
+            let reason = renewer.run().await;
+            renewer.deadline.send_replace(None);
+            lose.send_replace(reason);
+        });
+        Self { lease, wish, deadline, saved, loss, bell, tasks, made_namespace }
+    }
+
+    /// Whether the lab's namespace was missing, and was created for the Lease.
+    pub fn made_namespace(&self) -> bool {
+        self.made_namespace
+    }
+
+    pub fn permit(&self) -> Permit {
+        Permit(self.deadline.subscribe())
+    }
+
+    pub fn record(&self) -> Record {
+        self.wish.borrow().record.clone()
+    }
+
+    /// Saves it in the background.
+    pub fn set_record(&self, record: Record) {
+        self.wish.send_if_modified(|wish| std::mem::replace(&mut wish.record, record) != wish.record);
+    }
+
+    /// Resolves when the Lease holds the revision that is accepted now.
+    pub fn acceptance_saved(&self) -> impl Future<Output = ()> + use<> {
+        let (mut saved, accepted) = (self.saved.clone(), self.record().accepted);
+        async move {
+            if saved.wait_for(|saved| saved.accepted == accepted).await.is_err() {
+                pending().await
+            }
+        }
+    }
+
+    /// Resolves with the reason when the Lease is lost for good. Cancel-safe.
+    pub async fn lost(&self) -> String {
+        let reason = self.loss.clone().wait_for(Option::is_some).await.ok().and_then(|reason| reason.clone());
+        reason.unwrap_or_else(|| "its renewal has stopped".into())
+    }
+
+    /// Resolves when a standby has asked for a fetch. Cancel-safe.
+    pub async fn rung(&self) {
+        self.bell.notified().await;
+    }
+
+    /// Posts a Kubernetes Event about the Lease, in the background. Nothing waits for it or fails with it.
+    pub fn announce(&mut self, is_warning: bool, reason: &str, message: &str) {
+        let (Lease { kubernetes, namespace, object, lab, me, .. }, permit) = (self.lease.clone(), self.permit());
+        let (name, now) = (super::lease_name(&lab), format!("{:.0}", Timestamp::now()));
+        let event = json!({
+            "metadata": {"generateName": format!("{name}-"), "labels": {marks::LAB: lab}},
+            "involvedObject": {
+                "apiVersion": object["apiVersion"], "kind": "Lease",
+                "namespace": namespace, "name": name, "uid": object["metadata"]["uid"],
+            },
+            "type": if is_warning { "Warning" } else { "Normal" },
+            "reason": reason,
+            "message": message,
+            "source": {"component": FIELD_MANAGER},
+            "reportingComponent": FIELD_MANAGER,
+            "reportingInstance": me.name,
+            "firstTimestamp": now, "lastTimestamp": now, "count": 1,
+        });
+        while self.tasks.try_join_next().is_some() {}
+        self.tasks.spawn(async move {
+            let path = format!("/api/v1/namespaces/{namespace}/events");
+            if let Some(Err(error)) = permit.guard(kubernetes.send(Method::POST, &path, JSON, Some(&event))).await {
+                tracing::warn!("cannot post an Event: {}", printable(&error.to_string()));
+            }
+        });
+    }
+
+    /// Stops all writing, saves the record, and lets the next writer in at once.
+    pub async fn release(mut self) {
+        self.wish.send_modify(|wish| wish.keep = false);
+        self.deadline.send_replace(None);
+        timeout(RELEASE_TIMEOUT, async { while self.tasks.join_next().await.is_some() {} }).await.ok();
+    }
+}
+
+impl Drop for Tenure {
+    fn drop(&mut self) {
+        self.wish.send_modify(|wish| wish.keep = false);
+        self.deadline.send_replace(None);
+    }
+}
+
+impl Renewer {
+    /// Returns why the Lease was lost, unless it was released.
+    async fn run(&mut self) -> Option<String> {
+        let (mut renewed_at, mut pause) = (Instant::now(), RENEW_INTERVAL);
+        loop {
+            tokio::select! {
+                () = sleep(pause) => {}
+                changed = self.wish.changed() => changed.ok()?,
+            }
+            let (wish, deadline) = (self.wish.borrow_and_update().clone(), Deadline::from_now());
+            let outcome = timeout(ATTEMPT_TIMEOUT, self.renew(&wish)).await;
+            match outcome.unwrap_or_else(|_| Err(Setback::Passing("the API server does not answer".into()))) {
+                Err(Setback::Lost(reason)) => return Some(reason),
+                _ if !wish.keep => return None,
+                Ok(()) => {
+                    // A permit that was withdrawn during the request stays so.
+                    self.deadline.send_modify(|current| *current = current.and(Some(deadline)));
+                    self.saved.send_replace(wish.record);
+                    (renewed_at, pause) = (Instant::now(), RENEW_INTERVAL);
+                }
+                Err(Setback::Passing(reason)) if renewed_at.elapsed() > GIVE_UP => {
+                    return Some(format!("it could not be renewed: {reason}"));
+                }
+                Err(Setback::Passing(reason)) => {
+                    if std::mem::replace(&mut pause, RETRY_INTERVAL) == RENEW_INTERVAL {
+                        tracing::warn!(
+                            "cannot renew the Lease; writing stops unless that passes: {}",
+                            printable(&reason)
+                        );
+                    }
+                }
+            }
+        }
+    }
+
+    async fn renew(&mut self, wish: &Wish) -> Result<(), Setback> {
+        let passing = |error: Error| Setback::Passing(error.to_string());
+        let bell_of = |lease: &Value| lease["metadata"]["annotations"][marks::WAKE].clone();
+        loop {
+            match self.lease.swap(&wish.record, wish.keep).await {
+                Err(error) if error.is_stale() || error.is_not_found() => {}
+                outcome => return outcome.map_err(passing),
+            }
+            // The change may be a standby's call, or a renewal of ours whose reply was lost.
+            let Lease { kubernetes, lab, namespace, me, object, .. } = &mut self.lease;
+            let found = kubernetes.read_lease(lab, namespace).await.map_err(passing)?;
+            match holder_in(&found) {
+                Some(name) if name == me.name => {}
+                Some(name) => return Err(Setback::Lost(format!("{} has taken it", printable(name)))),
+                None if found.is_null() => return Err(Setback::Lost("it was deleted".into())),
+                None => return Err(Setback::Lost("another has held or cleared it".into())),
+            }
+            if bell_of(&found) != bell_of(object) {
+                self.bell.notify_one();
+            }
+            *object = found;
+        }
+    }
+}

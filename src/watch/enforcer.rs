@@ -1,0 +1,149 @@
+//! Keeps the lab at one revision: when to make a pass, and what a pass says about that revision.
+
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+
+use crate::kubernetes::{Changes, Permit};
+use crate::model::outcome::{Phase, WatchState};
+use crate::model::plan::{Plan, Step};
+use crate::model::proxmox::ProxmoxState;
+use crate::reconcile::{Executor, Mode, Reconciler, Survey, Target, poll_delay};
+
+/// What holds a step, such as a foreign object, is often nothing that we watch.
+const HELD_RECHECK: Duration = Duration::from_secs(30);
+
+pub struct Enforcer {
+    pub reconciler: Reconciler,
+    enforced: Option<Enforced>,
+}
+
+/// The last revision that was accepted. It stays enforced while newer ones are invalid.
+struct Enforced {
+    target: Target,
+    changes: Changes,
+    is_new: bool,
+    /// When destructive steps may run.
+    still_at: Instant,
+    last_progress: Instant,
+    /// When to make a pass even if nothing wakes us.
+    next_pass: Option<Instant>,
+}
+
+/// What a pass saw. A standby only looks at Proxmox, for its status page.
+pub struct Pass {
+    proxmox: Arc<ProxmoxState>,
+    result: Option<(Plan, Phase)>,
+}
+
+impl Pass {
+    pub fn show_in(self, state: &mut WatchState) {
+        state.proxmox = Some(self.proxmox);
+        if let Some((plan, phase)) = self.result {
+            (state.plan, state.phase) = (Some(Arc::new(plan)), phase);
+        }
+    }
+}
+
+impl Enforcer {
+    pub fn new(reconciler: Reconciler) -> Self {
+        Self { reconciler, enforced: None }
+    }
+
+    pub fn enforce(&mut self, target: Target, still_at: Instant) {
+        let (lab, namespace) = (&target.desired.lab, &target.desired.namespace);
+        let changes = match self.enforced.take() {
+            Some(old) if old.target.desired.lab == *lab && old.target.desired.namespace == *namespace => old.changes,
+            _ => self.reconciler.kubernetes().changes(lab, namespace),
+        };
+        let now = Instant::now();
+        self.enforced =
+            Some(Enforced { target, changes, is_new: true, still_at, last_progress: now, next_pass: Some(now) });
+    }
+
+    pub fn suspend(&mut self) {
+        self.enforced = None;
+    }
+
+    pub fn postpone_destruction(&mut self, until: Instant) {
+        self.enforced.iter_mut().for_each(|enforced| enforced.still_at = until);
+    }
+
+    /// For a new holder of the Lease, to whom nothing that was seen before can be trusted.
+    pub fn admit(&mut self, permit: Permit) {
+        self.reconciler.admit(permit);
+        if let Some(enforced) = &mut self.enforced {
+            (enforced.is_new, enforced.last_progress, enforced.next_pass) =
+                (true, Instant::now(), Some(Instant::now()));
+        }
+    }
+
+    /// Waits for a reason to make a pass, and makes it. Writes wait for `clearance`; a standby has none.
+    pub async fn next_pass(&mut self, clearance: Option<impl Future<Output = ()>>) -> Pass {
+        let Some(enforced) = &mut self.enforced else { return pending().await };
+        let Some(clearance) = clearance else {
+            return Pass { proxmox: self.reconciler.proxmox_news(&enforced.target).await, result: None };
+        };
+        tokio::select! {
+            // First, so that notices from before this pass do not bring another.
+            biased;
+            () = enforced.changes.next() => {}
+            () = sleep_until(enforced.next_pass.unwrap_or_else(Instant::now)), if enforced.next_pass.is_some() => {}
+            () = self.reconciler.news(&enforced.target) => {}
+        }
+        // A pass that is interrupted is made again.
+        enforced.next_pass = Some(Instant::now());
+        let Survey { plan, live, awaits_proxmox } = self.reconciler.survey(&enforced.target, Mode::Responsive).await;
+        // Or a restart could go back to a commit that this one has already replaced.
+        clearance.await;
+        let executor = &mut self.reconciler.executor;
+        if std::mem::take(&mut enforced.is_new) {
+            executor.start_over(&plan);
+        }
+        let is_still = Instant::now() >= enforced.still_at;
+        let is_approved = |step: &Step| is_still || !(step.is_destructive() || step.is_move());
+        let has_changed = executor.run(&plan, is_approved).await;
+
+        let now = Instant::now();
+        let phase = if has_changed || awaits_proxmox { Phase::Converging } else { phase(executor, &plan) };
+        if has_changed || phase == Phase::Converged {
+            enforced.last_progress = now;
+        }
+        let is_waiting = plan.has_errors() || plan.steps.iter().any(|step| step.gate.waiting().is_some());
+        let idle = enforced.last_progress.elapsed();
+        let reasons = [
+            has_changed.then_some(now),
+            plan.steps.iter().any(|step| !is_approved(step)).then_some(enforced.still_at),
+            is_waiting.then(|| {
+                now + if plan.has_errors() {
+                    idle.clamp(Duration::from_secs(1), HELD_RECHECK)
+                } else {
+                    poll_delay(idle)
+                }
+            }),
+            (!plan.steps.is_empty()).then_some(now + HELD_RECHECK),
+            executor.next_retry().filter(|retry| *retry > now),
+        ];
+        enforced.next_pass = reasons.into_iter().flatten().min();
+        Pass { proxmox: live.proxmox, result: Some((plan, phase)) }
+    }
+}
+
+fn phase(executor: &Executor, plan: &Plan) -> Phase {
+    let failure = plan.steps.iter().find_map(|step| Some(format!("{step}: {}", executor.failure(&step.id)?)));
+    let error = || plan.diagnostics.iter().find(|diagnostic| diagnostic.is_error()).map(|error| error.message.clone());
+    if let Some(reason) = failure.or_else(error) {
+        Phase::Failed(reason)
+    } else if executor.is_busy() || plan.steps.iter().any(Step::is_ready) {
+        Phase::Converging
+    } else if let Some(reason) = plan.steps.iter().find_map(|step| step.gate.held()) {
+        Phase::Held(reason.to_owned())
+    } else {
+        plan.steps
+            .iter()
+            .find_map(|step| step.gate.waiting())
+            .map_or(Phase::Converged, |reason| Phase::Waiting(reason.to_owned()))
+    }
+}

@@ -1,0 +1,94 @@
+//! Tells the world what became of each revision: in the lab's record, as Kubernetes Events and as commit statuses.
+
+use jiff::Timestamp;
+
+use crate::base::text::printable;
+use crate::kubernetes::Tenure;
+use crate::model::outcome::{Phase, WatchState};
+use crate::model::record::{Entry, Fate, Record};
+use crate::source::{CommitState, Forge};
+
+/// It may be called at any time: what the record says already is not said again, not even after a restart.
+pub fn proclaim(state: &WatchState, tenure: &mut Tenure, forge: Option<&Forge>) {
+    let before = tenure.record();
+    let record = brought_up_to_date(before.clone(), state, Timestamp::now());
+    for entry in record.history.iter().rev().filter(|entry| !before.history.contains(entry)) {
+        let (reason, is_warning) = match entry.fate {
+            Fate::Superseded => continue,
+            Fate::Converging => ("Accepted", false),
+            Fate::Converged => ("Converged", false),
+            Fate::Held => ("Held", true),
+            Fate::Failed => ("Failed", true),
+            Fate::Refused => ("Refused", true),
+        };
+        tenure.announce(is_warning, reason, &printable(&format!("{}: {}", entry.revision, verdict(entry))));
+        if let Some(forge) = forge {
+            statuses(&record, entry).for_each(|(commit, state, text)| forge.report(commit, state, &text));
+        }
+    }
+    tenure.set_record(record);
+}
+
+fn brought_up_to_date(mut record: Record, state: &WatchState, now: Timestamp) -> Record {
+    if let Some(revision) = &state.accepted {
+        record.accept(revision, now);
+        match &state.phase {
+            // The repair of drift is no news about the revision.
+            Phase::Converging | Phase::Waiting(_) => {}
+            Phase::Converged => record.settle(Fate::Converged, None, now),
+            Phase::Held(reason) => record.settle(Fate::Held, Some(reason), now),
+            Phase::Failed(reason) => record.settle(Fate::Failed, Some(reason), now),
+        }
+    }
+    if let Some((revision, findings)) = &state.refused {
+        let reason = findings.iter().find(|finding| finding.is_error()).map(ToString::to_string);
+        record.refuse(revision, &reason.unwrap_or_default(), now);
+    }
+    record
+}
+
+fn verdict(entry: &Entry) -> String {
+    let word = entry.fate.word();
+    entry.reason.as_ref().map_or_else(|| word.to_owned(), |reason| format!("{word}: {reason}"))
+}
+
+/// The entry's own status. Commits that it overtook share its fate, or they would stay pending for ever.
+fn statuses<'a>(record: &'a Record, entry: &'a Entry) -> impl Iterator<Item = (&'a str, CommitState, String)> {
+    let state = match entry.fate {
+        Fate::Converging | Fate::Superseded => CommitState::Pending,
+        Fate::Converged => CommitState::Success,
+        Fate::Held | Fate::Failed | Fate::Refused => CommitState::Failure,
+    };
+    let is_settled = state != CommitState::Pending && entry.fate != Fate::Refused;
+    let earlier = record.history.iter().skip_while(move |other| *other != entry).skip(1);
+    let overtaken = earlier
+        .filter(|other| other.fate != Fate::Refused)
+        .take_while(move |other| is_settled && other.fate == Fate::Superseded)
+        .map(move |other| {
+            (&*other.revision.id, state, format!("superseded by {}: {}", entry.revision.short_id(), verdict(entry)))
+        });
+    std::iter::once((&*entry.revision.id, state, verdict(entry))).chain(overtaken)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::revision::Revision;
+
+    #[test]
+    fn overtaken_commits_share_the_fate_of_the_one_that_overtook_them() {
+        let mut record = Record::default();
+        for (id, phase) in [("a", Phase::Converged), ("b", Phase::Converging), ("c", Phase::Held("why".into()))] {
+            let state =
+                WatchState { accepted: Some(Revision { id: id.into(), subject: None }), phase, ..Default::default() };
+            record = brought_up_to_date(record, &state, Timestamp::UNIX_EPOCH);
+        }
+        assert_eq!(
+            statuses(&record, &record.history[0]).collect::<Vec<_>>(),
+            [
+                ("c", CommitState::Failure, "held: why".into()),
+                ("b", CommitState::Failure, "superseded by c: held: why".into())
+            ]
+        );
+    }
+}
