@@ -1,6 +1,7 @@
 //! The endpoints under `/sandbox/`, through which a test sets the scene and sees the truth. They obey no rule of
 //! Proxmox: no token, no lock, no quorum and no lag.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
@@ -13,7 +14,7 @@ use super::setup::{Generation, TemplateSetup};
 use super::world::guest::{Guest, VMIDS};
 use super::world::privileges::built_in_roles;
 use super::world::settings::Release;
-use super::world::storage::{Volume, VolumeId};
+use super::world::storage::VolumeId;
 use super::world::{MIB, World};
 
 type Fields = Map<String, Value>;
@@ -27,6 +28,10 @@ pub fn handle(state: &mut State, method: &str, path: &str, body: &[u8]) -> Outco
     let world = &mut state.world;
     match (method, path.split('/').collect::<Vec<_>>().as_slice()) {
         ("GET", ["state"]) => return Ok(truth(world)),
+        ("GET", ["uploads", node, volid @ ..]) => {
+            let file = existing(world.volumes.get(&world.volume_key(node, &volid.join("/"))), path)?;
+            return Ok(json!({"base64": BASE64_STANDARD.encode(&file.content)}));
+        }
         ("GET", ["faults"]) => return Ok(json!(state.faults)),
         ("POST", ["faults"]) => {
             let fault: Fault = parse(fields)?;
@@ -198,7 +203,8 @@ fn put_volume(world: &mut World, fields: VolumeFields) -> Outcome {
     world.node(&node)?;
     world.storage(VolumeId::parse(&volid).storage)?;
     let volume = world.volumes.entry(world.volume_key(&node, &volid)).or_default();
-    *volume = Volume { size: size_mib.map_or(volume.size.max(MIB), |mib| u64::from(mib) * MIB), checksum, stuck };
+    volume.size = size_mib.map_or(volume.size.max(MIB), |mib| u64::from(mib) * MIB);
+    (volume.checksum, volume.stuck) = (checksum, stuck);
     Ok(())
 }
 

@@ -17,6 +17,8 @@ use super::world::tasks::Mishap;
 use super::{Shared, State, api, control};
 
 const MAX_BODY: usize = 512 * 1024;
+/// Proxmox sets no limit, but here a file is kept in memory.
+const MAX_UPLOAD: usize = 16 * 1024 * 1024;
 /// The status that is logged for a request that gets no reply.
 const NO_REPLY: u16 = 0;
 
@@ -24,7 +26,7 @@ const NO_REPLY: u16 = 0;
 pub async fn serve(shared: Shared, request: http::Request<Body>) -> io::Result<Response<Body>> {
     let (head, body) = request.into_parts();
     let path = percent_encoding::percent_decode_str(head.uri.path()).decode_utf8_lossy().into_owned();
-    let body = match to_bytes(body, MAX_BODY).await {
+    let body = match to_bytes(body, if multipart_type(&head).is_some() { MAX_UPLOAD } else { MAX_BODY }).await {
         Ok(body) => Some(body),
         Err(error) if error.to_string().contains("length limit") => None,
         Err(error) => return Err(io::Error::other(error)),
@@ -39,7 +41,8 @@ pub async fn serve(shared: Shared, request: http::Request<Body>) -> io::Result<R
         });
     }
     let path = path.strip_prefix("/api2/json").map(str::to_owned);
-    let exchange = Exchange { params: read_params(&head, body), head, path };
+    let mut file = None;
+    let exchange = Exchange { params: read_params(&head, body, &mut file), file, head, path };
     // In a task of its own, so that a delayed write still lands after its client has given up.
     match tokio::spawn(exchange.run(shared)).await? {
         Ending::Reply(response) => Ok(response),
@@ -55,12 +58,21 @@ fn header(head: &Parts, name: HeaderName) -> Option<&str> {
     head.headers.get(name)?.to_str().ok()
 }
 
-fn read_params(head: &Parts, body: Option<Bytes>) -> Outcome<Params> {
+fn multipart_type(head: &Parts) -> Option<&str> {
+    header(head, CONTENT_TYPE).filter(|kind| head.method == "POST" && kind.starts_with("multipart/form-data"))
+}
+
+fn read_params(head: &Parts, body: Option<Bytes>, file: &mut Option<Vec<u8>>) -> Outcome<Params> {
     let unimplemented = |text: &str| Refusal::new(501, text);
     if head.headers.contains_key(TRANSFER_ENCODING) {
         return Err(unimplemented("chunked transfer encoding not supported"));
     }
     let body = body.ok_or_else(|| unimplemented("for data too large"))?;
+    if let Some(kind) = multipart_type(head) {
+        let (params, content) = api::read_multipart(kind, &body)?;
+        *file = Some(content);
+        return Ok(params);
+    }
     let mut params = match (head.method.as_str(), header(head, CONTENT_TYPE)) {
         ("POST" | "PUT", Some(kind)) if kind.starts_with("application/json") => Params::from_json(&body)?,
         ("POST" | "PUT", _) => Params::from_form(&String::from_utf8_lossy(&body)),
@@ -76,6 +88,7 @@ struct Exchange {
     /// Decoded, and None outside `/api2/json`.
     path: Option<String>,
     params: Outcome<Params>,
+    file: Option<Vec<u8>>,
 }
 
 enum Ending {
@@ -117,8 +130,8 @@ impl Exchange {
         let world = &mut state.world;
         let path = self.path.as_deref().ok_or_else(|| format!("no such file '{}'", self.head.uri.path()))?;
         let user = world.access.authenticate(header(&self.head, AUTHORIZATION), world.unix_time(world.now))?;
-        let params = self.params.clone()?;
-        api::handle(world, api::Request { user: &user, method: self.head.method.as_str(), path, params, mishap })
+        let (params, file) = (self.params.clone()?, self.file.as_deref());
+        api::handle(world, api::Request { user: &user, method: self.head.method.as_str(), path, params, file, mishap })
     }
 
     fn unanswered(&self, state: &mut State, hang: bool) -> Ending {

@@ -109,6 +109,8 @@ fn check_value(schema: &Value, value: &Value, at: &str, faults: &mut Vec<String>
         (Some("array"), Value::Array(items)) => {
             return items.iter().for_each(|item| check_value(&schema["items"], item, at, faults));
         }
+        // A request log joins the items of a list parameter by NUL.
+        (Some("array"), Value::String(_)) => text.contains('\0'),
         (None, _) | (Some("null"), Value::Null) => return,
         (_, Value::Null) => text_of(&schema["optional"]) == "1",
         (Some("string"), Value::String(_) | Value::Number(_)) => true,

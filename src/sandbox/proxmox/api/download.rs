@@ -30,6 +30,11 @@ fn guard(call: &Call) -> Outcome {
     if may_dial { Ok(()) } else { Err(Refusal::forbidden_without_detail()) }
 }
 
+pub fn normalized_name(file: &str) -> String {
+    let name = file.rsplit(['/', '\\']).next().unwrap_or_default();
+    name.replace(|c: char| !is_word(c.encode_utf8(&mut [0; 4]), "_.-"), "_")
+}
+
 fn download(call: &mut Call) -> Outcome<Value> {
     let (node, params, release) = (call.node(), &call.params, call.world.settings.version);
     let (id, content) = (params.text("storage"), params.text("content"));
@@ -45,8 +50,7 @@ fn download(call: &mut Call) -> Outcome<Value> {
     if !storage.content.contains(content) {
         die!("storage '{id}' is not configured for content-type '{content}'");
     }
-    let name = params.text("filename").rsplit(['/', '\\']).next().unwrap_or_default();
-    let name = name.replace(|c: char| !is_word(c.encode_utf8(&mut [0; 4]), "_.-"), "_");
+    let name = normalized_name(params.text("filename"));
     let (extensions, problem): (&[&str], _) = match content {
         "iso" => (&[".iso", ".img"], "wrong file extension"),
         "vztmpl" => (&[".tar.gz", ".tar.xz", ".tar.zst"], "wrong file extension"),
@@ -116,7 +120,7 @@ impl Job for Fetch {
         world.add_volume(
             &self.node,
             &self.partial,
-            Volume { size: u64::from(source.size_mib) * MIB, checksum, stuck: false },
+            Volume { size: u64::from(source.size_mib) * MIB, checksum, ..Volume::default() },
         )
     }
 

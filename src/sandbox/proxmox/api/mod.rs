@@ -3,6 +3,7 @@
 //! A request meets Proxmox's checks in Proxmox's order: route, permission, forwarding, parameters, then the handler.
 
 mod acl;
+mod agent;
 pub mod clone;
 mod cluster;
 mod config;
@@ -18,6 +19,7 @@ pub mod params;
 mod pools;
 mod storage;
 mod tasks;
+mod upload;
 
 use serde_json::{Map, Value};
 
@@ -27,6 +29,7 @@ use super::world::World;
 use super::world::tasks::{Job, Mishap, Origin};
 
 pub use self::config::resize_disk;
+pub use self::upload::read_multipart;
 
 type Handler = fn(&mut Call) -> Outcome<Value>;
 type Guard = fn(&Call) -> Outcome;
@@ -92,6 +95,8 @@ pub fn routes() -> impl Iterator<Item = &'static Route> {
         lifecycle::ROUTES,
         storage::ROUTES,
         download::ROUTES,
+        upload::ROUTES,
+        agent::ROUTES,
         pools::ROUTES,
         acl::ROUTES,
         identities::ROUTES,
@@ -105,20 +110,22 @@ pub struct Request<'a> {
     pub method: &'a str,
     pub path: &'a str,
     pub params: Params,
+    /// The file of a multipart body.
+    pub file: Option<&'a [u8]>,
     /// What befalls the task that this request starts.
     pub mishap: Option<Mishap>,
 }
 
 /// Gives the body of a successful reply.
 pub fn handle(world: &mut World, request: Request) -> Outcome<Value> {
-    let Request { user, method, path, params: given, mishap } = request;
+    let Request { user, method, path, params: given, file, mishap } = request;
     let found = routes().filter(|route| route.method == method).find_map(|route| Some((route, route.capture(path)?)));
     let (route, mut captured) =
         found.ok_or_else(|| Refusal::new(501, format!("Method '{method} {path}' not implemented")))?;
     if captured.get("node") == Some("localhost") {
         captured.set("node", world.local_node());
     }
-    let mut call = Call { world, user, params: given.with_path(&captured)?, mishap, envelope: Map::new() };
+    let mut call = Call { world, user, params: given.with_path(&captured)?, file, mishap, envelope: Map::new() };
     (route.guard)(&call)?;
     if let Some(node) = captured.get("node") {
         call.world.reach(node)?;
@@ -134,6 +141,7 @@ struct Call<'a> {
     /// The token's id.
     user: &'a str,
     params: Params,
+    file: Option<&'a [u8]>,
     mishap: Option<Mishap>,
     /// What the reply holds beside `data`.
     envelope: Map<String, Value>,

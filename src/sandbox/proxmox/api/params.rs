@@ -16,6 +16,8 @@ pub type Spec = &'static [(&'static str, Kind)];
 #[derive(Clone, Copy)]
 pub enum Kind {
     Text,
+    /// Texts, joined by NUL.
+    List,
     /// Text of at most this many characters.
     Short(usize),
     Bool,
@@ -212,6 +214,7 @@ pub fn scalar_text(value: Value) -> String {
     match value {
         Value::String(text) => text,
         Value::Bool(flag) => u8::from(flag).to_string(),
+        Value::Array(items) => items.into_iter().map(scalar_text).collect::<Vec<_>>().join("\0"),
         other => other.to_string(),
     }
 }

@@ -1,4 +1,4 @@
-//! Listing storages and their volumes, and deleting a volume.
+//! Listing storages and their volumes, and describing or deleting one.
 
 use serde_json::{Value, json};
 
@@ -23,6 +23,7 @@ pub const ROUTES: &[Route] = &[
     Route::new("GET", "/nodes/{node}/storage/{storage}/content", content)
         .takes(&[&[("content", Kind::Text), ("vmid", VMID)]])
         .guard(|call| call.require_on_storage(READ)),
+    Route::new("GET", "/nodes/{node}/storage/{storage}/content/{volume}", describe),
     Route::new("DELETE", "/nodes/{node}/storage/{storage}/content/{volume}", delete),
 ];
 
@@ -93,15 +94,32 @@ fn content(call: &mut Call) -> Outcome<Value> {
     call.shuffled(rows)
 }
 
-fn delete(call: &mut Call) -> Outcome<Value> {
-    let (node, storage, id) = (call.node(), call.params.text("storage"), VolumeId::parse(call.params.text("volume")));
+/// The path may name a volume with or without its storage.
+fn named_volume(call: &Call) -> Outcome<String> {
+    let (storage, id) = (call.params.text("storage"), VolumeId::parse(call.params.text("volume")));
     if !id.storage.is_empty() && id.storage != storage {
         return Err(Refusal::parameter("volume", format!("storage ID mismatch ({} != {storage})", id.storage)));
     }
     call.world.storage(storage)?;
+    Ok(format!("{storage}:{}", id.name))
+}
+
+fn describe(call: &mut Call) -> Outcome<Value> {
+    let volid = named_volume(call)?;
+    check_volume_access(call.world, call.user, None, &volid)?;
+    let volume = call.world.volume(&call.node(), &volid);
+    let size = volume.map_err(|_| format!("volume_size_info on '{volid}' failed - no format"))?.size;
+    let id = VolumeId::parse(&volid);
+    let format = if id.content() == "iso" { "raw" } else { id.format() };
+    let used = call.world.storage(id.storage)?.footprint(size);
+    Ok(json!({"path": format!("/mnt/pve/{}/{}", id.storage, id.name), "format": format, "size": size, "used": used}))
+}
+
+fn delete(call: &mut Call) -> Outcome<Value> {
+    let (node, volid) = (call.node(), named_volume(call)?);
     call.require_on_storage("Datastore.Allocate")?;
-    let task_id = id.owner().map_or_else(|| storage.to_owned(), |owner| format!("{owner}@{storage}"));
-    let volid = format!("{storage}:{}", id.name);
+    let id = VolumeId::parse(&volid);
+    let task_id = id.owner().map_or_else(|| id.storage.to_owned(), |owner| format!("{owner}@{}", id.storage));
     let work = move |world: &mut World, log: &mut Log| {
         // A file that is already gone is no error. A missing logical volume or dataset is.
         let is_file = world.active_storage(&node, VolumeId::parse(&volid).storage)?.holds_files();

@@ -4,6 +4,7 @@ mod access;
 mod copying;
 mod images;
 mod interruptions;
+mod provisioning;
 mod reading;
 mod schema;
 mod wire;
@@ -72,7 +73,8 @@ impl Rig {
     fn send(&mut self, request: &str) -> Outcome<Value> {
         let (method, path, params) = split(request);
         let mishap = self.mishap.take();
-        api::handle(&mut self.state.world, api::Request { user: &self.user, method, path, params, mishap })
+        let file = path.ends_with("/upload").then_some(b"an image".as_slice());
+        api::handle(&mut self.state.world, api::Request { user: &self.user, method, path, params, file, mishap })
     }
 
     #[track_caller]

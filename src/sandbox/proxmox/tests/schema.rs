@@ -17,8 +17,13 @@ const TOUR: &str = "
     POST /nodes/a/qemu?vmid=300&name=new&tags=a&pool=lab&scsi0=thin:0,import-from%3Dlocal:import/a.raw&net0=virtio
     PUT /nodes/a/qemu/300/resize?disk=scsi0&size=8G
     PUT /nodes/a/qemu/300/config?protection=0&description=note
-    POST /nodes/a/qemu/300/config?cores=2
+    POST /nodes/a/qemu/300/config?cores=2&agent=1
     POST /nodes/a/qemu/300/status/start
+    GET /nodes/a/qemu/300/agent/get-osinfo
+    POST /nodes/a/qemu/300/agent/exec?command=cloud-init&command=status
+    GET /nodes/a/qemu/300/agent/exec-status?pid=1000
+    POST /nodes/a/storage/local/upload?content=iso&filename=a.iso
+    GET /nodes/a/storage/local/content/local:iso/a.iso
     PUT /pools?poolid=lab&storage=thin
     GET /pools
     GET /pools?poolid=lab
@@ -115,6 +120,7 @@ fn is_as_strict(kind: Kind, property: &Value) -> bool {
     let choices = property["enum"].as_array();
     match (kind, property["type"].as_str().unwrap()) {
         (Kind::Bool, "boolean") | (Kind::Number, "number") | (Kind::Format(..), "string") => true,
+        (Kind::List, "array") => true,
         (Kind::Int(min, max), "integer") => bound("minimum") <= Some(min) && bound("maximum").is_none_or(|m| max <= m),
         (Kind::OneOf(ours), "string") => ours.iter().all(|choice| choices.unwrap().contains(&json!(choice))),
         (Kind::Short(limit), "string") => bound("maxLength").is_none_or(|most| limit as i64 <= most),

@@ -38,12 +38,12 @@ impl Server {
         self.request(&request.replacen(' ', " /api2/json", 1)).header("authorization", self.authorization())
     }
 
-    async fn control(&self, request: &str, body: Value) -> Value {
+    pub async fn control(&self, request: &str, body: Value) -> Value {
         let response = self.request(&request.replacen(' ', " /sandbox/", 1)).json(&body).send().await.unwrap();
         response.error_for_status().unwrap().json().await.unwrap()
     }
 
-    async fn wait_for(&self, request: &str, is_ready: impl Fn(&Value) -> bool) {
+    pub async fn wait_for(&self, request: &str, is_ready: impl Fn(&Value) -> bool) {
         for _ in 0..3000 {
             if is_ready(&self.control(request, json!({})).await) {
                 return;

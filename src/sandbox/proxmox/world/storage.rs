@@ -86,6 +86,9 @@ pub struct Volume {
     pub checksum: Option<String>,
     /// It cannot be freed.
     pub stuck: bool,
+    /// Only an upload has any.
+    #[serde(skip)]
+    pub content: Vec<u8>,
 }
 
 /// What a URL would serve. Nothing is ever fetched.

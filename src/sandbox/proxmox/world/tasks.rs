@@ -157,7 +157,9 @@ impl World {
     /// Starts a task and gives its UPID. Nothing of the job has happened yet.
     pub fn spawn(&mut self, origin: Origin, kind: &'static str, id: String, job: Box<dyn Job>) -> String {
         let Origin { node, user, mishap } = origin;
-        let usual = self.settings.task_ms.duration();
+        // These end well within another task's wait for their lock, and CAPMOX counts on that.
+        let is_brief = matches!(kind, "qmconfig" | "resize");
+        let usual = self.settings.task_ms.duration() / if is_brief { 10 } else { 1 };
         let length = if let Some(Mishap::Last(length)) = mishap { length.duration() } else { usual };
         let worker = Worker { job, next: Step::Begin, due: self.now + usual.min(length) / 5, length, mishap };
         let (pid, started, log) = (4000 + self.tasks.len(), self.now, Log::default());
