@@ -16,7 +16,7 @@ pub struct Args {
     context: Option<String>,
     /// Do not verify Proxmox's certificate. Prefer PROXMOX_CA_FILE
     #[arg(long)]
-    proxmox_insecure: bool,
+    pub proxmox_insecure: bool,
 }
 
 impl Args {

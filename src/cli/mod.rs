@@ -4,6 +4,7 @@ mod apply;
 mod connection;
 #[cfg(feature = "sandbox")]
 mod demo;
+mod doctor;
 mod failure;
 mod init;
 mod logging;
@@ -49,6 +50,8 @@ enum Command {
     Watch(watch::Args),
     /// Print the Kubernetes objects that the manifest stands for
     Render(manifest::Args),
+    /// Check providers, versions, rights and quorum, and print the command that mends each finding
+    Doctor(doctor::Args),
     /// Print a first lab.yaml, from what Proxmox has
     Init(init::Args),
     /// Print the JSON Schema of lab.yaml, for editors
@@ -114,6 +117,7 @@ async fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Apply(args) => apply::run(&args).await,
         Command::Watch(args) => watch::run(args).await,
         Command::Render(args) => render::run(&args),
+        Command::Doctor(args) => doctor::run(&args).await,
         Command::Init(args) => init::run(&args).await,
         Command::Schema => schema::run(),
         #[cfg(feature = "sandbox")]

@@ -1,6 +1,7 @@
 //! The management cluster: listing, dry runs, writes and change notices.
 
 mod changes;
+mod checkup;
 mod error;
 mod lease;
 mod list;

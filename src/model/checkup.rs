@@ -6,6 +6,9 @@ use serde::Serialize;
 
 use super::live::Known;
 
+/// clusterctl's label for CAPMOX.
+pub const CAPMOX: &str = "infrastructure-proxmox";
+
 /// The management cluster, as far as providers and rights go.
 #[derive(Clone, Debug)]
 pub struct Management {

@@ -2,6 +2,9 @@
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
+    /// Names the variables that are not set.
+    #[error("Proxmox is not configured: set {0}")]
+    Unconfigured(String),
     /// Nothing was sent.
     #[error("{0}")]
     Settings(String),

@@ -30,7 +30,7 @@ impl Settings {
     pub fn from_env(insecure: bool) -> Result<Self, Error> {
         let [Some(urls), Some(token_id), Some(secret)] = REQUIRED.map(variable) else {
             let unset = list(REQUIRED.into_iter().filter(|name| variable(name).is_none()));
-            return Err(Error::Settings(format!("Proxmox is not configured: set {unset}")));
+            return Err(Error::Unconfigured(unset));
         };
         Ok(Self {
             urls: urls.split(',').map(str::trim).filter(|url| !url.is_empty()).map(str::to_owned).collect(),

@@ -2,13 +2,12 @@
 
 use std::fmt::Write;
 
-use anstyle::{AnsiColor, Style};
 use serde_json::{Value, json};
 
+use super::style::{BOLD, DIM, GREEN, RED, YELLOW};
 use crate::base::text::{count, printable};
 use crate::model::checkup::{Checkup, Finding, Verdict};
 
-const BOLD: Style = Style::new().bold();
 /// Fixes line up under the messages.
 const INDENT: &str = "           ";
 
@@ -30,10 +29,10 @@ pub fn text(checkup: &Checkup) -> String {
 
 fn finding(finding: &Finding) -> String {
     let (word, style) = match finding.severity {
-        Verdict::Ok => ("ok", AnsiColor::Green.on_default()),
-        Verdict::Unknown => ("unknown", Style::new().dimmed()),
-        Verdict::Warning => ("warning", AnsiColor::Yellow.on_default().bold()),
-        Verdict::Error => ("error", AnsiColor::Red.on_default().bold()),
+        Verdict::Ok => ("ok", GREEN),
+        Verdict::Unknown => ("unknown", DIM),
+        Verdict::Warning => ("warning", YELLOW.bold()),
+        Verdict::Error => ("error", RED.bold()),
     };
     let fix: String = finding.fix.iter().flat_map(|fix| fix.lines()).map(|line| format!("{INDENT}{line}\n")).collect();
     format!("  {style}{word:<7}{style:#}  {}\n{}", printable(&finding.message), printable(&fix))

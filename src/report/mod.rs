@@ -2,6 +2,7 @@
 
 pub mod diagnostics;
 mod diff;
+pub mod doctor;
 pub mod json;
 pub mod markdown;
 mod outline;

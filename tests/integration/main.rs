@@ -1,9 +1,17 @@
 //! Tests that drive the built `labform` binary from outside, against a real API server. See `support`.
 
 mod autoscaler;
+mod doctor;
+mod init;
 mod one_writer;
+mod proxmox_access;
+mod proxmox_checks;
+mod proxmox_interruptions;
+mod proxmox_requests;
+mod proxmox_scene;
 mod sandbox;
 mod scheduling;
 mod simulator;
 mod stand_ins;
 mod support;
+mod templates;

@@ -1,9 +1,8 @@
 //! CAPMOX's own way into Proxmox: it makes the VMs, with another token than labform's.
 
-use super::providers::CAPMOX;
 use super::{Evidence, with_commands};
 use crate::base::text::list;
-use crate::model::checkup::{Controller, Credentials, Finding, Management};
+use crate::model::checkup::{CAPMOX, Controller, Credentials, Finding, Management};
 use crate::model::proxmox::rights::Role;
 
 pub fn check(evidence: &Evidence<'_>) -> Vec<Finding> {

@@ -1,7 +1,7 @@
 //! The way from an empty Proxmox host to a first apply.
 
-use super::providers::{CAPMOX, PROVIDERS, Provider};
-use crate::model::checkup::Prerequisite;
+use super::providers::{PROVIDERS, Provider};
+use crate::model::checkup::{CAPMOX, Prerequisite};
 use crate::model::proxmox::Release;
 use crate::model::proxmox::rights::Role;
 

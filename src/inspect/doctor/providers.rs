@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Absence, Evidence, prerequisites, with_commands};
 use crate::base::text::list;
 use crate::base::version::Version;
-use crate::model::checkup::{Controller, Finding, Management, Verdict};
+use crate::model::checkup::{CAPMOX, Controller, Finding, Management, Verdict};
 use crate::model::kind::Kind;
 
 pub struct Provider {
@@ -19,7 +19,6 @@ pub struct Provider {
 }
 
 const CORE: &str = "cluster-api";
-pub const CAPMOX: &str = "infrastructure-proxmox";
 const IPAM: &str = "ipam-in-cluster";
 const HELM: &str = "addon-helm";
 

@@ -153,15 +153,9 @@ impl<'a> Planner<'a> {
     /// A token that can only read is meant to plan, so only one that can write in part gets a warning.
     fn check_write_rights(&mut self) {
         let rights = &self.seen.rights;
-        let mut all_missing = Vec::new();
-        for step in &mut self.out.steps {
-            let Work::Proxmox(work) = &step.work else { continue };
-            let missing = rights.missing_for(work);
-            if !missing.is_empty() {
-                step.unconfirmed = Some("the Proxmox token may not do this".to_owned());
-                all_missing.extend(missing);
-            }
-        }
+        let lacking =
+            |step: &Step| if let Work::Proxmox(work) = &step.work { rights.missing_for(work) } else { Vec::new() };
+        let all_missing: Vec<_> = self.out.steps.iter().flat_map(lacking).collect();
         if !all_missing.is_empty() && !rights.is_read_only() {
             let message = format!("{}, so it cannot apply this plan", rights.lack(&all_missing));
             let fix = rights.remedy(&Role::labform(self.seen.release), &all_missing);

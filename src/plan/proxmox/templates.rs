@@ -156,6 +156,8 @@ impl<'a> Planner<'a> {
         if let Some(mut delete) = obsolete {
             // The old one goes only if the new one can come.
             delete.gate.tighten(step.gate.clone());
+            step.gate.tighten(delete.gate.clone());
+            step.gate.tighten(Gate::Waiting(format!("the old {} has yet to be deleted", entry.vmid)));
             step.after.push(self.add(delete));
         }
         Ok(Some(self.add(step)))

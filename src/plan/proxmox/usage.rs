@@ -8,7 +8,7 @@ use super::groups;
 use crate::model::desired::{Desired, Group};
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{Known, Live, LiveObject};
-use crate::model::marks;
+use crate::model::{capi, marks};
 
 const TEMPLATE_ID: &str = "/spec/template/spec/templateID";
 
@@ -36,8 +36,8 @@ impl Default for Expectations<'_> {
 /// The machine template and the version that a control plane, MachineDeployment or MachineSet states.
 fn machines_of<'a>(key: &ObjectKey, body: &'a Value) -> Option<(ObjectKey, &'a str)> {
     let (name, version) = match key.kind {
-        Kind::KubeadmControlPlane => ("/spec/machineTemplate/spec/infrastructureRef/name", "/spec/version"),
-        _ => ("/spec/template/spec/infrastructureRef/name", "/spec/template/spec/version"),
+        Kind::KubeadmControlPlane => (capi::CONTROL_PLANE_INFRASTRUCTURE_REF, "/spec/version"),
+        _ => (capi::INFRASTRUCTURE_REF, "/spec/template/spec/version"),
     };
     Some((key.sibling(Kind::ProxmoxMachineTemplate, body.pointer(name)?.as_str()?), body.pointer(version)?.as_str()?))
 }

@@ -13,6 +13,7 @@ pub const ROUTES: &[Route] = &[
     Route::new("GET", "/version", version),
     Route::new("GET", "/nodes/{node}/version", version),
     Route::new("GET", "/cluster/status", status).guard(|call| call.require("/", "Sys.Audit")),
+    Route::new("GET", "/cluster/config/qdevice", qdevice).guard(|call| call.require("/", "Sys.Audit")),
     Route::new("GET", "/cluster/resources", resources)
         .takes(&[&[("type", Kind::OneOf(&["vm", "storage", "node", "sdn"]))]]),
     Route::new("GET", "/cluster/nextid", next_id).takes(&[&[("vmid", VMID)]]),
@@ -38,6 +39,11 @@ fn status(call: &mut Call) -> Outcome<Value> {
         json!({"type": "cluster", "id": "cluster", "name": name, "nodes": count, "quorate": quorate, "version": count})
     });
     call.shuffled(cluster.chain(nodes).collect())
+}
+
+/// Empty when the node runs no QDevice.
+fn qdevice(call: &mut Call) -> Outcome<Value> {
+    Ok(if call.world.settings.extra_votes > 0 { json!({"Model": "Net", "State": "Connected"}) } else { json!({}) })
 }
 
 /// Unfiltered, and it reserves nothing.

@@ -1,0 +1,104 @@
+//! `labform doctor`.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::manifest::{self, DEFAULT_FILE};
+use super::output::{self, Format};
+use super::{Exit, Failure, connection};
+use crate::base::diagnostic::Diagnostic;
+use crate::inspect::doctor::{Absence, Evidence, examine};
+use crate::kubernetes::Kubernetes;
+use crate::model::checkup::{Management, Verdict};
+use crate::model::desired::Desired;
+use crate::model::live::Live;
+use crate::model::proxmox::ProxmoxState;
+use crate::proxmox::{self, Proxmox};
+use crate::reconcile::Target;
+use crate::{plan, report};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    manifest: manifest::Args,
+    /// The form of the report
+    #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Format,
+    #[command(flatten)]
+    connection: connection::Args,
+}
+
+pub async fn run(args: &Args) -> Result<Exit, Failure> {
+    // doctor comes before the first manifest too.
+    let file = &args.manifest.file;
+    let loaded = (file != Path::new(DEFAULT_FILE) || file.exists()).then(|| args.manifest.load());
+    let target = loaded.iter().flatten().next().map(|loaded| &loaded.target);
+    let desired = target.map(|target| &*target.desired);
+
+    let kubernetes = args.connection.kubernetes().await.map_err(|error| Absence::Unconfigured(error.to_string()));
+    let proxmox = args.connection.proxmox().map_err(|error| match error {
+        proxmox::Error::Unconfigured(_) => Absence::Unconfigured(error.to_string()),
+        _ => Absence::Unreachable(error.to_string()),
+    });
+    let (management, state) = tokio::join!(management(&kubernetes, desired), state(&proxmox, desired));
+
+    let (mut has_qdevice, mut capmox_rights) = (None, None);
+    if let (Ok(proxmox), Some(seen)) = (&proxmox, state.observed()) {
+        if seen.nodes.len() == 2 {
+            has_qdevice = proxmox.has_qdevice().await.ok();
+        }
+        if let Some(token) = management.iter().find_map(|found| found.capmox_credentials()?.token.as_ref()) {
+            capmox_rights = Some(proxmox.rights_of(token).await.map_err(|error| error.to_string()));
+        }
+    }
+    let diagnostics = match &loaded {
+        Some(Ok(loaded)) => {
+            let reachable = kubernetes.as_ref().ok().filter(|_| management.is_ok());
+            Some(lab_findings(&loaded.target, reachable, &state).await)
+        }
+        Some(Err(findings)) => Some(findings.clone()),
+        None => None,
+    };
+    let checkup = examine(&Evidence {
+        file: &file.display().to_string(),
+        desired,
+        diagnostics: diagnostics.as_deref(),
+        management,
+        proxmox: proxmox.map(|_| &*state),
+        insecure: args.connection.proxmox_insecure,
+        has_qdevice,
+        capmox_rights,
+    });
+    match args.output {
+        Format::Text => output::print_styled(&report::doctor::text(&checkup))?,
+        Format::Json => output::print_json(&report::doctor::json(&checkup))?,
+    }
+    Ok(if checkup.count(Verdict::Error) > 0 { Exit::Failed } else { Exit::Done })
+}
+
+async fn management(kubernetes: &Result<Kubernetes, Absence>, lab: Option<&Desired>) -> Result<Management, Absence> {
+    let namespace = lab.map_or("default", |lab| &lab.namespace);
+    let secret = lab.and_then(|lab| lab.proxmox.as_ref()?.credentials_secret.as_deref());
+    kubernetes.clone()?.checkup(namespace, secret).await.map_err(|error| Absence::Unreachable(error.to_string()))
+}
+
+async fn state(proxmox: &Result<Proxmox, Absence>, lab: Option<&Desired>) -> Arc<ProxmoxState> {
+    Arc::new(match (proxmox, lab) {
+        (Ok(proxmox), Some(lab)) => proxmox.observe(lab).await,
+        (Ok(proxmox), None) => proxmox.survey().await,
+        (Err(_), _) => ProxmoxState::Unused,
+    })
+}
+
+/// What the offline checks, and those of nodes and templates, say.
+async fn lab_findings(target: &Target, kubernetes: Option<&Kubernetes>, state: &Arc<ProxmoxState>) -> Vec<Diagnostic> {
+    let desired = &target.desired;
+    let listings = match kubernetes {
+        Some(kubernetes) => kubernetes.observe(&desired.lab, &desired.namespace).await,
+        None => Default::default(),
+    };
+    let mut findings = plan::proxmox::plan(desired, &Live { listings, proxmox: state.clone() }).diagnostics;
+    findings.extend_from_slice(target.lab.warnings());
+    target.lab.locate(&mut findings);
+    findings
+}

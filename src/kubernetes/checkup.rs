@@ -1,0 +1,171 @@
+//! What `doctor` reads from the management cluster. It writes nothing: an access review stores no object.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::future::try_join_all;
+use http::Method;
+use serde_json::{Value, json};
+
+use super::{Error, JSON, Kubernetes};
+use crate::model::checkup::{CAPMOX, Controller, Credentials, Management};
+use crate::model::kind::Kind;
+use crate::model::live::Known;
+use crate::model::proxmox::rights::is_token_id;
+
+/// clusterctl puts it on everything that it installs.
+const PROVIDER_LABEL: &str = "cluster.x-k8s.io/provider";
+
+/// A Secret's keys and values.
+type Data = BTreeMap<String, String>;
+
+impl Kubernetes {
+    /// `secret` is the lab's `credentialsSecret`.
+    pub async fn checkup(&self, namespace: &str, secret: Option<&str>) -> Result<Management, Error> {
+        let (version, served) = tokio::try_join!(self.get("/version"), self.served())?;
+        let deployments = known(self.get(&format!("/apis/apps/v1/deployments?labelSelector={PROVIDER_LABEL}")).await);
+        let providers = deployments
+            .as_ref()
+            .map_err(Clone::clone)
+            .map(|list| items(&list["items"]).iter().map(labelled).collect::<BTreeMap<_, _>>());
+        let manager_credentials = match providers.as_ref().map(|all| all.get(CAPMOX)) {
+            Ok(Some(manager)) => known(self.manager_credentials(manager).await),
+            Ok(None) => Ok(None),
+            Err(reason) => Err(reason.clone()),
+        };
+        let lab_secret = match secret {
+            Some(name) => known(self.secret(namespace, name).await),
+            None => Ok(None),
+        };
+        Ok(Management {
+            version: text(&version["gitVersion"]).to_owned(),
+            served,
+            controllers: providers
+                .map(|all| all.into_iter().map(|(label, found)| (label, controller(found))).collect()),
+            denied: known(self.denied(namespace).await),
+            manager_credentials,
+            lab_credentials: lab_secret.map(|data| data.as_ref().map(secret_credentials)),
+        })
+    }
+
+    async fn served(&self) -> Result<BTreeMap<String, BTreeSet<String>>, Error> {
+        let mut served: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+        let groups = self.get("/apis").await?;
+        for group in items(&groups["groups"]).iter().filter(|group| text(&group["name"]).ends_with("cluster.x-k8s.io"))
+        {
+            let name = text(&group["name"]);
+            for version in items(&group["versions"]).iter().map(|version| text(&version["version"])) {
+                let list = self.find(&format!("/apis/{name}/{version}")).await?.unwrap_or_default();
+                for resource in items(&list["resources"]) {
+                    served.entry(format!("{}.{name}", text(&resource["name"]))).or_default().insert(version.to_owned());
+                }
+            }
+        }
+        Ok(served)
+    }
+
+    async fn denied(&self, namespace: &str) -> Result<Vec<(&'static str, String)>, Error> {
+        let ask = async |kind: Kind, verb: &'static str| {
+            let (group, resource) = (kind.api().group, kind.api().plural);
+            let review = json!({
+                "apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview",
+                "spec": {"resourceAttributes": {"namespace": namespace, "group": group, "resource": resource, "verb": verb}},
+            });
+            let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+            let verdict = self.send(Method::POST, path, JSON, Some(&review)).await?;
+            let name = format!("{resource}.{group}").trim_end_matches('.').to_owned();
+            Ok::<_, Error>((verdict["status"]["allowed"] != true).then_some((verb, name)))
+        };
+        let managed = Kind::MANAGED.map(|kind| (kind, &["list", "create", "patch", "delete"][..]));
+        let mut denied = Vec::new();
+        for (kind, verbs) in managed.into_iter().chain(Kind::DERIVED.map(|kind| (kind, &["list"][..]))) {
+            denied.extend(try_join_all(verbs.iter().map(|verb| ask(kind, verb))).await?.into_iter().flatten());
+        }
+        Ok(denied)
+    }
+
+    async fn find(&self, path: &str) -> Result<Option<Value>, Error> {
+        match self.get(path).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    async fn secret(&self, namespace: &str, name: &str) -> Result<Option<Data>, Error> {
+        let secret = self.find(&format!("/api/v1/namespaces/{namespace}/secrets/{name}")).await?;
+        let decode = |(key, value): (&String, &Value)| {
+            (
+                key.clone(),
+                String::from_utf8_lossy(&BASE64_STANDARD.decode(text(value)).unwrap_or_default()).into_owned(),
+            )
+        };
+        Ok(secret.map(|secret| secret["data"].as_object().into_iter().flatten().map(decode).collect()))
+    }
+
+    async fn manager_credentials(&self, deployment: &Value) -> Result<Option<Credentials>, Error> {
+        let (container, namespace) = (manager(deployment), text(&deployment["metadata"]["namespace"]));
+        let mut data = Data::new();
+        for variable in items(&container["env"]) {
+            let Some(key) = text(&variable["name"]).strip_prefix("PROXMOX_") else { continue };
+            let from = &variable["valueFrom"]["secretKeyRef"];
+            let value = match from["name"].as_str() {
+                Some(name) => self.secret(namespace, name).await?.and_then(|mut all| all.remove(text(&from["key"]))),
+                None => variable["value"].as_str().map(str::to_owned),
+            };
+            data.extend(value.map(|value| (key.to_lowercase(), value)));
+        }
+        let flag =
+            items(&container["args"]).iter().rev().find_map(|flag| text(flag).strip_prefix("--proxmox-insecure"));
+        let verifies_tls = match flag {
+            Some(value) => ["=false", "=f", "=0"].contains(&value.to_lowercase().as_str()),
+            None => data.get("insecure").is_some_and(|value| value != "true"),
+        };
+        Ok(Some(credentials(&data, verifies_tls)).filter(|found| found.missing_keys.is_empty()))
+    }
+}
+
+fn known<T>(outcome: Result<T, Error>) -> Known<T> {
+    outcome.map_err(|error| error.to_string())
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn labelled(deployment: &Value) -> (String, &Value) {
+    (text(&deployment["metadata"]["labels"][PROVIDER_LABEL]).to_owned(), deployment)
+}
+
+fn manager(deployment: &Value) -> &Value {
+    let containers = &deployment["spec"]["template"]["spec"]["containers"];
+    items(containers).iter().find(|container| container["name"] == "manager").unwrap_or(&containers[0])
+}
+
+fn controller(deployment: &Value) -> Controller {
+    let image = text(&manager(deployment)["image"]).split('@').next().and_then(|image| image.rsplit('/').next());
+    Controller {
+        namespace: text(&deployment["metadata"]["namespace"]).to_owned(),
+        name: text(&deployment["metadata"]["name"]).to_owned(),
+        version: image.and_then(|image| image.split_once(':')).map(|(_, tag)| tag.to_owned()),
+        available: deployment["status"]["availableReplicas"].as_u64().is_some_and(|count| count > 0),
+    }
+}
+
+fn credentials(data: &Data, verifies_tls: bool) -> Credentials {
+    let is_missing = |key: &&str| data.get(*key).is_none_or(String::is_empty);
+    Credentials {
+        token: data.get("token").filter(|token| is_token_id(token)).cloned(),
+        missing_keys: ["url", "token", "secret"].into_iter().filter(is_missing).collect(),
+        verifies_tls,
+    }
+}
+
+/// CAPMOX skips verification when `insecure` is absent, even if there is a `root_ca`.
+fn secret_credentials(data: &Data) -> Credentials {
+    let is_off = |value: &String| !["1", "on", "true", "yes", "y"].contains(&value.to_lowercase().as_str());
+    credentials(data, data.get("insecure").is_some_and(is_off))
+}
