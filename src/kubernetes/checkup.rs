@@ -65,8 +65,7 @@ impl Kubernetes {
     }
 
     async fn denied(&self, namespace: &str) -> Result<Vec<(&'static str, String)>, Error> {
-        let ask = async |kind: Kind, verb: &'static str| {
-            let (group, resource) = (kind.api().group, kind.api().plural);
+        let ask = async |group: &str, resource: &str, verb: &'static str| {
             let review = json!({
                 "apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview",
                 "spec": {"resourceAttributes": {"namespace": namespace, "group": group, "resource": resource, "verb": verb}},
@@ -76,10 +75,14 @@ impl Kubernetes {
             let name = format!("{resource}.{group}").trim_end_matches('.').to_owned();
             Ok::<_, Error>((verdict["status"]["allowed"] != true).then_some((verb, name)))
         };
-        let managed = Kind::MANAGED.map(|kind| (kind, &["list", "create", "patch", "delete"][..]));
+        let on = |kind: Kind, verbs: &'static [&'static str]| (kind.api().group, kind.api().plural, verbs);
+        let mut needs = Vec::from(Kind::MANAGED.map(|kind| on(kind, &["list", "create", "patch", "delete"])));
+        needs.extend(Kind::DERIVED.map(|kind| on(kind, &["list"])));
+        needs.push(("coordination.k8s.io", "leases", &["get", "create", "update", "patch"]));
         let mut denied = Vec::new();
-        for (kind, verbs) in managed.into_iter().chain(Kind::DERIVED.map(|kind| (kind, &["list"][..]))) {
-            denied.extend(try_join_all(verbs.iter().map(|verb| ask(kind, verb))).await?.into_iter().flatten());
+        for (group, resource, verbs) in needs {
+            denied
+                .extend(try_join_all(verbs.iter().map(|verb| ask(group, resource, verb))).await?.into_iter().flatten());
         }
         Ok(denied)
     }
