@@ -11,9 +11,10 @@ pub struct Network {
     /// Whether every node has the bridge.
     pub bridge_is_known: bool,
     pub subnet: Ipv4Net,
-    /// Whether the subnet and the gateway are a host's own, and not examples.
+    /// Whether the subnet is a host's own, and not an example.
     pub subnet_is_known: bool,
     pub gateway: Ipv4Addr,
+    pub gateway_is_known: bool,
     pub endpoint: Ipv4Addr,
     pub first: Ipv4Addr,
     pub last: Ipv4Addr,
@@ -28,6 +29,7 @@ impl Network {
             subnet: Ipv4Net::new_assert(at(0), 24),
             subnet_is_known: false,
             gateway: at(1),
+            gateway_is_known: false,
             endpoint: at(30),
             first: at(31),
             last: at(30 + machines),
@@ -62,7 +64,17 @@ impl Network {
         let mut starts = (bottom..top.checked_sub(machines + 5)?).rev().take(4096);
         let start = starts.find(|&start| (start..=start + machines).all(is_free))?;
         let [endpoint, first, last] = [start, start + 1, start + machines].map(Ipv4Addr::from_bits);
-        Some(Self { subnet, subnet_is_known: true, gateway, endpoint, first, last, ..Self::example(machines) })
+        let gateway_is_known = bridge.gateway.is_some();
+        Some(Self {
+            subnet,
+            subnet_is_known: true,
+            gateway,
+            gateway_is_known,
+            endpoint,
+            first,
+            last,
+            ..Self::example(machines)
+        })
     }
 
     /// Pod and service ranges, where the subnet overlaps the default ones, which lie in 10.0.0.0/8.

@@ -105,7 +105,7 @@ fn network(out: &mut Lines, network: &Network) {
     out.add("    network:");
     out.guess(&format!("      bridge: {}", word(bridge)), network.bridge_is_known, "a bridge that every node has");
     out.guess(&format!("      subnet: {subnet}"), *subnet_is_known, "the network on that bridge");
-    out.guess(&format!("      gateway: {gateway}"), *subnet_is_known, "its router");
+    out.guess(&format!("      gateway: {gateway}"), network.gateway_is_known, "its router");
     out.guess(&format!("      dns: [{gateway}]"), false, "your name server");
     out.guess(&format!("      addresses: [{first}-{last}]"), false, "for machines; unused, and outside DHCP");
     if let Some((pods, services)) = network.other_ranges() {

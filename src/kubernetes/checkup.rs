@@ -49,16 +49,19 @@ impl Kubernetes {
     }
 
     async fn served(&self) -> Result<BTreeMap<String, BTreeSet<String>>, Error> {
-        let mut served: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
         let groups = self.get("/apis").await?;
-        for group in items(&groups["groups"]).iter().filter(|group| text(&group["name"]).ends_with("cluster.x-k8s.io"))
-        {
-            let name = text(&group["name"]);
-            for version in items(&group["versions"]).iter().map(|version| text(&version["version"])) {
-                let list = self.find(&format!("/apis/{name}/{version}")).await?.unwrap_or_default();
-                for resource in items(&list["resources"]) {
-                    served.entry(format!("{}.{name}", text(&resource["name"]))).or_default().insert(version.to_owned());
-                }
+        let listed = items(&groups["groups"]).iter().flat_map(|group| {
+            items(&group["versions"]).iter().map(|version| (text(&group["name"]), text(&version["version"])))
+        });
+        // A group that was installed a moment ago is served before it is listed.
+        let ours = Kind::MANAGED.map(|kind| (kind.api().group, kind.api().version));
+        let versions: BTreeSet<_> =
+            listed.chain(ours).filter(|(group, _)| group.ends_with("cluster.x-k8s.io")).collect();
+        let mut served: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+        for (group, version) in versions {
+            let list = self.find(&format!("/apis/{group}/{version}")).await?.unwrap_or_default();
+            for resource in items(&list["resources"]) {
+                served.entry(format!("{}.{group}", text(&resource["name"]))).or_default().insert(version.to_owned());
             }
         }
         Ok(served)

@@ -174,6 +174,9 @@ fn a_new_vmid_is_copied_and_the_old_one_goes_after_its_machine_template() {
     let lab = quick(HOMELAB);
     lab.apply();
     lab.edit("pv1-2: 9101", "pv1-2: 9102");
+    lab.pve.control("PUT", "/guests/9102", json!({"node": "pv1-2", "type": "lxc"}));
+    assert_eq!(proxmox_steps(&lab.plan()), ["delete 9101 held"], "apply must not wait for what is held");
+    lab.pve.control("DELETE", "/guests/9102", Value::Null);
     assert_eq!(proxmox_steps(&lab.plan()), ["copy 9102", "delete 9101 waiting"]);
     lab.apply();
     lab.has_exactly(&[(101, "pv1-1"), (9102, "pv1-2")], "after the move");

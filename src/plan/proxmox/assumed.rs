@@ -43,8 +43,8 @@ pub fn plan(desired: &Desired, wanted: &WantedProxmox, old: &WantedProxmox, usag
         out.steps.extend(delete.into_iter().chain([make]));
     }
     for was in before.into_values().filter(|was| !usage.is_wanted(was.vmid)) {
-        let gate = steps::until_unnamed(was.vmid, usage.naming(was.vmid).unwrap_or_default());
-        out.steps.extend(retire(was, steps::UNDECLARED).map(|step| Step { gate, ..step }));
+        let Needs { after, gate } = steps::until_unnamed(was.vmid, usage.naming(was.vmid).unwrap_or_default());
+        out.steps.extend(retire(was, steps::UNDECLARED).map(|step| Step { after, gate, ..step }));
     }
     for (cluster, group) in groups(desired) {
         let mut needs = vmids.get(&group.source.vmid).cloned().unwrap_or_default();

@@ -18,7 +18,7 @@ impl Planner<'_> {
                 continue;
             };
             let mut step = self.retirement(vm, marker, steps::UNDECLARED);
-            step.gate.tighten(steps::until_unnamed(vm.vmid, naming));
+            step.require(&steps::until_unnamed(vm.vmid, naming));
             self.add(step);
         }
     }

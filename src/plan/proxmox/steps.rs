@@ -3,7 +3,7 @@
 use crate::base::path::Path;
 use crate::base::text::list;
 use crate::model::live::LiveObject;
-use crate::model::plan::{Action, Gate, Step};
+use crate::model::plan::{Action, Gate, Needs, Step, StepId};
 use crate::model::proxmox::{
     BuildTemplate, Content, CopyTemplate, Image, Marker, ProxmoxWork, Route, WantedProxmox, WantedTemplate,
 };
@@ -81,11 +81,16 @@ pub fn retire(marker: &Marker, node: &str, why: &str) -> Step {
 
 pub const UNDECLARED: &str = "the lab no longer uses";
 
-/// The gate of a deletion, given the machine templates that name the VMID.
-pub fn until_unnamed(vmid: u32, naming: &[&LiveObject]) -> Gate {
-    match list(naming.iter().map(|template| &template.key.name)) {
-        names if names.is_empty() => Gate::Ready,
-        names => Gate::Waiting(format!("{vmid} is still named by machine template {names}")),
+/// What a deletion needs, given the machine templates that name the VMID. Coming after their own deletions, it is
+/// held when they are, and nobody waits for it in vain.
+pub fn until_unnamed(vmid: u32, naming: &[&LiveObject]) -> Needs {
+    if naming.is_empty() {
+        return Needs::default();
+    }
+    let names = list(naming.iter().map(|template| &template.key.name));
+    Needs {
+        after: naming.iter().map(|template| StepId::of_object(Action::Delete, &template.key)).collect(),
+        gate: Gate::Waiting(format!("{vmid} is still named by machine template {names}")),
     }
 }
 
