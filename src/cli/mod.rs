@@ -7,6 +7,7 @@ mod demo;
 mod doctor;
 mod failure;
 mod init;
+mod install;
 mod logging;
 mod manifest;
 mod output;
@@ -54,6 +55,8 @@ enum Command {
     Doctor(doctor::Args),
     /// Print a first lab.yaml, from what Proxmox has
     Init(init::Args),
+    /// Print the objects that run `watch` in the management cluster
+    Install(install::Args),
     /// Print the JSON Schema of lab.yaml, for editors
     Schema,
     /// Run a lab on this machine: a real Kubernetes API server, a simulated Proxmox and stand-in controllers
@@ -89,7 +92,7 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> ExitC
         Ok(cli) => {
             logging::start(&cli.logging, cli.command.narrates());
             block_on(cli.command).unwrap_or_else(|failure| {
-                failure.print();
+                cli.logging.report(&failure);
                 Exit::Failed
             })
         }
@@ -119,6 +122,7 @@ async fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Render(args) => render::run(&args),
         Command::Doctor(args) => doctor::run(&args).await,
         Command::Init(args) => init::run(&args).await,
+        Command::Install(args) => install::run(&args),
         Command::Schema => schema::run(),
         #[cfg(feature = "sandbox")]
         Command::Sandbox(args) => sandbox::run(args).await,

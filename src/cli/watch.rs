@@ -7,7 +7,7 @@ use super::manifest::DEFAULT_FILE;
 use super::{Exit, Failure, connection, signals};
 use crate::base::units::parse_duration;
 use crate::source::{Credentials, GitOptions, Source};
-use crate::watch::{Watcher, step_logger};
+use crate::watch::{Watcher, Webhook, bind, step_logger};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,6 +29,10 @@ pub struct Args {
     /// Refuse commits without a good SSH signature by a key in this file
     #[arg(long, value_name = "FILE", requires = "git")]
     allowed_signers: Option<PathBuf>,
+    /// Serve the status page, /webhook, /metrics, /healthz and /readyz: on HOST:PORT, on :PORT of every interface, or on
+    /// PORT of loopback
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<String>,
     /// Feed the lab from this source, although it has recorded another repository
     #[arg(long)]
     take_over: bool,
@@ -56,6 +60,21 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     );
     let mut watcher = Watcher::new(reconciler, source)?;
     watcher.take_over = args.take_over;
+    if let Some(address) = &args.listen {
+        let listener = bind(address).await.map_err(|error| {
+            Failure::new(format!(
+                "cannot listen on {address}: {error}. Give --listen a free one, such as 127.0.0.1:8080"
+            ))
+        })?;
+        let webhook = std::env::var("LABFORM_WEBHOOK_SECRET").ok().and_then(|secret| Webhook::new(&secret));
+        let note = if webhook.is_some() {
+            "with the webhook"
+        } else {
+            "with no webhook, as LABFORM_WEBHOOK_SECRET is not set"
+        };
+        tracing::info!("listening on http://{} {note}", listener.local_addr()?);
+        watcher.serve(listener, webhook);
+    }
     watcher.run(termination).await?;
     tracing::info!("stopped");
     Ok(Exit::Done)

@@ -8,6 +8,7 @@ mod builder;
 mod cluster;
 mod control_plane;
 mod group;
+pub mod install;
 mod machine;
 mod proxmox;
 mod scaling;

@@ -18,7 +18,7 @@ const SPREAD: &str = "...";
 /// Declares a static that embeds a file of `templates/`.
 macro_rules! template {
     ($($name:ident = $file:literal;)+) => {$(
-        static $name: $crate::expand::template::Template =
+        pub(super) static $name: $crate::expand::template::Template =
             $crate::expand::template::Template::new($file, include_str!(concat!("../../templates/", $file)));
     )+};
 }

@@ -6,13 +6,13 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures::StreamExt;
-use kube::api::{Api, ApiResource, DynamicObject, ObjectMeta, PartialObjectMeta};
+use kube::api::{Api, DynamicObject, ObjectMeta, PartialObjectMeta};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
-use super::Kubernetes;
+use super::{Kubernetes, api_resource};
 use crate::model::kind::Kind;
 use crate::model::marks;
 
@@ -34,15 +34,7 @@ impl Kubernetes {
         let changed = Arc::new(Notify::new());
         let mut watches = JoinSet::new();
         for kind in Kind::MANAGED {
-            let api = kind.api();
-            let resource = ApiResource {
-                group: api.group.into(),
-                version: api.version.into(),
-                api_version: api.api_version(),
-                kind: api.name.into(),
-                plural: api.plural.into(),
-            };
-            let objects = Api::namespaced_with(self.client.clone(), namespace, &resource);
+            let objects = Api::namespaced_with(self.client.clone(), namespace, &api_resource(kind));
             let ours = watcher::Config::default().labels(&format!("{}={lab}", marks::LAB));
             watches.spawn(follow(kind, objects, ours, changed.clone()));
         }

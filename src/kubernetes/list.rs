@@ -80,7 +80,7 @@ impl Kubernetes {
     }
 }
 
-fn live_object(kind: Kind, lab: &str, mut body: Value) -> Option<LiveObject> {
+pub(super) fn live_object(kind: Kind, lab: &str, mut body: Value) -> Option<LiveObject> {
     let metadata = body.get_mut("metadata")?.as_object_mut()?;
     let managed_fields = metadata.remove("managedFields").unwrap_or_default();
     let key = ObjectKey::new(

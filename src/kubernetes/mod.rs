@@ -5,6 +5,7 @@ mod checkup;
 mod error;
 mod lease;
 mod list;
+mod mirror;
 mod ownership;
 mod write;
 
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use http::header::{CONTENT_TYPE, HeaderValue, USER_AGENT};
 use http::{Method, Request};
+use kube::api::ApiResource;
 use kube::config::KubeConfigOptions;
 use kube::{Client, Config};
 use serde_json::Value;
@@ -19,6 +21,7 @@ use serde_json::Value;
 pub use changes::Changes;
 pub use error::Error;
 pub use lease::{Lease, Occupant, Permit, Tenure};
+pub use mirror::Mirror;
 
 use crate::base::text::error_chain;
 use crate::model::kind::{Kind, ObjectKey};
@@ -108,4 +111,15 @@ fn collection_path(kind: Kind, namespace: &str) -> String {
 
 fn object_path(key: &ObjectKey) -> String {
     format!("{}/{}", collection_path(key.kind, &key.namespace), key.name)
+}
+
+fn api_resource(kind: Kind) -> ApiResource {
+    let api = kind.api();
+    ApiResource {
+        group: api.group.into(),
+        version: api.version.into(),
+        api_version: api.api_version(),
+        kind: api.name.into(),
+        plural: api.plural.into(),
+    }
 }

@@ -56,6 +56,10 @@ impl Kind {
     /// The kinds that controllers make from ours, and that we only read.
     pub const DERIVED: [Kind; 4] = [Kind::MachineSet, Kind::Machine, Kind::ProxmoxMachine, Kind::IpAddress];
 
+    /// The kinds that tell which machines each group has.
+    pub const FLEET: [Kind; 5] =
+        [Kind::Cluster, Kind::KubeadmControlPlane, Kind::MachineDeployment, Kind::Machine, Kind::ProxmoxMachine];
+
     pub fn api(self) -> Api {
         const CORE: &str = "cluster.x-k8s.io";
         const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";

@@ -41,3 +41,8 @@ pub const KUBE_VIP_FILE: &str = "/etc/kubernetes/manifests/kube-vip.yaml";
 pub fn vm_tag(lab: &str, cluster: &str) -> String {
     format!("labform.{lab}.{cluster}")
 }
+
+/// The name of the lab's Lease, and of the objects that run `watch` for it.
+pub fn own_name(lab: &str) -> String {
+    format!("labform-{lab}")
+}

@@ -73,6 +73,8 @@ pub struct WatchState {
     /// The last plan for the accepted revision; none before its first pass.
     pub plan: Option<Arc<Plan>>,
     pub phase: Phase,
+    /// The most steps that a plan has had since the lab last converged, or since the revision was accepted.
+    pub steps_in_change: usize,
     pub role: Role,
     pub record: Arc<Record>,
     /// What the accepted revision asks for.

@@ -4,6 +4,7 @@
 //! Neither goes on without a permit from the Lease. Work that is cut off has not failed: the next pass plans it again.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::FuturesUnordered;
@@ -75,6 +76,14 @@ impl Executor {
     pub(super) fn count_as_run(&mut self, step: &Step) {
         self.run_early = Some(step.id.clone());
         self.record(step, Ok(()));
+    }
+
+    pub fn also_tell(&mut self, other: impl Fn(&Event) + Send + Sync + 'static) {
+        let first = self.listener.clone();
+        self.listener = Arc::new(move |event| {
+            other(&event);
+            first(event);
+        });
     }
 
     pub(super) fn tell(&self, event: Event) {

@@ -6,6 +6,7 @@ pub mod doctor;
 pub mod json;
 pub mod markdown;
 mod outline;
+pub mod page;
 pub mod style;
 pub mod text;
 

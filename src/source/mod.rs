@@ -21,9 +21,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub use self::credentials::Credentials;
-pub use self::feed::{Archive, Feed};
+pub use self::feed::{Archive, Feed, Waker};
 pub use self::forge::{CommitState, Forge};
 pub use self::git::{GitOptions, describe_file, read_revision};
+use self::location::Location;
 use crate::base::yaml::MAX_BYTES;
 use crate::model::record;
 use crate::model::revision::Revision;
@@ -104,6 +105,20 @@ impl Source {
     /// Starts reading in the background, until the feed is dropped. It needs a tokio runtime.
     pub fn follow(self) -> Result<Feed, Error> {
         Feed::start(self)
+    }
+}
+
+impl GitOptions {
+    /// For options that go where others can read them. Returns whether the repository is a remote one.
+    pub fn check_for_publishing(self) -> Result<bool, Error> {
+        if let Location::Remote(address) = Location::parse(&self.location)?
+            && (address.user.is_some() || address.password.is_some())
+        {
+            let advice =
+                "--git has credentials in it: set LABFORM_GIT_TOKEN and LABFORM_GIT_USERNAME in the Secret instead";
+            return Err(Error::Setting(advice.into()));
+        }
+        Ok(Source::git(self)?.origin.is_remote())
     }
 }
 

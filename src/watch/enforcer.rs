@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
+use super::metrics::Metrics;
 use crate::kubernetes::{Changes, Permit};
 use crate::model::outcome::{Phase, WatchState};
 use crate::model::plan::{Plan, Step};
@@ -35,13 +36,16 @@ struct Enforced {
 /// What a pass saw. A standby only looks at Proxmox, for its status page.
 pub struct Pass {
     proxmox: Arc<ProxmoxState>,
-    result: Option<(Plan, Phase)>,
+    result: Option<(Plan, Phase, Duration)>,
 }
 
 impl Pass {
-    pub fn show_in(self, state: &mut WatchState) {
+    pub fn show_in(self, state: &mut WatchState, metrics: &Metrics) {
         state.proxmox = Some(self.proxmox);
-        if let Some((plan, phase)) = self.result {
+        if let Some((plan, phase, duration)) = self.result {
+            metrics.note_pass(duration);
+            let is_new_change = state.plan.as_ref().is_none_or(|last| last.steps.is_empty());
+            state.steps_in_change = plan.steps.len().max(if is_new_change { 0 } else { state.steps_in_change });
             (state.plan, state.phase) = (Some(Arc::new(plan)), phase);
         }
     }
@@ -94,7 +98,8 @@ impl Enforcer {
             () = self.reconciler.news(&enforced.target) => {}
         }
         // A pass that is interrupted is made again.
-        enforced.next_pass = Some(Instant::now());
+        let started = Instant::now();
+        enforced.next_pass = Some(started);
         let Survey { plan, live, awaits_proxmox } = self.reconciler.survey(&enforced.target, Mode::Responsive).await;
         // Or a restart could go back to a commit that this one has already replaced.
         clearance.await;
@@ -127,7 +132,7 @@ impl Enforcer {
             executor.next_retry().filter(|retry| *retry > now),
         ];
         enforced.next_pass = reasons.into_iter().flatten().min();
-        Pass { proxmox: live.proxmox, result: Some((plan, phase)) }
+        Pass { proxmox: live.proxmox, result: Some((plan, phase, now - started)) }
     }
 }
 

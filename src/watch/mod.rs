@@ -5,8 +5,10 @@
 mod enforcer;
 mod herald;
 mod journal;
+mod metrics;
 mod recovery;
 mod seat;
+mod server;
 
 use std::future::pending;
 use std::pin::pin;
@@ -16,10 +18,13 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::sync::watch::{Receiver, Sender};
+use tokio::task::JoinSet;
 
 pub use journal::step_logger;
+pub use server::{Webhook, bind};
 
 use self::enforcer::Enforcer;
+use self::metrics::Metrics;
 use self::seat::{Seat, Turn};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
@@ -42,6 +47,9 @@ pub struct Watcher {
     forge: Option<Forge>,
     recovery: Option<BoxFuture<'static, Option<Snapshot>>>,
     state: Sender<WatchState>,
+    metrics: Arc<Metrics>,
+    /// Those of the HTTP server.
+    tasks: JoinSet<()>,
 }
 
 impl Watcher {
@@ -56,6 +64,8 @@ impl Watcher {
             forge: None,
             recovery: None,
             state: Sender::default(),
+            metrics: Arc::default(),
+            tasks: JoinSet::new(),
         })
     }
 
@@ -80,7 +90,7 @@ impl Watcher {
                 },
                 news = self.feed.next() => self.receive(news).await,
                 found = or_never(self.recovery.as_mut()) => self.recover(found).await,
-                pass = self.enforcer.next_pass(clearance) => self.update(|state| pass.show_in(state)),
+                pass = self.enforcer.next_pass(clearance) => self.update(|state| pass.show_in(state, &self.metrics)),
             }
             self.proclaim();
         };
@@ -191,6 +201,7 @@ impl Watcher {
             let before = state.clone();
             change(state);
             journal::log_change(&before, state);
+            self.metrics.note_change(&before, state);
         });
     }
 }

@@ -3,6 +3,7 @@
 mod autoscaler;
 mod doctor;
 mod init;
+mod install;
 mod one_writer;
 mod proxmox_access;
 mod proxmox_checks;
@@ -13,5 +14,7 @@ mod sandbox;
 mod scheduling;
 mod simulator;
 mod stand_ins;
+mod status_page;
 mod support;
 mod templates;
+mod unattended;

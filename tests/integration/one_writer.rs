@@ -20,6 +20,15 @@ impl TestLab {
         serde_json::from_str(lease["metadata"]["annotations"]["labform.dev/record"].as_str().unwrap()).unwrap()
     }
 
+    /// Lets at least one whole interval between renewals pass.
+    pub fn wait_for_renewal(&self) {
+        let renewed = || self.kube.get("Lease", &self.lease_name())["spec"]["renewTime"].clone();
+        for _ in 0..2 {
+            let before = renewed();
+            eventually("the Lease is renewed", || renewed() != before);
+        }
+    }
+
     /// As if the holder ran on another host, where nobody can see that it has died.
     fn hide_holders_process(&self) {
         self.kube.patch(

@@ -20,7 +20,7 @@ use crate::report::style::{BOLD, DIM, paint};
 use crate::report::{diagnostics, step_line, text};
 use crate::sandbox::{Generation, Options, Sandbox, shell_quoted};
 use crate::source::{Credentials, GitOptions, Source};
-use crate::watch::Watcher;
+use crate::watch::{Watcher, bind};
 use repository::Repository;
 use story::Story;
 
@@ -78,8 +78,11 @@ async fn perform(args: &Args, sandbox: &Sandbox, dir: &std::path::Path, is_told:
         cache_dir: None,
     })?;
     let reconciler = |listener| Reconciler::new(kubernetes.clone(), Ok(proxmox.clone()), listener);
-    let watcher = Watcher::new(reconciler(step_printer()), source)?;
+    let mut watcher = Watcher::new(reconciler(step_printer()), source)?;
     let states = watcher.states();
+    let listener = bind("0").await?;
+    let page = format!("http://{}", listener.local_addr()?);
+    watcher.serve(listener, None);
     let watching = watcher.run(std::future::pending());
     let mut story =
         Story { repository: &repository, onlooker: reconciler(Arc::new(|_| {})), admin: sandbox.client(), states };
@@ -90,7 +93,7 @@ async fn perform(args: &Args, sandbox: &Sandbox, dir: &std::path::Path, is_told:
             return say("\nEvery step converged. To play with such a lab yourself: labform demo --keep");
         }
         say(&format!(
-            "\n{}\n\n  cd {}\n  . {}\n  $EDITOR lab.yaml && labform plan\n  git commit -am 'Try something' && git push\n",
+            "\nIts status page: {page}\n\n{}\n\n  cd {}\n  . {}\n  $EDITOR lab.yaml && labform plan\n  git commit -am 'Try something' && git push\n",
             paint(BOLD, "The lab is yours until Ctrl-C. In another terminal:"),
             shell_quoted(&repository.work_tree.display().to_string()),
             shell_quoted(&sandbox.env_file().display().to_string()),

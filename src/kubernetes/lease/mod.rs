@@ -30,13 +30,13 @@ const DURATION: Duration = Duration::from_secs(15);
 /// How often one who waits for the Lease looks at it.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
-fn lease_name(lab: &str) -> String {
-    format!("labform-{lab}")
-}
-
 fn leases_path(namespace: &str) -> String {
     let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
     format!("/apis/coordination.k8s.io/v1{scope}/leases")
+}
+
+fn lease_path(lab: &str, namespace: &str) -> String {
+    format!("{}/{}", leases_path(namespace), marks::own_name(lab))
 }
 
 /// One process's view of a lab's Lease. Its requests may be cancelled at any point.
@@ -97,8 +97,14 @@ impl Kubernetes {
         Ok(newest.map(record_in).filter(|record| record.is_from(origin)))
     }
 
+    /// Asks the Lease's holder to fetch its source. It notices that at its next renewal.
+    pub async fn ring(&self, lab: &str, namespace: &str) -> Result<(), Error> {
+        let patch = json!({"metadata": {"annotations": {marks::WAKE: micro_time()}}});
+        self.send(Method::PATCH, &lease_path(lab, namespace), MERGE, Some(&patch)).await.map(drop)
+    }
+
     async fn read_lease(&self, lab: &str, namespace: &str) -> Result<Value, Error> {
-        match self.get(&format!("{}/{}", leases_path(namespace), lease_name(lab))).await {
+        match self.get(&lease_path(lab, namespace)).await {
             Err(error) if error.is_not_found() => Ok(Value::Null),
             reply => self.checked(reply?),
         }
@@ -175,7 +181,7 @@ impl Lease {
 
     /// Why the Lease cannot be had, after a request for it failed.
     pub fn unavailable(&self, error: &Error) -> Diagnostic {
-        let message = format!("cannot take the Lease {}/{}: {error}", self.namespace, lease_name(&self.lab));
+        let message = format!("cannot take the Lease {}/{}: {error}", self.namespace, marks::own_name(&self.lab));
         let unavailable = Diagnostic::error("lease-unavailable", &Path::root(), message);
         if error.is_unauthorized() {
             unavailable
@@ -189,7 +195,7 @@ impl Lease {
     pub async fn take(&self, record: Record) -> Result<Tenure, Error> {
         let mut lease = self.clone();
         if lease.object.is_null() {
-            let metadata = json!({"name": lease_name(&self.lab), "namespace": self.namespace});
+            let metadata = json!({"name": marks::own_name(&self.lab), "namespace": self.namespace});
             lease.object = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata});
         }
         let transitions = self.object["spec"]["leaseTransitions"].as_u64().map_or(0, |count| count + 1);
@@ -221,17 +227,6 @@ impl Lease {
         }
     }
 
-    /// Asks the holder to fetch its source, which it notices at its next renewal.
-    pub fn ring(&self) -> impl Future<Output = Result<(), Error>> + use<> {
-        let (kubernetes, path) = (self.kubernetes.clone(), self.path());
-        let patch = json!({"metadata": {"annotations": {marks::WAKE: micro_time()}}});
-        async move { kubernetes.send(Method::PATCH, &path, MERGE, Some(&patch)).await.map(drop) }
-    }
-
-    fn path(&self) -> String {
-        format!("{}/{}?fieldManager={FIELD_MANAGER}", leases_path(&self.namespace), lease_name(&self.lab))
-    }
-
     /// Writes the Lease, if it is still as we last saw it.
     async fn swap(&mut self, record: &Record, keep: bool) -> Result<(), Error> {
         let mut body = self.object.clone();
@@ -243,7 +238,7 @@ impl Lease {
         set(&mut metadata["labels"], marks::SOURCE, record.source.as_ref().map(Origin::digest));
         set(&mut metadata["annotations"], marks::RECORD, Some(json!(record).to_string()));
         let (method, path) = if metadata["resourceVersion"].is_string() {
-            (Method::PUT, self.path())
+            (Method::PUT, format!("{}?fieldManager={FIELD_MANAGER}", lease_path(&self.lab, &self.namespace)))
         } else {
             (Method::POST, format!("{}?fieldManager={FIELD_MANAGER}", leases_path(&self.namespace)))
         };

@@ -121,7 +121,7 @@ impl Tenure {
     /// Posts a Kubernetes Event about the Lease, in the background. Nothing waits for it or fails with it.
     pub fn announce(&mut self, is_warning: bool, reason: &str, message: &str) {
         let (Lease { kubernetes, namespace, object, lab, me, .. }, permit) = (self.lease.clone(), self.permit());
-        let (name, now) = (super::lease_name(&lab), format!("{:.0}", Timestamp::now()));
+        let (name, now) = (marks::own_name(&lab), format!("{:.0}", Timestamp::now()));
         let event = json!({
             "metadata": {"generateName": format!("{name}-"), "labels": {marks::LAB: lab}},
             "involvedObject": {

@@ -11,6 +11,7 @@
 //! assert_eq!(lab.writes_since(mark), [""; 0]);
 //! ```
 
+mod browser;
 mod forge;
 mod git;
 mod http;
@@ -21,16 +22,19 @@ mod process;
 mod pve;
 pub mod pve_schema;
 mod sandbox;
+mod site;
 mod subnets;
 
 use std::time::{Duration, Instant};
 
+pub use browser::Browser;
 pub use forge::Forge;
 pub use git::Repository;
 pub use kube::Kube;
 pub use lab::TestLab;
 pub use process::{Output, Running, Signal, labform, scratch};
 pub use sandbox::Sandbox;
+pub use site::Site;
 
 pub const ONE_NODE: &str = include_str!("../../../labs/one-node.yaml");
 pub const HOMELAB: &str = include_str!("../../../lab.yaml");
