@@ -6,6 +6,7 @@ mod connection;
 mod demo;
 mod doctor;
 mod failure;
+mod import;
 mod init;
 mod install;
 mod logging;
@@ -57,6 +58,8 @@ enum Command {
     Init(init::Args),
     /// Print the objects that run `watch` in the management cluster
     Install(install::Args),
+    /// Print a lab.yaml for a running CAPMOX cluster, to adopt it without replacing a machine. It writes nothing
+    Import(import::Args),
     /// Print the JSON Schema of lab.yaml, for editors
     Schema,
     /// Run a lab on this machine: a real Kubernetes API server, a simulated Proxmox and stand-in controllers
@@ -123,6 +126,7 @@ async fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Doctor(args) => doctor::run(&args).await,
         Command::Init(args) => init::run(&args).await,
         Command::Install(args) => install::run(&args),
+        Command::Import(args) => import::run(&args).await,
         Command::Schema => schema::run(),
         #[cfg(feature = "sandbox")]
         Command::Sandbox(args) => sandbox::run(args).await,

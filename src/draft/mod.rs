@@ -1,5 +1,6 @@
 //! Live state into a first lab.yaml. Nothing here uses the network, a clock or randomness.
 
+pub mod import;
 mod network;
 mod outline;
 mod text;

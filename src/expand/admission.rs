@@ -3,6 +3,7 @@
 //! Some of these faults pass every webhook and show only when a machine is made, perhaps weeks later.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use serde_json::Value;
 
@@ -58,7 +59,10 @@ pub fn review(kind: Kind, original: &Value, patched: &Value) -> Result<(), Refus
             keep("/spec/controlPlaneRef", "use `controlPlane.objectName`")
         }
         Kind::ProxmoxCluster => {
-            keep("/spec/controlPlaneEndpoint/host", "use `controlPlane.endpoint`")?;
+            // A host name may stand for the address that kube-vip holds.
+            if spec["controlPlaneEndpoint"]["host"].as_str().is_none_or(|host| host.parse::<IpAddr>().is_ok()) {
+                keep("/spec/controlPlaneEndpoint/host", "use `controlPlane.endpoint`")?;
+            }
             keep("/spec/ipv4Config/addresses", "use `network.addresses`")
         }
         Kind::KubeadmControlPlane => {
@@ -79,9 +83,13 @@ pub fn review(kind: Kind, original: &Value, patched: &Value) -> Result<(), Refus
             machine_deployment(spec)
         }
         Kind::ProxmoxMachineTemplate => {
-            keep("/spec/template/spec/sourceNode", "use `templates` and the pool's `template`")?;
-            keep("/spec/template/spec/templateID", "use `templates` and the pool's `template`")?;
-            proxmox_machine(&spec["template"]["spec"])
+            let vm = &spec["template"]["spec"];
+            // An adopted group may go on finding its VM template by tags.
+            if !(vm["templateSelector"].is_object() && vm["sourceNode"].is_null() && vm["templateID"].is_null()) {
+                keep("/spec/template/spec/sourceNode", "use `templates` and the pool's `template`")?;
+                keep("/spec/template/spec/templateID", "use `templates` and the pool's `template`")?;
+            }
+            proxmox_machine(vm)
         }
         Kind::KubeadmConfigTemplate => kubeadm_config(&spec["template"]["spec"]),
         Kind::MachineHealthCheck => {
@@ -142,7 +150,8 @@ fn machine_deployment(spec: &Value) -> Result<(), Refusal> {
 
 fn proxmox_machine(spec: &Value) -> Result<(), Refusal> {
     refuse_if(!spec["providerID"].is_null(), "sets providerID", "remove it: each machine gets its own")?;
-    refuse_if(!spec["templateSelector"].is_null(), "has both templateID and templateSelector", "remove the selector")?;
+    let has_both = !spec["templateSelector"].is_null() && !spec["templateID"].is_null();
+    refuse_if(has_both, "has both templateID and templateSelector", "remove the selector")?;
     let devices = items(&spec["network"]["networkDevices"]);
     let names: BTreeSet<&str> = devices.iter().map(|device| device["name"].as_str().unwrap_or("net0")).collect();
     let is_consecutive = !devices.is_empty() && (0..devices.len()).all(|i| names.contains(format!("net{i}").as_str()));

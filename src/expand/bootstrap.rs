@@ -132,12 +132,15 @@ fn file_entry(file: &spec::File) -> Value {
 
 /// Cluster API writes content as a YAML block, which Jinja then renders. Text that would survive both stays
 /// readable, and anything else goes as base64.
-fn with_content(mut entry: Value, content: &str) -> Value {
-    let survives = content.strip_suffix('\n').is_some_and(|body| !body.ends_with(char::is_whitespace))
+pub fn stays_readable(content: &str) -> bool {
+    content.strip_suffix('\n').is_some_and(|body| !body.ends_with(char::is_whitespace))
         && content.starts_with(|c: char| c.is_ascii_graphic())
         && content.chars().all(|c| c.is_ascii_graphic() || c == ' ' || c == '\n')
-        && !opens_jinja(content);
-    if survives {
+        && !opens_jinja(content)
+}
+
+fn with_content(mut entry: Value, content: &str) -> Value {
+    if stays_readable(content) {
         entry["content"] = json!(content);
     } else if !content.is_empty() {
         entry["content"] = json!(BASE64_STANDARD.encode(content));

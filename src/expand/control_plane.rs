@@ -27,7 +27,7 @@ const KUBE_VIP_IMAGE: &str = "ghcr.io/kube-vip/kube-vip:v1.2.3";
 
 /// `admin.conf` has no rights until `kubeadm init` has granted them through the endpoint, which kube-vip cannot hold
 /// without rights. So the first machine, the only one with `kubeadm.yaml`, mounts `super-admin.conf` in its place.
-const SUPER_ADMIN_FIX: &str = "if [ -f /run/kubeadm/kubeadm.yaml ]; then \
+pub const SUPER_ADMIN_FIX: &str = "if [ -f /run/kubeadm/kubeadm.yaml ]; then \
     sed -i '/^ *path:/s|/admin[.]conf|/super-admin.conf|' /etc/kubernetes/manifests/kube-vip.yaml; fi";
 
 pub fn add(builder: &mut Builder, group: &mut Group) -> Result<(), Diagnostic> {

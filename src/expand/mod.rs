@@ -14,6 +14,9 @@ mod proxmox;
 mod scaling;
 mod template;
 
+pub use bootstrap::stays_readable;
+pub use control_plane::SUPER_ADMIN_FIX;
+
 use crate::base::diagnostic::Diagnostic;
 use crate::base::yaml;
 use crate::manifest::Lab;

@@ -21,6 +21,11 @@ impl Kubernetes {
         lists.into_iter().chain([(Kind::Namespace, own_namespace)]).chain(nodes).collect()
     }
 
+    /// The objects of one kind. An empty namespace stands for all of them.
+    pub async fn objects(&self, kind: Kind, namespace: &str) -> Result<Vec<LiveObject>, Error> {
+        Ok(self.list(kind, "", namespace).await?.into_values().collect())
+    }
+
     async fn listing(&self, kind: Kind, lab: &str, namespace: &str) -> Listing {
         // Addresses are shared with every cluster on the network, and a second autoscaler may run in any namespace.
         let is_global = matches!(kind, Kind::ProxmoxCluster | Kind::Deployment);

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use crate::model::marks;
 
 /// The beginnings of the manager names of tools that apply whole objects.
-const APPLIERS: [&str; 8] =
-    ["kubectl", "before-first-apply", "clusterctl", "helm", "kustomize", "argocd", "flux", "terraform"];
+const APPLIERS: [&str; 9] =
+    ["kubectl", "before-first-apply", "clusterctl", "helm", "kustomize", "argocd", "flux", "terraform", "pulumi"];
 
 fn is_ours(entry: &Value) -> bool {
     entry["manager"] == marks::FIELD_MANAGER && entry["operation"] == "Apply"

@@ -49,7 +49,7 @@ pub fn image_minor(image: &str) -> Option<u32> {
 /// The container of a Deployment that runs cluster-autoscaler, whoever installed it.
 pub struct Container<'a> {
     pub image: &'a str,
-    flags: Flags,
+    pub flags: Flags,
 }
 
 impl<'a> Container<'a> {

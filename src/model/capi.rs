@@ -30,6 +30,13 @@ pub fn named_templates<'a>(key: &'a ObjectKey, body: &'a Value) -> impl Iterator
     template_references(key.kind).iter().filter_map(|(kind, at)| Some(key.sibling(*kind, body.pointer(at)?.as_str()?)))
 }
 
+/// The keys of the labels by which an add-on selects its clusters.
+pub fn selected_labels(addon: &Value) -> impl Iterator<Item = &str> {
+    let selector = &addon["spec"]["clusterSelector"];
+    let terms = selector["matchExpressions"].as_array().into_iter().flatten().filter_map(|term| term["key"].as_str());
+    selector["matchLabels"].as_object().into_iter().flatten().map(|(key, _)| key.as_str()).chain(terms)
+}
+
 impl LiveObject {
     pub fn condition(&self, name: &str) -> Option<&Value> {
         self.items("/status/conditions").iter().find(|condition| condition["type"] == name)
@@ -47,6 +54,30 @@ impl LiveObject {
     pub fn is_paused(&self) -> bool {
         self.annotation(marks::PAUSED).is_some()
             || (self.key.kind == Kind::Cluster && self.body["spec"]["paused"] == true)
+    }
+
+    /// Whether this add-on's selector takes the Cluster.
+    pub fn selects(&self, cluster: &LiveObject) -> bool {
+        let labels = self.body["spec"]["clusterSelector"]["matchLabels"].as_object();
+        let holds = |term: &Value| {
+            let label = term["key"].as_str().and_then(|key| cluster.label(key));
+            let is_listed = term["values"].as_array().zip(label).is_some_and(|(all, own)| all.contains(&own.into()));
+            match term["operator"].as_str() {
+                Some("In") => is_listed,
+                Some("NotIn") => !is_listed,
+                Some("Exists") => label.is_some(),
+                _ => label.is_none(),
+            }
+        };
+        labels.into_iter().flatten().all(|(key, value)| cluster.label(key) == value.as_str())
+            && self.items("/spec/clusterSelector/matchExpressions").iter().all(holds)
+    }
+
+    /// Whether this add-on is for that Cluster and no other. An empty selector is for all that may come.
+    pub fn serves_only(&self, cluster: &LiveObject, live: &Live) -> bool {
+        let has_labels = self.body["spec"]["clusterSelector"]["matchLabels"].as_object().is_some_and(|m| !m.is_empty());
+        (has_labels || !self.items("/spec/clusterSelector/matchExpressions").is_empty())
+            && live.all(Kind::Cluster).all(|other| self.selects(other) == (other.key == cluster.key))
     }
 
     /// The autoscaler's bounds.

@@ -27,7 +27,7 @@ pub fn plan(
     room: &mut Room,
 ) -> Part {
     let mut part = Part::default();
-    let mut objects = object::bind_templates(cx, objects);
+    let mut objects = object::bind(cx, cluster, objects);
     let handovers = Handovers::find(cx, cluster);
     handovers.keep_sizes(cx, &mut objects);
 

@@ -5,12 +5,12 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::base::text::{count, list};
 use crate::base::version::Version;
-use crate::model::desired::Cluster;
+use crate::model::desired::{Cluster, Object};
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{Listing, Presence};
 use crate::model::marks;
 use crate::model::plan::{Action, Gate, Step};
-use crate::model::proxmox::ProxmoxState;
+use crate::model::proxmox::{Guest, ProxmoxState};
 
 /// The kinds without which there is no cluster, and whose owner owns the cluster.
 const CORE: [Kind; 3] = [Kind::Cluster, Kind::ProxmoxCluster, Kind::KubeadmControlPlane];
@@ -77,10 +77,9 @@ fn lost_cluster(cx: &Context, cluster: &Cluster, part: &mut Part) {
         ProxmoxState::Unused | ProxmoxState::Assumed(_) => return,
     };
     let tag = marks::vm_tag(&cx.desired.lab, &cluster.name);
+    let is_its = |vm: &Guest| vm.tags.contains(&tag) || is_untagged_machine(cx, cluster, vm);
     let tagged: Vec<u32> = match guests {
-        Ok(guests) => {
-            guests.iter().filter(|(_, vm)| !vm.is_template && vm.tags.contains(&tag)).map(|(vmid, _)| *vmid).collect()
-        }
+        Ok(guests) => guests.iter().filter(|(_, vm)| !vm.is_template && is_its(vm)).map(|(vmid, _)| *vmid).collect(),
         Err(reason) => return part.tighten(&Gate::Waiting(format!("Proxmox's VMs are unknown: {reason}")), everything),
     };
     if !tagged.is_empty() {
@@ -95,6 +94,19 @@ fn lost_cluster(cx: &Context, cluster: &Cluster, part: &mut Part) {
         );
         part.report(Diagnostic::error("cluster-elsewhere", &cluster.path, message).with_fix(fix), everything);
     }
+}
+
+/// An adopted control plane keeps its machine template, and so its VMs lack our tag. Their names tell them.
+fn is_untagged_machine(cx: &Context, cluster: &Cluster, vm: &Guest) -> bool {
+    let group = &cluster.control_plane;
+    let suffix = vm.name.as_deref().and_then(|name| name.strip_prefix(&group.key.name)?.strip_prefix('-'));
+    let lacks_tag = |object: &Object| {
+        let tags = object.body["spec"]["template"]["spec"]["tags"].as_array();
+        object.key.kind == Kind::ProxmoxMachineTemplate
+            && object.path == group.path
+            && !tags.is_some_and(|tags| tags.contains(&marks::vm_tag(&cx.desired.lab, &cluster.name).into()))
+    };
+    suffix.is_some_and(|random| random.len() == 5) && cx.desired.objects.iter().any(lacks_tag)
 }
 
 /// Upstream accepts these edits, and then does not carry them out, or breaks the cluster.

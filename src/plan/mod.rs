@@ -23,6 +23,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde_json::json;
 
 pub use assume::assume;
+pub use object::{drop_empty, essence, field_sets};
 
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;

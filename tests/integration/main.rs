@@ -2,6 +2,7 @@
 
 mod autoscaler;
 mod doctor;
+mod import;
 mod init;
 mod install;
 mod one_writer;

@@ -46,6 +46,11 @@ const KEYED: [Keyed; 12] = [
     }),
 ];
 
+/// The key under `autoscaler` that stands for a flag, such as `scaleDown.enabled`.
+pub fn key_of(flag: &str) -> Option<&'static str> {
+    KEYED.iter().find(|keyed| keyed.0 == flag).map(|keyed| keyed.1)
+}
+
 fn time(duration: Option<Duration>) -> Option<String> {
     duration.map(format_duration)
 }

@@ -1,19 +1,92 @@
-//! Keeps a live template in use, under whatever name it has, when its content is what we want.
+//! Keeps what an adopted cluster came with where ours would mean the same, but cost machines or a reinstall:
+//! the names of its templates and charts, and its selectors.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
-use crate::model::capi::template_references;
-use crate::model::desired::Object;
+use crate::model::capi::{selected_labels, template_references};
+use crate::model::desired::{Cluster, Object};
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::LiveObject;
 use crate::model::marks;
 use crate::plan::Context;
 
+pub fn bind<'a>(cx: &Context, cluster: &Cluster, objects: &[&'a Object]) -> Vec<Cow<'a, Object>> {
+    let mut bound = bind_templates(cx, objects);
+    let live = cx.find(&cx.key(Kind::Cluster, &cluster.name));
+    live.inspect(|live| bind_charts(cx, live, &mut bound));
+    bound.iter_mut().for_each(|object| keep_selector(cx, object));
+    live.inspect(|live| keep_selected_labels(live, &mut bound));
+    bound
+}
+
+/// An add-on that keeps its selector is uninstalled unless the Cluster keeps the labels for it.
+fn keep_selected_labels(live: &LiveObject, objects: &mut [Cow<Object>]) {
+    let selected = objects.iter().flat_map(|addon| selected_labels(&addon.body));
+    let kept: Vec<(String, &str)> = selected.filter_map(|key| Some((key.to_owned(), live.label(key)?))).collect();
+    let Some(cluster) = objects.iter_mut().find(|object| object.key == live.key) else { return };
+    for (key, value) in kept {
+        if cluster.body["metadata"]["labels"][&key].is_null() {
+            cluster.to_mut().body["metadata"]["labels"][key] = json!(value);
+            cluster.to_mut().seal();
+        }
+    }
+}
+
+/// A second proxy for a release would fight the first, so the cluster's own proxy for it stands in for ours.
+fn bind_charts(cx: &Context, cluster: &LiveObject, objects: &mut [Cow<Object>]) {
+    let mut names = HashMap::new();
+    for chart in objects.iter_mut().filter(|object| object.key.kind == Kind::HelmChartProxy) {
+        let is_same = |live: &&LiveObject| {
+            let was_this = live.belongs_to(&cx.desired.lab) && live.recorded_path().as_ref() == Some(&chart.path);
+            live.body["spec"]["releaseName"] == chart.body["spec"]["releaseName"]
+                && (was_this || (live.label(marks::LAB).is_none() && live.serves_only(cluster, cx.live)))
+        };
+        if cx.find(&chart.key).is_none()
+            && let Some(live) = cx.live.all(Kind::HelmChartProxy).find(is_same)
+        {
+            names.insert(chart.key.clone(), live.key.clone());
+            *chart = Cow::Owned(renamed(chart, live));
+        }
+    }
+    for object in objects.iter_mut().filter(|object| object.after.iter().any(|key| names.contains_key(key))) {
+        object.to_mut().after.iter_mut().for_each(|key| *key = names.get(key).unwrap_or(key).clone());
+    }
+}
+
+/// With a new selector a group loses its machines, and a chart may be uninstalled before its Cluster has the label.
+fn keep_selector(cx: &Context, object: &mut Cow<Object>) {
+    let key = match object.key.kind {
+        Kind::MachineDeployment => "selector",
+        Kind::HelmChartProxy | Kind::ClusterResourceSet => "clusterSelector",
+        _ => return,
+    };
+    let Some(live) = cx.find(&object.key).filter(|live| !live.is_terminating()) else { return };
+    let selector = &live.body["spec"][key];
+    // If we last applied it with our selector, the difference is a hand edit, to be repaired.
+    let is_drift = live.annotation(marks::HASH) == Some(object.hash());
+    if !selector.is_object() || *selector == object.body["spec"][key] || is_drift {
+        return;
+    }
+    let object = object.to_mut();
+    object.body["spec"][key] = selector.clone();
+    if let Some(labels) = object.body.pointer_mut("/spec/template/metadata/labels").and_then(Value::as_object_mut) {
+        labels.extend(selector["matchLabels"].as_object().cloned().unwrap_or_default());
+    }
+    object.seal();
+}
+
+fn renamed(object: &Object, live: &LiveObject) -> Object {
+    let mut renamed = Object { key: live.key.clone(), ..object.clone() };
+    renamed.body["metadata"]["name"] = json!(live.key.name);
+    renamed.seal();
+    renamed
+}
+
 /// A new name alone would replace every machine, so an adopted group keeps the templates it came with.
-pub fn bind_templates<'a>(cx: &Context, objects: &[&'a Object]) -> Vec<Cow<'a, Object>> {
+fn bind_templates<'a>(cx: &Context, objects: &[&'a Object]) -> Vec<Cow<'a, Object>> {
     let positions: HashMap<&ObjectKey, usize> =
         objects.iter().enumerate().map(|(i, object)| (&object.key, i)).collect();
     let mut bound: Vec<Cow<Object>> = objects.iter().map(|object| Cow::Borrowed(*object)).collect();
@@ -26,7 +99,13 @@ pub fn bind_templates<'a>(cx: &Context, objects: &[&'a Object]) -> Vec<Cow<'a, O
             else {
                 continue;
             };
-            let Some(kept) = keep(objects[position], live) else { continue };
+            // A hand edit that an earlier group repairs is no reason for the others that share the template to leave.
+            let wanted = objects[position];
+            let shares = |other: &&Cow<Object>| {
+                other.key == theirs && essence(*kind, &other.body["spec"]) == essence(*kind, &wanted.body["spec"])
+            };
+            let shared = || bound.iter().find(shares).map(|other| Object::clone(other));
+            let Some(kept) = keep(wanted, live).or_else(shared) else { continue };
             bound[position] = Cow::Owned(kept);
             let user = bound[i].to_mut();
             if let Some(name) = user.body.pointer_mut(pointer) {
@@ -43,9 +122,7 @@ pub fn bind_templates<'a>(cx: &Context, objects: &[&'a Object]) -> Vec<Cow<'a, O
 
 /// The template under the live one's name, if they are the same template.
 fn keep(template: &Object, live: &LiveObject) -> Option<Object> {
-    let mut renamed = Object { key: live.key.clone(), ..template.clone() };
-    renamed.body["metadata"]["name"] = json!(live.key.name);
-    renamed.seal();
+    let mut renamed = renamed(template, live);
     if live.is_terminating() {
         return None;
     }
@@ -59,7 +136,7 @@ fn keep(template: &Object, live: &LiveObject) -> Option<Object> {
 }
 
 /// A template's spec without what makes no difference to a machine: defaults, empty values and the order of sets.
-fn essence(kind: Kind, spec: &Value) -> Value {
+pub fn essence(kind: Kind, spec: &Value) -> Value {
     let mut spec = spec.clone();
     if let Some(vm) = spec
         .pointer_mut("/template/spec")

@@ -55,9 +55,20 @@ pub fn drop_unwanted(value: &mut Value, wanted: &Value, fields: &Value) {
         drop_unwanted(child, &wanted[key], inner);
         let keeps_others = inner.as_object().is_some_and(|inner| inner.keys().any(|key| key.starts_with("f:")))
             && child.as_object().is_some_and(|rest| !rest.is_empty());
-        if wanted[key].is_null() && !keeps_others && !marks::NEVER_TAKEN_OVER.contains(&key) {
+        if wanted[key].is_null() && !keeps_others && !comes_back(key, child) && !marks::NEVER_TAKEN_OVER.contains(&key)
+        {
             entries.remove(key);
         }
+    }
+}
+
+/// A client-side apply owns the defaults of the schema too, and the API server puts those back.
+fn comes_back(key: &str, value: &Value) -> bool {
+    match key {
+        "metric" => *value == 100,
+        "maxHistory" => *value == 10,
+        "externalManagedControlPlane" | "enableClientCache" => *value == false,
+        _ => false,
     }
 }
 

@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-pub use bind::bind_templates;
-pub use compare::presentable;
+pub use bind::{bind, drop_empty, essence};
+pub use compare::{field_sets, presentable};
 
 use super::{Context, Part};
 use crate::base::diagnostic::Diagnostic;

@@ -1,0 +1,206 @@
+//! What an expanded object must be patched into: the live one, less what is nobody's intent, plus labform's marks.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::pools::CAPACITY;
+use super::source::Source;
+use super::{addons, entries, insert, items, remove, texts};
+use crate::model::capi::{selected_labels, template_references};
+use crate::model::kind::Kind;
+use crate::model::live::LiveObject;
+use crate::model::marks;
+use crate::plan::{essence, field_sets};
+
+/// What a field means when it is absent, so that stating it or not makes no difference.
+fn defaults(kind: Kind) -> Vec<(&'static str, Value)> {
+    match kind {
+        Kind::Cluster => {
+            vec![
+                ("/spec/clusterNetwork/services", json!({"cidrBlocks": ["10.96.0.0/12"]})),
+                ("/spec/paused", json!(false)),
+            ]
+        }
+        Kind::ProxmoxCluster => vec![
+            ("/spec/externalManagedControlPlane", json!(false)),
+            ("/spec/ipv4Config/metric", json!(100)),
+            ("/spec/schedulerHints/memoryAdjustment", json!(100)),
+            ("/spec/allowedNodes", json!([])),
+        ],
+        Kind::KubeadmControlPlane => {
+            vec![("/spec/rollout/strategy", json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1}}))]
+        }
+        Kind::MachineDeployment => vec![(
+            "/spec/rollout/strategy",
+            json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}),
+        )],
+        Kind::HelmChartProxy => vec![
+            ("/spec/reconcileStrategy", json!("Continuous")),
+            ("/spec/options/enableClientCache", json!(false)),
+            ("/spec/options/timeout", json!("10m0s")),
+            ("/spec/options/install/createNamespace", json!(true)),
+            ("/spec/options/install/includeCRDs", json!(false)),
+            ("/spec/options/upgrade/maxHistory", json!(10)),
+        ],
+        _ => Vec::new(),
+    }
+}
+
+/// The beginnings of the labels and annotations by which other tools keep track of an object.
+const BOOKKEEPING: [&str; 11] = [
+    "app.kubernetes.io/managed-by",
+    "argocd.argoproj.io/tracking-id",
+    "cluster.x-k8s.io/conversion-data",
+    "helm.sh/chart",
+    "helm.toolkit.fluxcd.io/name",
+    "kubectl.kubernetes.io/",
+    "kustomize.toolkit.fluxcd.io/name",
+    "labform.dev/",
+    "machinedeployment.clusters.x-k8s.io/",
+    "meta.helm.sh/",
+    marks::PAUSED,
+];
+
+pub fn is_bookkeeping(key: &str) -> bool {
+    BOOKKEEPING.iter().any(|start| key.starts_with(start))
+}
+
+pub fn without_defaults(live: &LiveObject) -> Value {
+    let mut body = live.body.clone();
+    for (at, default) in defaults(live.key.kind) {
+        if body.pointer(at) == Some(&default) {
+            remove(&mut body, at);
+        }
+    }
+    crate::plan::drop_empty(&mut body);
+    body
+}
+
+/// `ours` is the object as it expands without patches.
+pub fn of(source: &Source, ours: &Value, live: &LiveObject) -> Value {
+    let kind = live.key.kind;
+    let mut fields = json!({});
+    field_sets(live).iter().for_each(|set| json_patch::merge(&mut fields, set));
+    let applied = applied(&live.body, ours, &fields);
+    // What labform applied is all that was meant. Another tool's record may be from an older API version.
+    let mut goal = if source.is_ours(live) { applied.clone() } else { without_defaults(live) };
+    remove(&mut goal, "/status");
+    goal["metadata"] = metadata(source, ours, live, &applied);
+    for (at, default) in defaults(kind) {
+        if ours.pointer(at) == Some(&default) && goal.pointer(at).is_none() {
+            insert(&mut goal, at, default);
+        }
+    }
+    // These decide whether machines are replaced, whoever set them.
+    if kind.is_template() {
+        goal["spec"] = essence(kind, &live.body["spec"]);
+    } else if kind == Kind::KubeadmControlPlane {
+        insert(&mut goal, "/spec/kubeadmConfigSpec", live.body["spec"]["kubeadmConfigSpec"].clone());
+    } else if kind == Kind::MachineDeployment {
+        let at = "/spec/template/metadata/labels";
+        let mut labels = ours.pointer(at).cloned().unwrap_or_default();
+        json_patch::merge(&mut labels, goal.pointer(at).unwrap_or(&json!({})));
+        insert(&mut goal, at, labels);
+    }
+    let references = template_references(kind).iter().map(|(_, at)| at.trim_end_matches("/name"));
+    for at in references.chain(settled(ours, live)) {
+        match ours.pointer(at) {
+            Some(value) => insert(&mut goal, at, value.clone()),
+            None => _ = remove(&mut goal, at),
+        }
+    }
+    goal
+}
+
+/// The fields that need no patch: keys say them, the planner keeps them, or the live value means the same as ours.
+fn settled(ours: &Value, live: &LiveObject) -> Vec<&'static str> {
+    match live.key.kind {
+        Kind::Cluster => {
+            vec!["/spec/paused", "/spec/controlPlaneEndpoint", "/spec/infrastructureRef", "/spec/controlPlaneRef"]
+        }
+        Kind::KubeadmControlPlane => vec!["/spec/replicas", "/spec/version"],
+        Kind::MachineDeployment => vec!["/spec/replicas", "/spec/selector", "/spec/template/spec/version"],
+        Kind::HelmChartProxy => vec!["/spec/clusterSelector", "/spec/valuesTemplate", "/spec/namespace"],
+        Kind::ClusterResourceSet => vec!["/spec/clusterSelector"],
+        Kind::ProxmoxCluster => {
+            let nodes = |body: &'_ Value| {
+                let mut nodes: Vec<String> = texts(&body["spec"]["allowedNodes"]).map(str::to_owned).collect();
+                nodes.sort();
+                nodes
+            };
+            let same = [
+                ("/spec/allowedNodes", nodes(ours) == nodes(&live.body)),
+                ("/spec/ipv4Config/addresses", true),
+                ("/spec/credentialsRef/namespace", live.text("/spec/credentialsRef/namespace").is_none()),
+            ];
+            same.into_iter().filter(|(_, is_same)| *is_same).map(|(at, _)| at).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// The part of `live` that we state, or that the managed-fields set `fields` owns.
+fn applied(live: &Value, ours: &Value, fields: &Value) -> Value {
+    let is_owned_whole = fields.as_object().is_some_and(|inner| inner.is_empty());
+    match live {
+        Value::Object(map) if !is_owned_whole => {
+            let parts = map.iter().map(|(key, value)| (key, value, &ours[key], &fields[format!("f:{key}")]));
+            let kept = parts.filter(|(_, _, ours, fields)| !ours.is_null() || !fields.is_null());
+            kept.map(|(key, value, ours, fields)| (key.clone(), applied(value, ours, fields))).collect()
+        }
+        Value::Array(list) if entries(fields).any(|(key, _)| key.starts_with("k:")) => {
+            let keyed: Vec<(Value, &Value)> = entries(fields)
+                .filter_map(|(key, inner)| Some((key.strip_prefix("k:")?.parse().ok()?, inner)))
+                .collect();
+            let item = |item: &Value| {
+                let is = |identity: &Value, item: &Value| entries(identity).all(|(key, value)| item[key] == *value);
+                let (identity, fields) = keyed.iter().find(|(identity, _)| is(identity, item))?;
+                Some(applied(item, items(ours).iter().find(|ours| is(identity, ours)).unwrap_or(&Value::Null), fields))
+            };
+            list.iter().map(|live| item(live).unwrap_or_else(|| live.clone())).collect()
+        }
+        _ => live.clone(),
+    }
+}
+
+/// Ours, and every label and annotation that adoption would otherwise take away.
+fn metadata(source: &Source, ours: &Value, live: &LiveObject, applied: &Value) -> Value {
+    let mut metadata = ours["metadata"].clone();
+    for map in ["labels", "annotations"] {
+        for (key, value) in entries(&applied["metadata"][map]) {
+            let is_ours = [marks::CLUSTER_NAME, marks::MIN_SIZE, marks::MAX_SIZE].contains(&key.as_str());
+            let is_vital = live.key.kind == Kind::Cluster && map == "labels" && is_selected_by(source, key);
+            if is_ours || (is_bookkeeping(key) && !is_vital) {
+                continue;
+            }
+            let is_list = key.strip_prefix(CAPACITY).is_some_and(|name| name == "labels" || name == "taints");
+            metadata[map][key] = match metadata[map][key].as_str().zip(value.as_str()) {
+                Some((ours, theirs)) if is_list => json!(union(ours, theirs)),
+                _ => value.clone(),
+            };
+        }
+    }
+    metadata
+}
+
+/// Taking such a label off the Cluster would uninstall an add-on.
+fn is_selected_by(source: &Source, label: &str) -> bool {
+    let kinds = [Kind::HelmChartProxy, Kind::ClusterResourceSet];
+    !label.starts_with("labform.dev/")
+        && (kinds.into_iter().flat_map(|kind| addons::installed(source, kind)))
+            .any(|addon| selected_labels(&addon.body).any(|key| key == label))
+}
+
+/// Two lists of `key=value`, in which theirs wins. It is ours as it stands if theirs adds nothing.
+fn union(ours: &str, theirs: &str) -> String {
+    let pairs = |list: &'_ str| -> Vec<(String, String)> {
+        let pairs = list.split(',').filter(|pair| !pair.is_empty());
+        pairs.map(|pair| (pair.split('=').next().unwrap_or(pair).to_owned(), pair.to_owned())).collect()
+    };
+    let (our_pairs, their_pairs) = (pairs(ours), pairs(theirs));
+    if their_pairs.iter().all(|pair| our_pairs.contains(pair)) {
+        return ours.to_owned();
+    }
+    our_pairs.into_iter().chain(their_pairs).collect::<BTreeMap<_, _>>().into_values().collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,210 @@
+//! `labform import`, and the adoption that follows it.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::{HOMELAB, ONE_NODE, Output, Running, TestLab};
+
+const HAND_MADE: &str = include_str!("../fixtures/hand-made.yaml");
+const EXTRAS: &str = include_str!("../fixtures/hand-made-extras.yaml");
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Tool {
+    Kubectl,
+    KubectlServerSide,
+    Flux,
+    Helm,
+}
+
+fn objects(text: &str) -> Vec<Value> {
+    text.split("\n---\n").map(|document| serde_yaml::from_str(document).unwrap()).collect()
+}
+
+fn start() -> TestLab {
+    let lab = TestLab::start(ONE_NODE);
+    lab.kube.apply(&json!({"kind": "Namespace", "metadata": {"name": lab.namespace()}}));
+    lab
+}
+
+/// Writes an object with the request, the field manager and the marks of that tool.
+fn create(lab: &TestLab, tool: Tool, mut object: Value) {
+    let post = |manager: &str, object: &Value| {
+        let collection = lab.kube.path(object["kind"].as_str().unwrap(), "");
+        lab.kube.request("POST", &format!("{collection}?fieldManager={manager}"), object)
+    };
+    let reply = match tool {
+        Tool::Kubectl => {
+            object["metadata"]["annotations"][LAST_APPLIED] = json!(object.to_string());
+            post("kubectl-client-side-apply", &object)
+        }
+        Tool::Helm => {
+            object["metadata"]["annotations"]["meta.helm.sh/release-name"] = json!("attic");
+            object["metadata"]["labels"]["app.kubernetes.io/managed-by"] = json!("Helm");
+            post("helm", &object)
+        }
+        Tool::KubectlServerSide => lab.kube.try_apply(&object, "fieldManager=kubectl"),
+        Tool::Flux => {
+            object["metadata"]["labels"]["kustomize.toolkit.fluxcd.io/name"] = json!("clusters");
+            lab.kube.try_apply(&object, "fieldManager=kustomize-controller")
+        }
+    };
+    reply.ok();
+}
+
+/// Imports into lab.yaml, and asserts that this wrote nothing.
+fn import(lab: &TestLab, cluster: &str) -> Output {
+    let mark = lab.mark();
+    let output = lab.run(&["import", cluster, "-n", lab.namespace(), "--lab", lab.name()]).exits(0);
+    assert_eq!(lab.writes_since(mark), [""; 0]);
+    // The harness adds the suffix to the name again.
+    lab.write(&output.stdout.replace(lab.name(), lab.name().rsplit_once('-').unwrap().0));
+    output
+}
+
+/// All that adoption must leave as it is.
+fn vitals(lab: &TestLab) -> Vec<Value> {
+    let fields: [(&str, &[&str]); 10] = [
+        ("Cluster", &["/spec/controlPlaneEndpoint", "/metadata/labels/cni"]),
+        ("ProxmoxCluster", &["/spec/controlPlaneEndpoint"]),
+        ("KubeadmControlPlane", &["/spec"]),
+        ("MachineDeployment", &["/spec/replicas", "/spec/selector", "/spec/template/spec"]),
+        ("ProxmoxMachineTemplate", &["/spec"]),
+        ("KubeadmConfigTemplate", &["/spec"]),
+        ("HelmChartProxy", &["/spec/clusterSelector", "/spec/releaseName", "/spec/namespace", "/spec/version"]),
+        ("MachineHealthCheck", &["/spec"]),
+        ("MachineSet", &[]),
+        ("Machine", &[]),
+    ];
+    let mut vitals = Vec::new();
+    for (kind, own) in fields {
+        let pointers = [own, &["/metadata/name", "/metadata/uid", "/metadata/finalizers", "/metadata/ownerReferences"]];
+        for object in lab.kube.list(kind) {
+            vitals.extend(pointers.concat().iter().map(|at| json!([kind, at, object.pointer(at)])));
+        }
+    }
+    vitals
+}
+
+fn settle(lab: &TestLab) {
+    lab.wait_for_machines("attic-control-plane", 1);
+    lab.kube.names("MachineDeployment").iter().for_each(|group| _ = lab.wait_for_machines(group, 2));
+}
+
+fn adopt(lab: &TestLab) -> Output {
+    settle(lab);
+    let before = vitals(lab);
+    let output = import(lab, "attic").says("replaces no machine");
+    for step in lab.plan()["steps"].as_array().unwrap() {
+        assert_eq!((&step["action"], &step["rollout"], &step["held"]), (&json!("update"), &json!(false), &Value::Null));
+    }
+    lab.apply();
+    assert_eq!(lab.plan()["steps"], json!([]));
+    settle(lab);
+    assert_eq!(vitals(lab), before);
+    output
+}
+
+#[test]
+fn a_cluster_applied_client_side_is_adopted_without_replacing_a_machine() {
+    let lab = start();
+    objects(HAND_MADE).into_iter().for_each(|object| create(&lab, Tool::Kubectl, object));
+    adopt(&lab).says("kube-vip:v0.7.1");
+    assert_eq!(lab.kube.get("Cluster", "attic")["metadata"]["annotations"][LAST_APPLIED], Value::Null);
+
+    // Its VMs have no tag of ours. From another namespace, as from the wrong context, it must not be made again.
+    let elsewhere = lab.manifest().replace(&format!("namespace: {}", lab.namespace()), "namespace: not-there");
+    fs::write(lab.dir.join("elsewhere.yaml"), elsewhere).unwrap();
+    lab.run(&["plan", "-f", "elsewhere.yaml"]).exits(1).says("cluster-elsewhere");
+}
+
+#[test]
+#[ignore = "needs kubectl, beside kube-apiserver"]
+fn a_cluster_applied_by_the_real_kubectl_is_adopted_without_replacing_a_machine() {
+    let lab = start();
+    fs::write(lab.dir.join("cluster.yaml"), lab.localize(HAND_MADE)).unwrap();
+    let assets = std::env::var_os("KUBEBUILDER_ASSETS").unwrap_or_default();
+    let mut kubectl = Command::new(Path::new(&assets).join("kubectl"));
+    kubectl.args(["apply", "-n", lab.namespace(), "-f", "cluster.yaml"]).current_dir(&lab.dir);
+    Running::start(kubectl.env("KUBECONFIG", lab.env("KUBECONFIG")).env("HOME", &lab.dir)).wait().exits(0);
+    adopt(&lab);
+}
+
+/// After adoption, a field that leaves the file leaves the object, and the count stays the autoscaler's.
+fn takes_over_from(tool: Tool) -> Output {
+    let lab = start();
+    let mut all = [objects(HAND_MADE), objects(EXTRAS)].concat();
+    all[0]["metadata"]["labels"]["cni"] = json!("cilium");
+    all[0]["metadata"]["finalizers"] = json!(["example.org/backup"]);
+    all.into_iter().for_each(|object| create(&lab, tool, object));
+    let output = adopt(&lab);
+    assert_eq!(lab.kube.get("HelmChartProxy", "cni")["metadata"]["labels"]["labform.dev/lab"], lab.name());
+    assert_eq!(lab.kube.get("HelmChartProxy", "attic-csi")["metadata"]["labels"]["labform.dev/lab"], Value::Null);
+
+    lab.edit("        drainTimeout: 2m\n", "");
+    lab.edit("        labels: {node-role.kubernetes.io/node: \"\"}\n", "");
+    lab.apply();
+    let [burst, workers] =
+        ["burst", "attic-workers"].map(|name| lab.kube.get("MachineDeployment", name)["spec"].take());
+    assert_eq!(burst.pointer("/template/spec/deletion/nodeDrainTimeoutSeconds"), None);
+    assert_eq!(workers["template"]["metadata"]["labels"].get("node-role.kubernetes.io/node"), None);
+    assert_eq!((&burst["replicas"], &burst["selector"]["matchLabels"]["role"]), (&json!(2), &json!("burst")));
+    assert_eq!(lab.plan()["steps"], json!([]));
+    output
+}
+
+#[test]
+fn adoption_takes_over_from_client_side_kubectl() {
+    takes_over_from(Tool::Kubectl).says("helm uninstall").says("unneededTime: 3m");
+}
+
+#[test]
+fn adoption_takes_over_from_server_side_kubectl() {
+    takes_over_from(Tool::KubectlServerSide);
+}
+
+#[test]
+fn adoption_takes_over_from_flux() {
+    takes_over_from(Tool::Flux).says("prune: false");
+}
+
+#[test]
+fn adoption_takes_over_from_helm() {
+    takes_over_from(Tool::Helm).says("never upgrade or uninstall");
+}
+
+#[test]
+fn a_template_selector_is_kept_and_needs_proxmox() {
+    let lab = start();
+    lab.pve.request("PUT", "/nodes/pv1-1/qemu/101/config", &[("tags", "kube;noble")]).ok();
+    for mut object in objects(HAND_MADE) {
+        if object["kind"] == "ProxmoxMachineTemplate" {
+            let vm =
+                json!({"sourceNode": null, "templateID": null, "templateSelector": {"matchTags": ["noble", "kube"]}});
+            json_patch::merge(&mut object["spec"]["template"]["spec"], &vm);
+        }
+        create(&lab, Tool::Kubectl, object);
+    }
+    let mut blind = lab.command(&["import", "attic", "-n", lab.namespace()]);
+    assert_eq!(lab.launch(blind.env_remove("PROXMOX_URL")).wait().exits(1).says("PROXMOX_URL").stdout, "");
+    import(&lab, "attic").says("vmids: {pv1-1: 101}").says("import-selector");
+    lab.apply();
+    assert_eq!(lab.plan()["steps"], json!([]));
+    assert_eq!(lab.kube.names("ProxmoxMachineTemplate"), ["attic-control-plane", "attic-worker"]);
+}
+
+#[test]
+fn a_cluster_that_labform_made_imports_with_no_patches_and_an_empty_plan() {
+    let lab = TestLab::start(HOMELAB);
+    lab.apply();
+    let text = import(&lab, "lab1").says("its plan is empty").stdout;
+    assert!(!text.contains("patches:") && !text.contains("adopt:"), "{text}");
+    assert_eq!(lab.plan()["steps"], json!([]));
+
+    let mut blind = lab.command(&["import", "lab1", "-n", lab.namespace()]);
+    lab.launch(blind.env_remove("PROXMOX_URL")).wait().exits(0).says("its plan is empty").says(lab.name());
+    lab.run(&["import", "lab2", "-n", lab.namespace()]).exits(1).says("it has lab1");
+}
