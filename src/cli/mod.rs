@@ -9,6 +9,7 @@ mod failure;
 mod import;
 mod init;
 mod install;
+mod kubeconfig;
 mod logging;
 mod manifest;
 mod output;
@@ -20,6 +21,7 @@ mod sandbox;
 mod saved_plan;
 mod schema;
 mod signals;
+mod status;
 mod validate;
 mod watch;
 
@@ -50,6 +52,10 @@ enum Command {
     Apply(apply::Args),
     /// Converge on every change of a file, a git repository or the live lab
     Watch(watch::Args),
+    /// Show the revision, holds, hosts, groups, and why a machine is stuck
+    Status(status::Args),
+    /// Print the kubeconfig of one of the lab's clusters
+    Kubeconfig(kubeconfig::Args),
     /// Print the Kubernetes objects that the manifest stands for
     Render(manifest::Args),
     /// Check providers, versions, rights and quorum, and print the command that mends each finding
@@ -122,6 +128,8 @@ async fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Plan(args) => plan::run(&args).await,
         Command::Apply(args) => apply::run(&args).await,
         Command::Watch(args) => watch::run(args).await,
+        Command::Status(args) => status::run(&args).await,
+        Command::Kubeconfig(args) => kubeconfig::run(&args).await,
         Command::Render(args) => render::run(&args),
         Command::Doctor(args) => doctor::run(&args).await,
         Command::Init(args) => init::run(&args).await,

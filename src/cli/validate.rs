@@ -23,9 +23,10 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     } else {
         let mut facts = Vec::from_iter(desired.map(|desired| {
             let groups: usize = desired.clusters.iter().map(|cluster| cluster.workers.len()).sum();
+            let groups = groups + desired.attached.iter().map(|cluster| cluster.pools.len()).sum::<usize>();
             format!(
                 "{}, {}, {}",
-                count(desired.clusters.len(), "cluster"),
+                count(desired.clusters.len() + desired.attached.len(), "cluster"),
                 count(groups, "group"),
                 count(desired.objects.len(), "object")
             )

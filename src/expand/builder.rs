@@ -50,14 +50,9 @@ impl<'a> Builder<'a> {
 
     /// Adds an object. A template's name gets the hash of its patched content.
     pub fn add(&mut self, kind: Kind, name: &str, path: &Path, mut body: Value) -> Result<&mut Object, Diagnostic> {
-        let metadata = &mut body["metadata"];
-        metadata["name"] = json!(name);
-        metadata["namespace"] = json!(self.lab.namespace());
-        metadata["labels"][marks::LAB] = json!(self.lab.name);
-        metadata["labels"][marks::CLUSTER_NAME] = json!(self.cluster);
-        metadata["annotations"][marks::PATH] = json!(path);
-        self.patch(kind, path, &mut body)?;
         let mut key = self.key(kind, name);
+        mark(&mut body, &key, &self.lab.name, &self.cluster, path);
+        self.patch(kind, path, &mut body)?;
         if kind.is_template() {
             key.name = format!("{name}-{}", &digest::of_json(&body["spec"])[..HASH_DIGITS]);
             body["metadata"]["name"] = json!(key.name);
@@ -100,6 +95,16 @@ impl<'a> Builder<'a> {
             .collect();
         if errors.is_empty() { Ok(self.objects) } else { Err(errors) }
     }
+}
+
+/// Gives a body its name and the marks of its lab.
+pub fn mark(body: &mut Value, key: &ObjectKey, lab: &str, cluster: &str, path: &Path) {
+    let metadata = &mut body["metadata"];
+    metadata["name"] = json!(key.name);
+    metadata["namespace"] = json!(key.namespace);
+    metadata["labels"][marks::LAB] = json!(lab);
+    metadata["labels"][marks::CLUSTER_NAME] = json!(cluster);
+    metadata["annotations"][marks::PATH] = json!(path);
 }
 
 fn apply(patch: &Patch, at: &Path, body: &mut Value) -> Result<(), Diagnostic> {

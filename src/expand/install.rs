@@ -21,6 +21,7 @@ template! {
 }
 
 const RBAC: &str = "rbac.authorization.k8s.io";
+const MANAGE: &[&str] = &["create", "delete", "get", "list", "patch", "watch"];
 const SIGNERS_DIRECTORY: &str = "/etc/labform-signers";
 const SIGNERS_FILE: &str = "allowed_signers";
 
@@ -89,7 +90,8 @@ fn rights(desired: &Desired) -> Result<BTreeMap<Option<&str>, Rights>, Diagnosti
     everywhere.grant("", "namespaces", Some(&desired.namespace), &["get"]);
 
     let mut own = Rights::default();
-    own.on_kinds(Kind::MANAGED, &["create", "delete", "get", "list", "patch", "watch"]);
+    own.on_kinds(Kind::MANAGED, MANAGE);
+    own.on_kinds([Kind::ConfigMap], if desired.attached.is_empty() { &["list"] } else { MANAGE });
     own.on_kinds(Kind::DERIVED, &["list"]);
     own.on_kinds(Kind::FLEET, &["list", "watch"]);
     own.grant(Kind::MachineDeployment.api().group, "machinedeployments/scale", None, &["update"]);
@@ -102,6 +104,18 @@ fn rights(desired: &Desired) -> Result<BTreeMap<Option<&str>, Rights>, Diagnosti
     let mut rights = BTreeMap::from([(None, everywhere), (Some(desired.namespace.as_str()), own)]);
     for role in desired.objects.iter().filter(|object| object.key.kind == Kind::Role) {
         rights.entry(Some(&role.key.namespace)).or_default().include(&role.body);
+    }
+    for cluster in desired.attached.iter().map(|attached| &attached.cluster) {
+        let site = rights.entry(Some(&cluster.namespace)).or_default();
+        for &kind in cluster.kinds() {
+            site.on_kinds([kind], if kind.holds_pools() { &["list", "patch", "watch"] } else { MANAGE });
+        }
+        site.on_kinds([Kind::Cluster, Kind::ClusterClass, Kind::RancherCluster], &["list"]);
+        if !cluster.is_rancher {
+            site.include(&autoscaler::ROLE.fill(&json!({"templateRules": null}))?);
+            // Only the live cluster tells which kinds of machine templates its autoscaler must read.
+            site.grant(Kind::ProxmoxMachineTemplate.api().group, "*", None, &["get", "list", "watch"]);
+        }
     }
     Ok(rights)
 }

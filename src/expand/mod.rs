@@ -2,6 +2,7 @@
 
 mod addons;
 mod admission;
+pub mod attached;
 mod autoscaler;
 mod bootstrap;
 mod builder;
@@ -20,7 +21,7 @@ pub use control_plane::SUPER_ADMIN_FIX;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::yaml;
 use crate::manifest::Lab;
-use crate::model::desired::Desired;
+use crate::model::desired::{Desired, Object};
 
 /// Fails only for what cannot be seen before the objects exist, such as a patch that does not apply.
 pub fn expand(lab: &Lab) -> Result<Desired, Vec<Diagnostic>> {
@@ -30,6 +31,7 @@ pub fn expand(lab: &Lab) -> Result<Desired, Vec<Diagnostic>> {
         namespace: spec.namespace().to_owned(),
         objects: Vec::new(),
         clusters: Vec::new(),
+        attached: Vec::new(),
         proxmox: proxmox::wanted(spec),
         removed: spec.removed.iter().map(|entry| entry.0.clone()).collect(),
         adopt: spec.adopt.iter().map(|entry| entry.0.clone()).collect(),
@@ -43,6 +45,7 @@ pub fn expand(lab: &Lab) -> Result<Desired, Vec<Diagnostic>> {
         }
         desired.clusters.push(resolved);
     }
+    errors.extend(attached::add(spec, &mut desired).err());
     if errors.is_empty() {
         return Ok(desired);
     }
@@ -53,7 +56,12 @@ pub fn expand(lab: &Lab) -> Result<Desired, Vec<Diagnostic>> {
 
 /// The objects as one YAML stream.
 pub fn render(desired: &Desired) -> String {
-    desired.objects.iter().map(|object| format!("---\n{}", yaml::print(&object.body))).collect()
+    let attached = desired.attached.iter().map(|cluster| attached::render(&desired.lab, cluster));
+    desired.objects.iter().map(document).chain(attached).collect()
+}
+
+fn document(object: &Object) -> String {
+    format!("---\n{}", yaml::print(&object.body))
 }
 
 impl Lab {

@@ -1,3 +1,4 @@
 //! Desired and live state into findings. Nothing here uses the network, a clock or randomness.
 
 pub mod doctor;
+pub mod status;

@@ -1,9 +1,10 @@
 //! Notices that one of a lab's objects has changed, from a watch on each kind.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use kube::api::{Api, DynamicObject, ObjectMeta, PartialObjectMeta};
@@ -13,32 +14,78 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use super::{Kubernetes, api_resource};
+use crate::model::desired::Desired;
 use crate::model::kind::Kind;
 use crate::model::marks;
+
+const DISCOVERY_RETRY: Duration = Duration::from_secs(10);
 
 /// Dropping it ends the watches.
 pub struct Changes {
     changed: Arc<Notify>,
+    subjects: BTreeSet<Subject>,
     _watches: JoinSet<()>,
 }
+
+/// A kind in a namespace, and the lab whose objects are meant, if not all are.
+type Subject = (Kind, String, Option<String>);
 
 impl Changes {
     /// Resolves once for any number of changes since it last did. Cancel-safe.
     pub async fn next(&self) {
         self.changed.notified().await;
     }
+
+    /// Whether these are the watches that a lab needs.
+    pub fn suit(&self, desired: &Desired) -> bool {
+        self.subjects == subjects(desired)
+    }
+}
+
+fn subjects(desired: &Desired) -> BTreeSet<Subject> {
+    let subject =
+        |kind, namespace: &str, is_ours: bool| (kind, namespace.to_owned(), is_ours.then(|| desired.lab.clone()));
+    let mut subjects = BTreeSet::new();
+    if desired.proxmox.is_some() || desired.attached.is_empty() {
+        subjects.extend(Kind::MANAGED.map(|kind| subject(kind, &desired.namespace, true)));
+    }
+    for attached in &desired.attached {
+        subjects.insert(subject(Kind::ConfigMap, &desired.namespace, true));
+        subjects.extend(
+            attached
+                .cluster
+                .kinds()
+                .iter()
+                .map(|&kind| subject(kind, &attached.cluster.namespace, !kind.holds_pools())),
+        );
+    }
+    subjects
 }
 
 impl Kubernetes {
-    pub fn changes(&self, lab: &str, namespace: &str) -> Changes {
-        let changed = Arc::new(Notify::new());
+    pub fn changes(&self, desired: &Desired) -> Changes {
+        let (changed, subjects) = (Arc::new(Notify::new()), subjects(desired));
         let mut watches = JoinSet::new();
-        for kind in Kind::MANAGED {
-            let objects = Api::namespaced_with(self.client.clone(), namespace, &api_resource(kind));
-            let ours = watcher::Config::default().labels(&format!("{}={lab}", marks::LAB));
-            watches.spawn(follow(kind, objects, ours, changed.clone()));
+        for subject in &subjects {
+            watches.spawn(self.clone().watch(subject.clone(), changed.clone()));
         }
-        Changes { changed, _watches: watches }
+        Changes { changed, subjects, _watches: watches }
+    }
+
+    async fn watch(self, (kind, namespace, lab): Subject, changed: Arc<Notify>) {
+        let mut resource = api_resource(kind);
+        // Another's cluster is in whichever version the management cluster prefers.
+        while lab.is_none() && resource.group == Kind::Cluster.api().group {
+            if let Ok(preferred) = self.cluster_api_version().await {
+                resource.version = preferred.rsplit('/').next().unwrap_or_default().into();
+                resource.api_version = preferred;
+                break;
+            }
+            tokio::time::sleep(DISCOVERY_RETRY).await;
+        }
+        let config =
+            watcher::Config { label_selector: lab.map(|lab| format!("{}={lab}", marks::LAB)), ..Default::default() };
+        follow(kind, Api::namespaced_with(self.client, &namespace, &resource), config, changed).await;
     }
 }
 

@@ -5,17 +5,36 @@ use std::collections::BTreeMap;
 use futures::future::{join_all, join3};
 use serde_json::Value;
 
-use super::{Error, Kubernetes, collection_path, object_path, ownership};
+use super::{Error, Kubernetes, object_path, ownership, versioned_path};
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{Listing, LiveObject};
+
+/// One list request.
+pub(super) struct Query<'a> {
+    pub kind: Kind,
+    pub api_version: String,
+    /// Empty for all namespaces.
+    pub namespace: &'a str,
+    /// A label selector, escaped for a URL.
+    pub selector: Option<&'a str>,
+    /// Whether the objects keep their `managedFields`.
+    pub keeps_owners: bool,
+}
+
+impl<'a> Query<'a> {
+    pub fn new(kind: Kind, namespace: &'a str) -> Self {
+        Self { kind, api_version: kind.api().api_version(), namespace, selector: None, keeps_owners: false }
+    }
+}
 
 impl Kubernetes {
     /// Never fails: a kind that cannot be listed says why. `lab` tells our objects from foreign ones.
     pub async fn observe(&self, lab: &str, namespace: &str) -> BTreeMap<Kind, Listing> {
         let kinds = Kind::MANAGED.into_iter().chain(Kind::DERIVED);
         let lists = kinds.map(|kind| async move { (kind, self.listing(kind, lab, namespace).await) });
+        let nodes = Query::new(Kind::Node, "");
         let (lists, own_namespace, nodes) =
-            join3(join_all(lists), self.namespace(lab, namespace), self.list(Kind::Node, lab, "")).await;
+            join3(join_all(lists), self.namespace(lab, namespace), self.list(&nodes, lab)).await;
         // Nodes serve one warning, so credentials that may not list them are no fault.
         let nodes = nodes.ok().map(|nodes| (Kind::Node, Listing::Listed(nodes)));
         lists.into_iter().chain([(Kind::Namespace, own_namespace)]).chain(nodes).collect()
@@ -23,15 +42,15 @@ impl Kubernetes {
 
     /// The objects of one kind. An empty namespace stands for all of them.
     pub async fn objects(&self, kind: Kind, namespace: &str) -> Result<Vec<LiveObject>, Error> {
-        Ok(self.list(kind, "", namespace).await?.into_values().collect())
+        Ok(self.list(&Query::new(kind, namespace), "").await?.into_values().collect())
     }
 
     async fn listing(&self, kind: Kind, lab: &str, namespace: &str) -> Listing {
         // Addresses are shared with every cluster on the network, and a second autoscaler may run in any namespace.
         let is_global = matches!(kind, Kind::ProxmoxCluster | Kind::Deployment);
-        let listed = match self.list(kind, lab, if is_global { "" } else { namespace }).await {
+        let listed = match self.list(&Query::new(kind, if is_global { "" } else { namespace }), lab).await {
             Err(error) if is_global && error.is_unauthorized() => {
-                self.list(kind, lab, namespace).await.map(Listing::OwnNamespace)
+                self.list(&Query::new(kind, namespace), lab).await.map(Listing::OwnNamespace)
             }
             listed => listed.map(Listing::Listed),
         };
@@ -39,14 +58,21 @@ impl Kubernetes {
             Ok(listing) => listing,
             // Another version of the kind may be served, and hold objects that we would then take for absent.
             Err(error) if error.is_not_found() => self.unserved(kind).await,
-            Err(error) if error.is_unauthorized() => {
-                Listing::Failed(format!("the credentials may not list them in the namespace {namespace}"))
-            }
-            Err(error) if error.has_code(401) => {
-                Listing::Failed(format!("{} does not accept the credentials", self.server))
-            }
-            Err(error) => Listing::Failed(error.to_string()),
+            Err(error) => self.unlisted(&error, namespace),
         }
+    }
+
+    pub(super) async fn listing_of(&self, query: &Query<'_>, lab: &str) -> Listing {
+        self.list(query, lab).await.map_or_else(|error| self.unlisted(&error, query.namespace), Listing::Listed)
+    }
+
+    pub(super) fn unlisted(&self, error: &Error, namespace: &str) -> Listing {
+        Listing::Failed(match error {
+            _ if error.is_not_found() => return Listing::NotServed,
+            _ if error.is_unauthorized() => format!("the credentials may not list them in the namespace {namespace}"),
+            _ if error.has_code(401) => format!("{} does not accept the credentials", self.server),
+            _ => error.to_string(),
+        })
     }
 
     async fn unserved(&self, kind: Kind) -> Listing {
@@ -61,15 +87,17 @@ impl Kubernetes {
         }
     }
 
-    async fn list(&self, kind: Kind, lab: &str, namespace: &str) -> Result<BTreeMap<ObjectKey, LiveObject>, Error> {
-        let mut reply = self.get(&collection_path(kind, namespace)).await?;
+    async fn list(&self, query: &Query<'_>, lab: &str) -> Result<BTreeMap<ObjectKey, LiveObject>, Error> {
+        let selector = query.selector.map(|selector| format!("?labelSelector={selector}")).unwrap_or_default();
+        let mut reply =
+            self.get(&(versioned_path(query.kind, &query.api_version, query.namespace) + &selector)).await?;
         // A proxy's page of JSON must not pass for an empty list.
         let Some(Value::Array(items)) = reply.get_mut("items").map(Value::take) else {
             return Err(Error::Unreachable { server: self.server.clone(), reason: "its reply is not a list".into() });
         };
         Ok(items
             .into_iter()
-            .filter_map(|body| live_object(kind, lab, body))
+            .filter_map(|body| live_object(query, lab, body))
             .map(|object| (object.key.clone(), object))
             .collect())
     }
@@ -77,7 +105,10 @@ impl Kubernetes {
     async fn namespace(&self, lab: &str, name: &str) -> Listing {
         match self.get(&object_path(&ObjectKey::new(Kind::Namespace, "", name))).await {
             Ok(body) => Listing::Listed(
-                live_object(Kind::Namespace, lab, body).map(|found| (found.key.clone(), found)).into_iter().collect(),
+                live_object(&Query::new(Kind::Namespace, ""), lab, body)
+                    .map(|found| (found.key.clone(), found))
+                    .into_iter()
+                    .collect(),
             ),
             Err(error) if error.is_not_found() => Listing::Listed(BTreeMap::new()),
             Err(error) => Listing::Failed(error.to_string()),
@@ -85,7 +116,8 @@ impl Kubernetes {
     }
 }
 
-pub(super) fn live_object(kind: Kind, lab: &str, mut body: Value) -> Option<LiveObject> {
+pub(super) fn live_object(query: &Query, lab: &str, mut body: Value) -> Option<LiveObject> {
+    let kind = query.kind;
     let metadata = body.get_mut("metadata")?.as_object_mut()?;
     let managed_fields = metadata.remove("managedFields").unwrap_or_default();
     let key = ObjectKey::new(
@@ -94,11 +126,15 @@ pub(super) fn live_object(kind: Kind, lab: &str, mut body: Value) -> Option<Live
         metadata.get("name")?.as_str()?,
     );
     // The items of a built-in kind's list come without these two.
-    body["apiVersion"] = kind.api().api_version().into();
-    body["kind"] = kind.name().into();
+    if body["kind"].is_null() {
+        (body["apiVersion"], body["kind"]) = (query.api_version.as_str().into(), kind.name().into());
+    }
     let mut object = LiveObject { key, body, applied_fields: Vec::new() };
     if Kind::MANAGED.contains(&kind) {
         object.applied_fields = ownership::applied_fields(&managed_fields, !object.belongs_to(lab));
+    }
+    if query.keeps_owners {
+        object.body["metadata"]["managedFields"] = managed_fields;
     }
     Some(object)
 }

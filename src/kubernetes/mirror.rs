@@ -11,7 +11,7 @@ use kube::runtime::watcher::{self, Event};
 use tokio::sync::watch::Sender;
 use tokio::task::JoinSet;
 
-use super::list::live_object;
+use super::list::{Query, live_object};
 use super::{Kubernetes, api_resource};
 use crate::model::kind::Kind;
 use crate::model::live::{Listing, Live, LiveObject};
@@ -45,7 +45,7 @@ impl Kubernetes {
 
 async fn reflect(kind: Kind, namespace: String, objects: Api<DynamicObject>, live: Sender<Live>) {
     let convert = |object: DynamicObject| {
-        let object = live_object(kind, "", serde_json::to_value(object).ok()?)?;
+        let object = live_object(&Query::new(kind, ""), "", serde_json::to_value(object).ok()?)?;
         Some((object.key.clone(), LiveObject { applied_fields: Vec::new(), ..object }))
     };
     let mut listed = BTreeMap::new();

@@ -1,5 +1,6 @@
 //! The management cluster: listing, dry runs, writes and change notices.
 
+mod attached;
 mod changes;
 mod checkup;
 mod error;
@@ -7,6 +8,7 @@ mod lease;
 mod list;
 mod mirror;
 mod ownership;
+mod workload;
 mod write;
 
 use std::time::Duration;
@@ -103,10 +105,14 @@ impl Kubernetes {
 
 /// An empty namespace stands for all of them, or for a kind that has none.
 fn collection_path(kind: Kind, namespace: &str) -> String {
+    versioned_path(kind, &kind.api().api_version(), namespace)
+}
+
+fn versioned_path(kind: Kind, api_version: &str, namespace: &str) -> String {
     let api = kind.api();
     let root = if api.group.is_empty() { "api" } else { "apis" };
     let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-    format!("/{root}/{}{scope}/{}", api.api_version(), api.plural)
+    format!("/{root}/{api_version}{scope}/{}", api.plural)
 }
 
 fn object_path(key: &ObjectKey) -> String {

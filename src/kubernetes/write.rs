@@ -14,29 +14,14 @@ const VERSION_OF_NOTHING: &str = "1";
 
 impl Kubernetes {
     pub async fn dry_run(&self, key: &ObjectKey, body: &Value) -> Verdict {
-        match self.server_side_apply(key, body, "&dryRun=All").await {
-            Ok(mut outcome) => {
-                outcome
-                    .get_mut("metadata")
-                    .and_then(Value::as_object_mut)
-                    .map(|metadata| metadata.remove("managedFields"));
-                Verdict::Accepted(outcome)
-            }
-            Err(error) if error.is_unauthorized() => Verdict::Untried("the credentials are read-only".into()),
-            // A field that the schema lacks is reported as a server error.
-            Err(Error::Refused { code, message })
-                if [400, 403, 413, 422].contains(&code) || message.contains("typed patch object") =>
-            {
-                Verdict::Rejected(message)
-            }
-            Err(error) => Verdict::Untried(error.to_string()),
-        }
+        verdict(self.server_side_apply(key, body, "&dryRun=All").await)
     }
 
     pub async fn write(&self, key: &ObjectKey, write: &Write) -> Result<(), Error> {
         match write {
             Write::Apply(apply) => self.apply(key, apply).await,
             Write::Resize(resize) => self.resize(key, resize).await,
+            Write::Patch(patch) => self.patch(key, patch, "").await.map(drop),
             Write::Scale { replicas, resource_version } => self.scale(key, *replicas, resource_version).await,
             Write::Delete { uid, resource_version } => {
                 let preconditions = json!({"uid": uid, "resourceVersion": resource_version});
@@ -102,6 +87,23 @@ impl Kubernetes {
         let patch = json!({"metadata": {"resourceVersion": version, field: value}});
         let path = format!("{}?fieldManager={FIELD_MANAGER}", object_path(key));
         self.send(Method::PATCH, &path, MERGE, Some(&patch)).await.map(|patched| version_of(&patched))
+    }
+}
+
+pub(super) fn verdict(reply: Result<Value, Error>) -> Verdict {
+    match reply {
+        Ok(mut outcome) => {
+            outcome.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.remove("managedFields"));
+            Verdict::Accepted(outcome)
+        }
+        Err(error) if error.is_unauthorized() => Verdict::Untried("the credentials are read-only".into()),
+        // A field that the schema lacks is reported as a server error.
+        Err(Error::Refused { code, message })
+            if [400, 403, 413, 422].contains(&code) || message.contains("typed patch object") =>
+        {
+            Verdict::Rejected(message)
+        }
+        Err(error) => Verdict::Untried(error.to_string()),
     }
 }
 

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use ipnet::IpNet;
 use serde_json::Value;
 
+use super::attached::Attached;
 use super::kind::ObjectKey;
 use super::marks;
 use super::proxmox::WantedProxmox;
@@ -21,6 +22,7 @@ pub struct Desired {
     /// In the order in which they are printed and created.
     pub objects: Vec<Object>,
     pub clusters: Vec<Cluster>,
+    pub attached: Vec<Attached>,
     /// Absent when the manifest has no `proxmox` block.
     pub proxmox: Option<WantedProxmox>,
     pub removed: Vec<Path>,

@@ -24,6 +24,10 @@ pub enum Kind {
     ProxmoxMachine,
     IpAddress,
     Node,
+    Pod,
+    ConfigMap,
+    ClusterClass,
+    RancherCluster,
 }
 
 /// Where the API server keeps a kind.
@@ -91,12 +95,22 @@ impl Kind {
             Kind::ProxmoxMachine => ("ProxmoxMachine", INFRASTRUCTURE, "v1alpha2", "proxmoxmachines"),
             Kind::IpAddress => ("IPAddress", "ipam.cluster.x-k8s.io", "v1beta2", "ipaddresses"),
             Kind::Node => ("Node", "", "v1", "nodes"),
+            Kind::Pod => ("Pod", "", "v1", "pods"),
+            Kind::ConfigMap => ("ConfigMap", "", "v1", "configmaps"),
+            Kind::ClusterClass => ("ClusterClass", CORE, "v1beta2", "clusterclasses"),
+            // Named as kubectl names it, to tell it from Cluster API's.
+            Kind::RancherCluster => ("Cluster.provisioning.cattle.io", "provisioning.cattle.io", "v1", "clusters"),
         };
         Api { name, group, version, plural }
     }
 
     pub fn name(self) -> &'static str {
         self.api().name
+    }
+
+    /// Whether the pools of an attached cluster, and so their bounds, can lie in objects of this kind.
+    pub fn holds_pools(self) -> bool {
+        matches!(self, Kind::Cluster | Kind::MachineDeployment | Kind::RancherCluster)
     }
 
     /// Whether objects of this kind are named by their content, and replaced rather than changed.

@@ -47,6 +47,11 @@ pub struct Live {
 }
 
 impl Live {
+    /// Kubernetes alone.
+    pub fn of(listings: BTreeMap<Kind, Listing>) -> Self {
+        Self { listings, proxmox: Arc::new(ProxmoxState::Unused) }
+    }
+
     pub fn get(&self, key: &ObjectKey) -> Presence<'_, &LiveObject> {
         match self.listings.get(&key.kind) {
             Some(Listing::Listed(objects) | Listing::OwnNamespace(objects)) => {

@@ -20,6 +20,8 @@ pub const SOURCE: &str = "labform.dev/source";
 pub const PROCESS: &str = "labform.dev/process";
 /// On the Lease: a standby changes it to pass a webhook call on to the holder.
 pub const WAKE: &str = "labform.dev/wake";
+/// On a pool of an attached cluster: which lab wrote which of its annotations.
+pub const BOUNDS: &str = "labform.dev/bounds";
 
 pub const FIELD_MANAGER: &str = "labform";
 /// Fields that adoption leaves with their owners, or with nobody: dropping them would scale, orphan or leak machines.

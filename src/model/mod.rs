@@ -1,5 +1,6 @@
 //! The data that flows through a pass: what is wanted, what is live, and the plan between them.
 
+pub mod attached;
 pub mod autoscaler;
 pub mod capi;
 pub mod checkup;
@@ -12,3 +13,4 @@ pub mod plan;
 pub mod proxmox;
 pub mod record;
 pub mod revision;
+pub mod status;

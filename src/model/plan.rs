@@ -170,6 +170,10 @@ impl Step {
         if let Work::Kubernetes(_, Write::Apply(apply)) = &self.work { Some(apply) } else { None }
     }
 
+    pub fn patch(&self) -> Option<&Patch> {
+        if let Work::Kubernetes(_, Write::Patch(patch)) = &self.work { Some(patch) } else { None }
+    }
+
     pub fn is_ready(&self) -> bool {
         self.gate == Gate::Ready
     }
@@ -188,6 +192,7 @@ impl Step {
         match &self.work {
             Work::Kubernetes(_, Write::Scale { replicas, .. }) => Some(*replicas),
             Work::Kubernetes(_, Write::Resize(resize)) => resize.replicas,
+            Work::Kubernetes(_, Write::Patch(patch)) => patch.replicas,
             _ => None,
         }
     }
@@ -214,6 +219,7 @@ impl Step {
             Work::Kubernetes(_, Write::Scale { replicas, .. }) => json!(replicas),
             Work::Kubernetes(_, Write::Delete { uid, .. }) => json!(uid),
             Work::Kubernetes(_, Write::Resize(resize)) => json!(resize.goal),
+            Work::Kubernetes(_, Write::Patch(patch)) => json!(patch.goal),
             Work::Proxmox(work) => json!(work),
         };
         let changes = if self.action == Action::Update { &self.changes[..] } else { &[] };
@@ -238,6 +244,7 @@ pub enum Work {
 pub enum Write {
     Apply(Apply),
     Resize(Resize),
+    Patch(Patch),
     Scale { replicas: u32, resource_version: String },
     Delete { uid: String, resource_version: String },
 }
@@ -256,6 +263,19 @@ pub struct Apply {
     pub release_replicas: bool,
     /// Annotations to remove although others own them.
     pub strip_annotations: Vec<&'static str>,
+}
+
+/// A merge patch of an object that another tool owns.
+#[derive(Clone, Debug)]
+pub struct Patch {
+    pub api_version: String,
+    pub manager: String,
+    /// It names the version of the object that the plan saw.
+    pub body: Arc<Value>,
+    /// With a count, the patch is for `/scale`.
+    pub replicas: Option<u32>,
+    /// What gets approved. The body also repeats values that move by themselves.
+    pub goal: String,
 }
 
 /// One move of a handover: annotations, and perhaps a count. The same step makes such moves until its goal is reached.

@@ -5,6 +5,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::base::text::{count, list};
 use crate::base::version::Version;
+use crate::model::attached::is_attached;
 use crate::model::desired::{Cluster, Object};
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{Listing, Presence};
@@ -194,12 +195,12 @@ pub fn spent_entries(cx: &Context) -> Vec<Diagnostic> {
         Diagnostic::warning("spent-entry", &Path::parse(section).join(i), message).with_fix("delete this entry")
     };
     let mut found = Vec::new();
-    for (i, entry) in cx.desired.removed.iter().enumerate() {
+    for (i, entry) in cx.desired.removed.iter().enumerate().filter(|(_, entry)| !is_attached(entry)) {
         if !cx.ours_in(&entry.truncated(2)).iter().any(|live| entry.covers(&path_of(live))) {
             found.push(spent("removed", i, format!("nothing is left of `{entry}`")));
         }
     }
-    for (i, entry) in cx.desired.adopt.iter().enumerate() {
+    for (i, entry) in cx.desired.adopt.iter().enumerate().filter(|(_, entry)| !is_attached(entry)) {
         let mut covered = cx.desired.objects.iter().filter(|object| entry.covers(&object.path)).peekable();
         if covered.peek().is_some()
             && covered.filter_map(|object| cx.find(&object.key)).all(|live| live.belongs_to(&cx.desired.lab))

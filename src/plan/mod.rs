@@ -4,6 +4,7 @@
 
 mod addresses;
 mod assume;
+pub mod attached;
 mod autoscaler;
 mod capacity;
 mod cluster;
@@ -27,6 +28,7 @@ pub use object::{drop_empty, essence, field_sets};
 
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
+use crate::model::attached::is_attached;
 use crate::model::capi::Fleet;
 use crate::model::desired::{Desired, Object};
 use crate::model::kind::{Kind, ObjectKey};
@@ -48,7 +50,10 @@ impl<'a> Context<'a> {
     fn new(desired: &'a Desired, live: &'a Live, dry_runs: &'a DryRuns) -> Self {
         let mut ours: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for object in Kind::MANAGED.into_iter().flat_map(|kind| live.all(kind)) {
-            if object.belongs_to(&desired.lab) && object.key.namespace == desired.namespace {
+            if object.belongs_to(&desired.lab)
+                && object.key.namespace == desired.namespace
+                && !is_attached(&path_of(object))
+            {
                 ours.entry(path_of(object).truncated(2)).or_default().push(object);
             }
         }

@@ -92,7 +92,8 @@ impl Run<'_> {
         loop {
             let survey = self.reconciler.survey(self.target, Mode::Thorough).await;
             self.note_failures();
-            if blind_spots(&survey.live) <= blind_spots(&self.last.live) {
+            let unseen = |survey: &Survey| blind_spots(&survey.live) + survey.attachments.blind_spots();
+            if unseen(&survey) <= unseen(&self.last) {
                 self.last = survey;
                 return true;
             }

@@ -20,6 +20,7 @@ pub use execute::Executor;
 pub use target::Target;
 
 use crate::kubernetes::{Kubernetes, Permit};
+use crate::model::attached::Attachments;
 use crate::model::kind::Kind;
 use crate::model::live::{DryRun, DryRuns, Live, Verdict};
 use crate::model::outcome::Listener;
@@ -54,6 +55,7 @@ pub struct Reconciler {
 
 pub struct Survey {
     pub live: Live,
+    pub attachments: Attachments,
     pub plan: Plan,
     /// The plan was made without Proxmox's answer, so it may lack steps.
     pub awaits_proxmox: bool,
@@ -83,23 +85,24 @@ impl Reconciler {
             self.proxmox.invalidate();
         }
         let freshness = if mode == Mode::Thorough { Freshness::Now } else { Freshness::Any };
-        let (listings, proxmox) = tokio::join!(
+        let (listings, attachments, proxmox) = tokio::join!(
             self.kubernetes.observe(&desired.lab, &desired.namespace),
+            self.kubernetes.observe_attached(desired),
             self.proxmox.state(desired, freshness)
         );
         let mut live = Live { listings, proxmox };
         // A refusal may have been lifted since, and anything else has the object's version to tell if it is current.
         self.dry_runs.retain(|_, dry_run| matches!(dry_run.verdict, Verdict::Accepted(_)));
-        let mut plan = plan::plan(desired, &live, &self.dry_runs);
+        let mut plan = plan::attached::plan(desired, &live, &attachments, &self.dry_runs);
 
-        let mut is_outdated = self.confirm(&plan, mode).await;
+        let mut is_outdated = self.confirm(&plan, mode).await | self.confirm_patches(&plan).await;
         if mode == Mode::Responsive && plan.steps.iter().any(depends_on_proxmox) {
             let recent = self.proxmox.state(desired, Freshness::Recent).await;
             is_outdated |= !Arc::ptr_eq(&recent, &live.proxmox);
             live.proxmox = recent;
         }
         if is_outdated {
-            plan = plan::plan(desired, &live, &self.dry_runs);
+            plan = plan::attached::plan(desired, &live, &attachments, &self.dry_runs);
         }
         self.dry_runs.retain(|key, dry_run| {
             live.get(key).present().map(|live| live.resource_version()) == dry_run.resource_version.as_deref()
@@ -109,7 +112,7 @@ impl Reconciler {
         if awaits_proxmox {
             plan.diagnostics.retain(|finding| !finding.message.contains(proxmox_view::NOT_ANSWERED));
         }
-        Survey { live, awaits_proxmox, plan: target.finish(plan) }
+        Survey { live, attachments, awaits_proxmox, plan: target.finish(plan) }
     }
 
     /// Dry-runs the applies that the plan only predicted. Returns whether there were any.
@@ -138,6 +141,20 @@ impl Reconciler {
         let has_news = !tried.is_empty();
         self.dry_runs.extend(tried);
         has_news
+    }
+
+    /// The same for the bounds of attached clusters.
+    async fn confirm_patches(&mut self, plan: &Plan) -> bool {
+        let steps = plan.steps.iter().filter(|step| step.gate.held().is_none() && step.action == Action::Update);
+        let patches: Vec<_> = steps.filter_map(|step| Some((step.key()?.clone(), step.patch()?.clone()))).collect();
+        let (kubernetes, has_any) = (&self.kubernetes, !patches.is_empty());
+        let tried = stream::iter(patches).map(|(key, patch)| async move {
+            let verdict = kubernetes.dry_run_patch(&key, &patch).await;
+            let resource_version = patch.body["metadata"]["resourceVersion"].as_str().map(str::to_owned);
+            (key, DryRun { body: patch.body, resource_version, verdict })
+        });
+        self.dry_runs.extend(tried.buffer_unordered(CONCURRENT_REQUESTS).collect::<Vec<_>>().await);
+        has_any
     }
 
     /// For one who makes no passes: Proxmox, whenever a gentle poll finds that it has changed. Cancel-safe.

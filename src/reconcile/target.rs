@@ -24,7 +24,9 @@ impl Target {
 
     /// The plan from another manifest to this one, with no cluster. `None` stands for an empty lab.
     pub fn plan_against(&self, old: Option<&Target>) -> Plan {
-        self.finish(plan::plan(&self.desired, &plan::assume(old.map(|old| &*old.desired)), &DryRuns::new()))
+        let old = old.map(|old| &*old.desired);
+        let attachments = plan::attached::assume(old, &self.desired);
+        self.finish(plan::attached::plan(&self.desired, &plan::assume(old), &attachments, &DryRuns::new()))
     }
 
     /// Adds the offline warnings, gives every finding its line, and puts errors first.

@@ -7,6 +7,7 @@ pub mod json;
 pub mod markdown;
 mod outline;
 pub mod page;
+pub mod status;
 pub mod style;
 pub mod text;
 

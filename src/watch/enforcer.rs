@@ -57,10 +57,9 @@ impl Enforcer {
     }
 
     pub fn enforce(&mut self, target: Target, still_at: Instant) {
-        let (lab, namespace) = (&target.desired.lab, &target.desired.namespace);
         let changes = match self.enforced.take() {
-            Some(old) if old.target.desired.lab == *lab && old.target.desired.namespace == *namespace => old.changes,
-            _ => self.reconciler.kubernetes().changes(lab, namespace),
+            Some(old) if old.changes.suit(&target.desired) => old.changes,
+            _ => self.reconciler.kubernetes().changes(&target.desired),
         };
         let now = Instant::now();
         self.enforced =
@@ -100,7 +99,8 @@ impl Enforcer {
         // A pass that is interrupted is made again.
         let started = Instant::now();
         enforced.next_pass = Some(started);
-        let Survey { plan, live, awaits_proxmox } = self.reconciler.survey(&enforced.target, Mode::Responsive).await;
+        let Survey { plan, live, awaits_proxmox, .. } =
+            self.reconciler.survey(&enforced.target, Mode::Responsive).await;
         // Or a restart could go back to a commit that this one has already replaced.
         clearance.await;
         let executor = &mut self.reconciler.executor;

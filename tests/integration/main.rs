@@ -1,5 +1,7 @@
 //! Tests that drive the built `labform` binary from outside, against a real API server. See `support`.
 
+mod addons;
+mod attached;
 mod autoscaler;
 mod doctor;
 mod import;
@@ -15,6 +17,7 @@ mod sandbox;
 mod scheduling;
 mod simulator;
 mod stand_ins;
+mod status;
 mod status_page;
 mod support;
 mod templates;

@@ -18,7 +18,7 @@ struct Management {
 impl Management {
     fn start() -> Self {
         let dir = scratch();
-        let sandbox = Sandbox::start(&dir, &mut Sandbox::command(&dir, &["--no-controllers"]));
+        let sandbox = Sandbox::start(&dir, Sandbox::command(&dir, &["--no-controllers"]).env_remove("LABFORM_CRDS"));
         Self { kube: Kube::new(&sandbox.env["KUBECONFIG"], "default"), sandbox }
     }
 

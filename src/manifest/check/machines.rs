@@ -128,8 +128,12 @@ fn check_node_properties(pool: &spec::Pool, path: &Path, found: &mut Vec<Diagnos
         let message = format!("`{}` has the effect {} twice", taint.key, taint.effect);
         found.error("duplicate-entry", &path.join("taints").join(i), message, "keep one");
     }
+    check_allocatable(pool.allocatable.keys(), path, found);
+}
+
+pub fn check_allocatable<'a>(resources: impl Iterator<Item = &'a String>, path: &Path, found: &mut Vec<Diagnostic>) {
     let mut gpus = 0;
-    for key in pool.allocatable.keys().filter(|key| !["cpu", "memory", "ephemeral-storage"].contains(&key.as_str())) {
+    for key in resources.filter(|key| !["cpu", "memory", "ephemeral-storage"].contains(&key.as_str())) {
         gpus += 1;
         if !key.contains('/') || gpus > 1 {
             let fix = "it knows cpu, memory, ephemeral-storage and one resource such as nvidia.com/gpu; for pods use `maxPods`";

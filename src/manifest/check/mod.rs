@@ -1,6 +1,7 @@
 //! The checks that need nothing but the file.
 
 mod addons;
+mod attached;
 mod autoscaler;
 mod budgets;
 mod machines;
@@ -21,6 +22,7 @@ pub fn lab(lab: &spec::Lab) -> (Vec<desired::Cluster>, Vec<Diagnostic>) {
     let mut found = Vec::new();
     let pools = lab.clusters.values().flat_map(|cluster| cluster.pools.values());
     let groups: usize = pools.map(|pool| pool.per_node.len().max(1)).sum();
+    let groups = groups + lab.attached.values().map(|cluster| cluster.pools.len().max(1)).sum::<usize>();
     if groups.max(lab.clusters.len()) > MAX_GROUPS {
         let message = format!("the lab has more than the limit of {MAX_GROUPS} groups");
         found.error("limit", &Path::parse("clusters"), message, "split it into several labs");
@@ -39,6 +41,7 @@ pub fn lab(lab: &spec::Lab) -> (Vec<desired::Cluster>, Vec<Diagnostic>) {
             clusters.push(resolved);
         }
     }
+    attached::check(lab, &mut found);
     names::check(lab, &clusters, &mut found);
     paths::check(lab, &mut found);
     (clusters, found)

@@ -38,11 +38,14 @@ pub fn check(lab: &spec::Lab, found: &mut Vec<Diagnostic>) {
 }
 
 const SHAPES: &str = "name a cluster, pool, group, add-on or CNI: `clusters.C`, then perhaps `.pools.P`, \
-                      `.pools.P.perNode.N`, `.addons.A` or `.network.cni`";
+                      `.pools.P.perNode.N`, `.addons.A` or `.network.cni`; or `attached.C`, then perhaps `.pools.P`";
 
 /// `None` if the path is not of a shape that objects come from.
 fn is_declared(lab: &spec::Lab, path: &Path) -> Option<bool> {
     let segments: Vec<&str> = path.segments().iter().map(String::as_str).collect();
+    if let ["attached", name, within @ ..] = &segments[..] {
+        return super::attached::is_declared(lab, name, within);
+    }
     let ["clusters", name, within @ ..] = &segments[..] else { return None };
     let cluster = lab.clusters.get(*name);
     let has = |part: &dyn Fn(&spec::Cluster) -> bool| Some(cluster.is_some_and(part));

@@ -81,10 +81,9 @@ fn check_name(name: &str, minor: Option<u32>, at: &Path) -> Option<Diagnostic> {
         },
         (None, None) => "remove it; if a newer autoscaler has it, name that release in `image`".to_owned(),
     };
-    let finding = match minor {
-        Some(minor) if minor > *MINORS.end() => {
-            let message =
-                format!("cluster-autoscaler 1.{} has no flag `{name}`; check that 1.{minor} has", MINORS.end());
+    let finding = match minor.zip(nearest) {
+        Some((minor, nearest)) if minor != nearest => {
+            let message = format!("cluster-autoscaler 1.{nearest} has no flag `{name}`; check that 1.{minor} has");
             Diagnostic::warning("autoscaler-flag", at, message)
         }
         _ => {

@@ -6,7 +6,7 @@ mod known;
 use std::time::Duration;
 
 pub use check::{check, check_image, check_scan};
-pub use known::{argument, is_repeatable, release};
+pub use known::{MINORS, argument, is_repeatable, release};
 
 use super::spec::{Autoscaler, Share};
 use crate::base::path::Path;

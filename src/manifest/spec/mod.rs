@@ -1,11 +1,13 @@
 //! The types of `lab.yaml`, format version 1. The doc comments are what editors show.
 
+mod attached;
 mod autoscaler;
 mod cluster;
 mod machine;
 mod names;
 mod values;
 
+pub use attached::*;
 pub use autoscaler::*;
 pub use cluster::*;
 pub use machine::*;
@@ -33,6 +35,8 @@ record! {
         pub templates: Named<Name, Template>,
         /// The Kubernetes clusters that labform builds, by name.
         pub clusters: Partial<Name, Cluster>,
+        /// Cluster API clusters that something else builds, by name. labform owns only their autoscaling.
+        pub attached: Partial<Name, Attached>,
         /// Paths whose deletion is intended. A cluster, an add-on or a group with machines goes only when listed here.
         #[example = "[clusters.lab1.pools.old]"]
         pub removed: Vec<PathEntry>,

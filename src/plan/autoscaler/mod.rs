@@ -5,11 +5,14 @@ mod rivals;
 
 use std::borrow::Cow;
 
+use serde_json::Value;
+
 use super::{Context, Part};
 use crate::base::diagnostic::Diagnostic;
 use crate::model::autoscaler::{Container, image_minor};
 use crate::model::desired::Object;
 use crate::model::kind::Kind;
+use crate::model::live::{Live, LiveObject};
 use crate::model::marks;
 use rivals::Subject;
 
@@ -23,10 +26,26 @@ pub fn check(cx: &Context, objects: &[Cow<Object>], part: &mut Part) {
     let groups: Vec<&Object> = of_kind(Kind::MachineDeployment)
         .filter(|group| group.body["metadata"]["annotations"][marks::MAX_SIZE].is_string())
         .collect();
-    let subject = Subject { ours, groups: groups.iter().map(|group| &group.body).collect() };
-    subject.refuse_rivals(cx.live.all(Kind::Deployment), part);
-    part.diagnostics.extend(placement::check(cx.live, ours));
+    check_surroundings(
+        ours,
+        groups.iter().map(|group| &group.body).collect(),
+        cx.live.all(Kind::Deployment),
+        cx.live,
+        part,
+    );
     part.diagnostics.extend(risky_rollout(cx, ours, &groups, part));
+}
+
+/// Looks among `deployments` for a second autoscaler of these groups, and in `live` for a node to run ours on.
+pub fn check_surroundings<'a>(
+    ours: &Object,
+    groups: Vec<&Value>,
+    deployments: impl Iterator<Item = &'a LiveObject>,
+    live: &Live,
+    part: &mut Part,
+) {
+    Subject { ours, groups }.refuse_rivals(deployments, part);
+    part.diagnostics.extend(placement::check(live, ours));
 }
 
 /// The autoscaler that matters is the one that runs now: it is upgraded after the machines.

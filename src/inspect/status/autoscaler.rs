@@ -1,0 +1,49 @@
+//! Whether a cluster's autoscaler runs, and if not, what its pod says.
+
+use serde_json::Value;
+
+use super::{Evidence, message};
+use crate::model::autoscaler::Container;
+use crate::model::kind::ObjectKey;
+use crate::model::live::{Live, LiveObject, Presence};
+use crate::model::status::{Autoscaler, Condition};
+
+/// `key` is that of its Deployment, or none if the manifest turns it off.
+pub fn state(evidence: &Evidence, live: &Live, key: Option<&ObjectKey>) -> Autoscaler {
+    let without_image = |state| Autoscaler { image: None, state };
+    let Some(key) = key else { return without_image(Condition::healthy("disabled")) };
+    let deployment = match live.get(key) {
+        Presence::Present(deployment) => deployment,
+        Presence::Absent => return without_image(Condition::unhealthy("missing", "")),
+        Presence::Unknown(reason) => return without_image(Condition::unhealthy("unknown", reason)),
+    };
+    let is_its_pod = |pod: &&LiveObject| {
+        pod.key.namespace == key.namespace
+            && pod.label("app.kubernetes.io/instance") == Some(&key.name)
+            && !pod.is_terminating()
+    };
+    let state = match evidence.pods.iter().find(is_its_pod) {
+        _ if deployment.number("/status/availableReplicas") > Some(0) => Condition::healthy("running"),
+        Some(pod) => pod_state(pod),
+        None if deployment.is("ReplicaFailure") => {
+            Condition::unhealthy("not-running", message(deployment, "ReplicaFailure"))
+        }
+        None => Condition::unhealthy("not-running", "its Deployment has no available pod"),
+    };
+    Autoscaler { image: Container::of(&deployment.body).map(|container| container.image.to_owned()), state }
+}
+
+fn pod_state(pod: &LiveObject) -> Condition {
+    let ObjectKey { namespace, name, .. } = &pod.key;
+    let waiting = pod.body.pointer("/status/containerStatuses/0/state/waiting/reason").and_then(Value::as_str);
+    match waiting {
+        _ if pod.condition("PodScheduled").is_some() && !pod.is("PodScheduled") => {
+            Condition::unhealthy("unschedulable", message(pod, "PodScheduled"))
+        }
+        Some("CrashLoopBackOff") => {
+            Condition::unhealthy("crashing", format!("see `kubectl -n {namespace} logs --previous {name}`"))
+        }
+        Some(reason @ ("ErrImagePull" | "ImagePullBackOff")) => Condition::unhealthy("no-image", reason),
+        _ => Condition::unhealthy("starting", "it needs the cluster's kubeconfig Secret, and then its API server"),
+    }
+}

@@ -1,0 +1,157 @@
+//! One cluster, built or attached, with its groups.
+
+use super::{Evidence, autoscaler, machines, message};
+use crate::base::path::Path;
+use crate::base::text::count;
+use crate::manifest::autoscaler_name;
+use crate::model::attached::{Attached, Slot};
+use crate::model::capi::Fleet;
+use crate::model::desired::{self, Object, Size};
+use crate::model::kind::{Kind, ObjectKey};
+use crate::model::live::{Live, LiveObject, Presence};
+use crate::model::marks;
+use crate::model::status::{Addon, Addresses, Cluster, Condition, Group};
+
+pub fn built(evidence: &Evidence, fleet: &Fleet, cluster: &desired::Cluster) -> Cluster {
+    let Evidence { desired, live, .. } = evidence;
+    let key = cluster.control_plane.key.sibling(Kind::Cluster, &cluster.name);
+    let objects = |kind| {
+        desired.objects.iter().filter(move |object| object.key.kind == kind && cluster.path.covers(&object.path))
+    };
+    let mut status = outline(&key, live, false);
+    status.version =
+        live.get(&cluster.control_plane.key).present().and_then(|live| live.text("/spec/version")).map(str::to_owned);
+    let pool = format!("{}-v4-icip", cluster.name);
+    status.addresses = live.failure(&[Kind::IpAddress]).is_none().then(|| Addresses {
+        used: live.all(Kind::IpAddress).filter(|lease| lease.text("/spec/poolRef/name") == Some(&pool)).count(),
+        total: cluster.network.usable_addresses(),
+    });
+    for wanted in cluster.groups() {
+        let size = (wanted.size.min(), wanted.size.max());
+        add_group(&mut status, evidence, fleet, (&wanted.key.name, &wanted.path), size, live.get(&wanted.key));
+    }
+    // A group that has left the file still has its machines while it is held or handed over.
+    for left in live.all(Kind::MachineDeployment).filter(|group| group.belongs_to(&desired.lab)) {
+        let is_declared = cluster.workers.iter().any(|group| group.key == left.key);
+        if let Some(path) = left.recorded_path().filter(|path| cluster.path.covers(path) && !is_declared) {
+            let size = left.bounds().unwrap_or((left.replicas(), left.replicas()));
+            add_group(&mut status, evidence, fleet, (&left.key.name, &path), size, Presence::Present(left)).state =
+                Condition::unhealthy("undeclared", "it is no longer in the file");
+        }
+    }
+    let is_scaled = cluster.workers.iter().any(|group| matches!(group.size, Size::Autoscaled { .. }));
+    let deployment = objects(Kind::Deployment).next().map(|object| &object.key);
+    status.autoscaler = is_scaled.then(|| autoscaler::state(evidence, live, deployment));
+    status.addons = objects(Kind::HelmChartProxy).map(|chart| addon(live, chart)).collect();
+    status
+}
+
+pub fn attached(evidence: &Evidence, attached: &Attached) -> Cluster {
+    let (key, unread) = (attached.cluster.key(), Live::of([].into()));
+    let site = evidence.attachments.sites.get(&key.namespace).unwrap_or(&unread);
+    let (mut status, fleet, slots) = (outline(&key, site, true), Fleet::new(site), Slot::all(site, &attached.cluster));
+    let stated = site
+        .get(&key)
+        .present()
+        .and_then(|live| live.text("/spec/topology/version").or(live.text("/spec/kubernetesVersion")));
+    status.version = stated
+        .or(slots.iter().find_map(|slot| slot.deployment?.text("/spec/template/spec/version")))
+        .map(str::to_owned);
+    for pool in &attached.pools {
+        let slot = Slot::find(&slots, &attached.cluster, &pool.name);
+        let live = match (slot.and_then(|slot| slot.deployment), site.failure(&[key.kind, Kind::MachineDeployment])) {
+            (Some(deployment), _) => Presence::Present(deployment),
+            (None, Some(reason)) => Presence::Unknown(reason),
+            (None, None) if slot.is_some() => Presence::Unknown("it has no MachineDeployment yet"),
+            (None, None) => Presence::Absent,
+        };
+        add_group(&mut status, evidence, &fleet, (&pool.name, &pool.path), (pool.min, pool.max), live).now =
+            slot.and_then(Slot::count);
+    }
+    let deployment = attached.autoscaler.as_ref().map(|_| key.sibling(Kind::Deployment, &autoscaler_name(&key.name)));
+    status.autoscaler = Some(autoscaler::state(evidence, site, deployment.as_ref()));
+    status
+}
+
+/// The state of an object that is there, or of one that is not.
+fn judge(presence: Presence<&LiveObject>, state: impl FnOnce(&LiveObject) -> Condition) -> Condition {
+    match presence {
+        Presence::Absent => Condition::unhealthy("missing", ""),
+        Presence::Unknown(reason) => Condition::unhealthy("unknown", reason),
+        Presence::Present(live) if live.is_paused() => {
+            Condition::unhealthy("paused", "labform and Cluster API leave it alone")
+        }
+        Presence::Present(live) if live.is_terminating() => Condition::unhealthy("deleting", message(live, "Deleting")),
+        Presence::Present(live) => state(live),
+    }
+}
+
+/// By the first of these conditions that it has.
+fn readiness(live: &LiveObject, conditions: &[&str], (good, bad): (&'static str, &'static str)) -> Condition {
+    match conditions.iter().find(|condition| live.condition(condition).is_some()) {
+        Some(condition) if live.is(condition) => Condition::healthy(good),
+        Some(condition) => Condition::unhealthy(bad, message(live, condition)),
+        None => Condition::unhealthy("unknown", "no controller has reported on it"),
+    }
+}
+
+fn outline(key: &ObjectKey, live: &Live, attached: bool) -> Cluster {
+    Cluster {
+        name: key.name.clone(),
+        namespace: key.namespace.clone(),
+        attached,
+        state: judge(live.get(key), |cluster| {
+            readiness(cluster, &["Available", "Ready"], ("available", "unavailable"))
+        }),
+        version: None,
+        addresses: None,
+        groups: Vec::new(),
+        autoscaler: None,
+        addons: Vec::new(),
+        machines: Vec::new(),
+    }
+}
+
+fn add_group<'c>(
+    cluster: &'c mut Cluster,
+    evidence: &Evidence,
+    fleet: &Fleet,
+    (name, path): (&str, &Path),
+    (min, max): (u32, u32),
+    presence: Presence<&LiveObject>,
+) -> &'c mut Group {
+    let members = presence.present().and_then(|live| fleet.of(&live.key));
+    let available = members.map(|all| all.iter().filter(|machine| machines::is_available(machine)).count());
+    let has_free_address =
+        cluster.addresses.as_ref().is_some_and(|addresses| (addresses.used as u64) < addresses.total);
+    let troubles: Vec<_> = members
+        .into_iter()
+        .flatten()
+        .filter_map(|machine| machines::explain(evidence, machine, has_free_address))
+        .collect();
+    let stuck = troubles.iter().filter(|machine| machine.stuck).count();
+    let state = judge(presence, |live| match members.map(<[_]>::len) {
+        None => Condition::unhealthy("unknown", "its machines cannot be read"),
+        _ if stuck > 0 => Condition::unhealthy("stuck", count(stuck, "machine")),
+        _ if live.annotation(marks::HANDOVER).is_some() => Condition::unhealthy("handover", ""),
+        _ if fleet.is_rolling(live) => Condition::unhealthy("replacing", ""),
+        Some(made) if made < live.replicas() as usize => Condition::unhealthy(
+            "growing",
+            if live.is("ScalingUp") { message(live, "ScalingUp") } else { String::new() },
+        ),
+        Some(made) if made > live.replicas() as usize => Condition::unhealthy("shrinking", ""),
+        _ if !troubles.is_empty() => Condition::unhealthy("waiting", count(troubles.len(), "machine")),
+        _ => Condition::healthy("ready"),
+    });
+    cluster.machines.extend(troubles);
+    let now = presence.present().map(LiveObject::replicas);
+    cluster.groups.push_mut(Group { name: name.to_owned(), path: path.clone(), min, now, max, available, state })
+}
+
+fn addon(live: &Live, chart: &Object) -> Addon {
+    let presence = live.get(&chart.key);
+    let spec = &presence.present().map_or(&chart.body, |live| &live.body)["spec"];
+    let text = |key: &str| spec[key].as_str().unwrap_or_default().to_owned();
+    let state = judge(presence, |live| readiness(live, &["Ready"], ("ready", "not-ready")));
+    Addon { name: text("releaseName"), version: text("version"), state }
+}

@@ -1,0 +1,172 @@
+//! Why a machine is not available. A Machine only sums up its parts, so the cause is looked for at the end of the chain.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Evidence, message};
+use crate::base::units::{format_duration, gib_figure};
+use crate::model::capi::Machine;
+use crate::model::live::LiveObject;
+use crate::model::status;
+
+const PROVISIONED: &str = "VirtualMachineProvisioned";
+/// Longer than a sound machine spends in any one stage, and shorter than a health check waits before replacing it.
+const PATIENCE: Duration = Duration::from_mins(10);
+
+struct Cause {
+    code: &'static str,
+    detail: String,
+    /// What to do, should it not pass.
+    fix: String,
+    /// When this stage began; none if time does not help.
+    since: Option<Timestamp>,
+}
+
+/// Under v1beta1 a Machine has no condition `Available`.
+pub fn is_available(machine: &Machine) -> bool {
+    let object = machine.object;
+    machine.is_available()
+        || (object.condition("Available").is_none()
+            && object.is("Ready")
+            && machine.has_joined()
+            && !object.is_terminating())
+}
+
+pub fn explain(evidence: &Evidence, machine: &Machine, has_free_address: bool) -> Option<status::Machine> {
+    if is_available(machine) {
+        return None;
+    }
+    let Cause { code, mut detail, fix, mut since } = cause(evidence, machine);
+    // Every machine waits a moment for its address.
+    if code == "no-address" && has_free_address {
+        since = machine.object.text("/metadata/creationTimestamp").and_then(|text| text.parse().ok());
+    }
+    let waited =
+        since.map(|since| Duration::from_mins(evidence.now.duration_since(since).as_mins().max(0).cast_unsigned()));
+    let stuck = waited.is_none_or(|waited| waited >= PATIENCE);
+    if let Some(waited) = waited.filter(|waited| !waited.is_zero()) {
+        detail += &format!(" (for {})", format_duration(waited));
+    }
+    Some(status::Machine {
+        name: machine.name().to_owned(),
+        node: machine.node().map(str::to_owned),
+        vmid: machine.vmid(),
+        stuck,
+        cause: if stuck && code == "joining" { "never-joined" } else { code },
+        detail,
+        fix: stuck.then_some(fix),
+    })
+}
+
+fn cause(evidence: &Evidence, machine: &Machine) -> Cause {
+    let object = machine.object;
+    let time = |text: Option<&str>| text.and_then(|text| text.parse().ok()).or(Some(evidence.now));
+    let since = |condition: &str| {
+        let changed = object.condition(condition).and_then(|condition| condition["lastTransitionTime"].as_str());
+        time(changed.or(object.text("/metadata/creationTimestamp")))
+    };
+    let describe = format!("see `kubectl -n {} describe machine {}`", object.key.namespace, object.key.name);
+    let stage = |code, what: &str, said: String, fix: String, since| Cause {
+        code,
+        detail: if said.is_empty() { what.to_owned() } else { format!("{what}: {said}") },
+        fix,
+        since,
+    };
+    let hosts = evidence.live.proxmox.observed().map(|seen| &seen.nodes);
+    if let Some(node) =
+        machine.node().filter(|node| hosts.and_then(|all| all.get(*node)).is_some_and(|host| !host.online))
+    {
+        return stage("host-offline", &format!("{node} is offline"), String::new(), format!("bring {node} back"), None);
+    }
+    if object.is_terminating() {
+        let fix = "lift what holds it, such as a PodDisruptionBudget or a hook; `drainTimeout` limits a drain".into();
+        return stage(
+            "deleting",
+            "it is being deleted",
+            message(object, "Deleting"),
+            fix,
+            time(object.text("/metadata/deletionTimestamp")),
+        );
+    }
+    if machine.has_joined() {
+        let said = message(object, if object.is("NodeHealthy") { "Ready" } else { "NodeHealthy" });
+        return stage(
+            "not-ready",
+            "its node is not ready",
+            said,
+            "check the CNI and the node's kubelet".into(),
+            since("Ready"),
+        );
+    }
+    if let Some(failure) = machine.infrastructure.and_then(vm_failure) {
+        return failure;
+    }
+    let is_false = |condition| object.condition(condition).is_some() && !object.is(condition);
+    if let Some(condition) =
+        ["BootstrapConfigReady", "BootstrapReady"].into_iter().find(|condition| is_false(condition))
+    {
+        let fix = "see to the control plane first, and to the Secrets that `contentFrom` names".into();
+        return stage(
+            "no-bootstrap",
+            "it waits for its bootstrap data",
+            message(object, condition),
+            fix,
+            since(condition),
+        );
+    }
+    if object.is("InfrastructureReady") {
+        let fix = "read `cloud-init status --long` and /var/log/cloud-init-output.log on it, and check that it reaches the endpoint";
+        return stage(
+            "joining",
+            "it runs, and has not joined the cluster",
+            String::new(),
+            fix.into(),
+            since("InfrastructureReady"),
+        );
+    }
+    let said =
+        machine.infrastructure.map_or_else(|| message(object, "InfrastructureReady"), |vm| message(vm, PROVISIONED));
+    stage("provisioning", "it is being made", said, describe, since("InfrastructureReady"))
+}
+
+/// The states of CAPMOX that time does not end.
+fn vm_failure(vm: &LiveObject) -> Option<Cause> {
+    let said = message(vm, PROVISIONED);
+    let then_delete = format!("then delete the Machine {}, since CAPMOX never tries it again", vm.key.name);
+    let (code, detail, fix) = match vm.condition(PROVISIONED)?["reason"].as_str()? {
+        "WaitingForStaticIPAllocation" => (
+            "no-address",
+            "it waits for an address".to_owned(),
+            "add to `network.addresses`, or lower a `max`; a freed address returns after 60 s".to_owned(),
+        ),
+        "VMProvisionFailed" if said.contains("cannot reserve") => (
+            "no-memory",
+            memory_shortfall(&said).unwrap_or(said),
+            format!("free memory there (stopped guests count), {then_delete}"),
+        ),
+        "VMProvisionFailed" if said.to_lowercase().contains("free vmid") => (
+            "no-vmid",
+            "every VMID of its range is taken".to_owned(),
+            format!("widen `vmidRange`, or free a VMID and {then_delete}"),
+        ),
+        "CloningFailed" => (
+            "clone-failed",
+            format!("the clone failed: {said}"),
+            "check its template and storage; `labform doctor` tests CAPMOX's rights".to_owned(),
+        ),
+        "VMProvisionFailed" | "TaskFailed" => {
+            ("vm-failed", format!("its VM failed: {said}"), format!("mend that, {then_delete}"))
+        }
+        _ => return None,
+    };
+    Some(Cause { code, detail, fix, since: None })
+}
+
+/// From "cannot reserve 2147483648B of memory on node pv1: 0B available memory left".
+fn memory_shortfall(said: &str) -> Option<String> {
+    let (needed, rest) = said.split_once("cannot reserve ")?.1.split_once("B of memory on node ")?;
+    let (node, rest) = rest.split_once(": ")?;
+    let gib = |bytes: &str| bytes.parse::<u64>().ok().map(|bytes| gib_figure(bytes >> 20));
+    Some(format!("{node} had {} GiB of memory left, and it needs {}", gib(rest.split_once('B')?.0)?, gib(needed)?))
+}

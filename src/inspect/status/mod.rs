@@ -1,0 +1,70 @@
+//! The state of a lab, from what a plan was made of.
+
+mod autoscaler;
+mod clusters;
+mod hosts;
+mod machines;
+
+use jiff::Timestamp;
+
+use crate::base::path::Path;
+use crate::model::attached::Attachments;
+use crate::model::capi::Fleet;
+use crate::model::desired::Desired;
+use crate::model::live::{Live, LiveObject};
+use crate::model::plan::Plan;
+use crate::model::record::Record;
+use crate::model::revision::Revision;
+use crate::model::status::{Hold, Status};
+
+pub struct Evidence<'a> {
+    pub desired: &'a Desired,
+    pub live: &'a Live,
+    pub attachments: &'a Attachments,
+    pub plan: &'a Plan,
+    /// The autoscalers' pods, as far as they may be read.
+    pub pods: &'a [LiveObject],
+    pub now: Timestamp,
+}
+
+pub fn status(evidence: &Evidence, revision: Revision, applied: Option<Record>) -> Status {
+    let Evidence { desired, plan, .. } = evidence;
+    let fleet = Fleet::new(evidence.live);
+    let built = desired.clusters.iter().map(|cluster| clusters::built(evidence, &fleet, cluster));
+    let attached = desired.attached.iter().map(|cluster| clusters::attached(evidence, cluster));
+    Status {
+        lab: desired.lab.clone(),
+        revision,
+        writer: applied.as_ref().and_then(|record| record.holder.clone()),
+        applied,
+        pending_steps: plan.steps.len(),
+        holds: holds(plan),
+        hosts: hosts::hosts(evidence, &fleet),
+        clusters: built.chain(attached).collect(),
+        stray_vms: hosts::stray_vms(evidence),
+        diagnostics: plan.diagnostics.clone(),
+    }
+}
+
+fn holds(plan: &Plan) -> Vec<Hold> {
+    let mut holds: Vec<Hold> = Vec::new();
+    for (step, reason) in plan.steps.iter().filter_map(|step| Some((step, step.gate.held()?))) {
+        match holds.iter_mut().find(|hold| hold.reason == reason) {
+            Some(hold) => (hold.path, hold.steps) = (common(&hold.path, &step.path), hold.steps + 1),
+            None => holds.push(Hold { path: step.path.clone(), reason: reason.to_owned(), steps: 1 }),
+        }
+    }
+    holds
+}
+
+fn common(a: &Path, b: &Path) -> Path {
+    a.truncated(a.segments().iter().zip(b.segments()).take_while(|(a, b)| a == b).count())
+}
+
+/// What a condition says, on one line. Cluster API writes a summary as a list with bullets.
+fn message(object: &LiveObject, condition: &str) -> String {
+    let said = |key: &str| object.condition(condition)?[key].as_str().filter(|text| !text.is_empty());
+    let telling_reason = said("reason").filter(|reason| *reason != format!("Not{condition}"));
+    let lines = said("message").or(telling_reason).unwrap_or_default().lines();
+    lines.map(|line| line.trim_start_matches([' ', '*'])).collect::<Vec<_>>().join("; ").replace(":;", ":")
+}

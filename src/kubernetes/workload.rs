@@ -1,0 +1,41 @@
+//! What `status` and `kubeconfig` read beyond a plan's needs.
+
+use std::collections::BTreeSet;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::future::join_all;
+
+use super::list::Query;
+use super::{Error, Kubernetes};
+use crate::model::desired::Desired;
+use crate::model::kind::Kind;
+use crate::model::live::{Listing, LiveObject};
+
+impl Kubernetes {
+    /// None if the Secret or its key is missing.
+    pub async fn workload_kubeconfig(&self, namespace: &str, cluster: &str) -> Result<Option<String>, Error> {
+        let secret = match self.get(&format!("/api/v1/namespaces/{namespace}/secrets/{cluster}-kubeconfig")).await {
+            Err(error) if error.is_not_found() => return Ok(None),
+            reply => reply?,
+        };
+        let bytes = secret["data"]["value"].as_str().and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
+        Ok(bytes.and_then(|bytes| String::from_utf8(bytes).ok()).filter(|text| !text.is_empty()))
+    }
+
+    /// They only add detail, so those that may not be read are left out.
+    pub async fn autoscaler_pods(&self, desired: &Desired) -> Vec<LiveObject> {
+        let attached = desired.attached.iter().map(|attached| &attached.cluster.namespace);
+        let namespaces: BTreeSet<&String> = attached.chain([&desired.namespace]).collect();
+        let lists = namespaces.into_iter().map(|namespace| async move {
+            let query = Query {
+                selector: Some("app.kubernetes.io/name%3Dcluster-autoscaler"),
+                ..Query::new(Kind::Pod, namespace)
+            };
+            match self.listing_of(&query, &desired.lab).await {
+                Listing::Listed(pods) => pods.into_values().collect(),
+                _ => Vec::new(),
+            }
+        });
+        join_all(lists).await.concat()
+    }
+}

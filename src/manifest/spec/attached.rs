@@ -1,0 +1,52 @@
+//! Clusters that something else builds, and whose autoscaling alone is ours.
+
+use super::*;
+use crate::manifest::input::{Count, Named, Text, record};
+
+record! {
+    /// A Cluster API cluster that something else builds. labform owns the bounds of its pools and its autoscaler.
+    pub struct Attached {
+        /// The namespace of the Cluster in the management cluster. Default: the lab's.
+        #[example = "magnum-system"]
+        pub namespace: Option<Text<Name>>,
+        /// For a cluster that Rancher provisions.
+        pub rancher: Option<Rancher>,
+        /// The pools to autoscale, by the name of the MachineDeployment, the topology's entry or Rancher's machine pool.
+        #[example = "{default-worker: {min: 1, max: 5}}"]
+        pub pools: Named<Name, AttachedPool>,
+        /// The policy of its cluster-autoscaler.
+        pub autoscaler: Option<Autoscaler>,
+    }
+
+    /// How the autoscaler reaches Rancher.
+    pub struct Rancher {
+        /// An existing Secret beside the cluster. Its key `cloud-config` holds `url`, `token`, `clusterName` and
+        /// `clusterNamespace`, as YAML.
+        #[example = "rancher-autoscaler"]
+        pub config_secret: Text<ObjectName>,
+    }
+
+    /// The bounds of a pool, and what the autoscaler must know to grow it from zero. Nothing here changes a node.
+    pub struct AttachedPool {
+        /// The fewest machines that the autoscaler keeps. Default: 0.
+        #[example = "1"]
+        pub min: Option<Machines>,
+        /// The most machines that the autoscaler makes.
+        #[example = "5"]
+        pub max: Machines,
+        /// What pods can use on one machine: `cpu`, `memory`, `ephemeral-storage` or one GPU resource.
+        #[example = "{cpu: '8', memory: 15Gi}"]
+        pub allocatable: Named<LabelKey, Text<Quantity>>,
+        /// The most pods on one machine.
+        #[example = "50"]
+        pub max_pods: Option<Count<1, 10_000>>,
+        /// The labels that its nodes have.
+        #[example = "{tier: apps}"]
+        pub labels: Named<LabelKey, LabelValue>,
+        /// The taints that its nodes have, as `key=value:Effect` or `key:Effect`.
+        #[example = "['nvidia.com/gpu=present:NoSchedule']"]
+        pub taints: Vec<Taint>,
+        /// The autoscaler's policy for this pool, where it differs from the cluster's.
+        pub scale_down: Option<PoolScaleDown>,
+    }
+}

@@ -1,0 +1,195 @@
+//! Clusters that something else builds: what the manifest wants of them, and where their pools are found.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::autoscaler::Policy;
+use super::kind::{Kind, ObjectKey};
+use super::live::{Live, LiveObject};
+use super::marks;
+use crate::base::path::Path;
+
+pub type Annotations = BTreeMap<String, String>;
+
+/// Says which cluster is meant. The lab keeps one for each attached cluster, to find it once it has left the file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reference {
+    pub name: String,
+    pub namespace: String,
+    pub is_rancher: bool,
+}
+
+impl Reference {
+    /// From the ConfigMap that records it.
+    pub fn recorded(record: &LiveObject) -> Option<Self> {
+        let field = |key: &str| record.body["data"][key].as_str();
+        // These two go into the paths of requests.
+        let name = |key| {
+            let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '-';
+            field(key).filter(|name| !name.is_empty() && name.chars().all(is_plain)).map(str::to_owned)
+        };
+        record.recorded_path().filter(is_attached)?;
+        Some(Self {
+            name: name("cluster")?,
+            namespace: name("namespace")?,
+            is_rancher: field("provider")? == "rancher",
+        })
+    }
+
+    pub fn path(&self) -> Path {
+        Path::parse("attached").join(&self.name)
+    }
+
+    /// The object that stands for the whole cluster.
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey::new(if self.is_rancher { Kind::RancherCluster } else { Kind::Cluster }, &self.namespace, &self.name)
+    }
+
+    /// The kinds without which nothing can be said of it.
+    pub fn kinds(&self) -> &'static [Kind] {
+        use Kind::*;
+        match self.is_rancher {
+            true => &[RancherCluster, ServiceAccount, Deployment],
+            false => &[Cluster, MachineDeployment, ServiceAccount, Role, RoleBinding, Deployment],
+        }
+    }
+}
+
+pub fn is_attached(path: &Path) -> bool {
+    path.segments().first().is_some_and(|section| section == "attached")
+}
+
+#[derive(Clone, Debug)]
+pub struct Attached {
+    pub cluster: Reference,
+    /// The ConfigMap that records it.
+    pub record: ObjectKey,
+    pub rancher_secret: Option<String>,
+    pub pools: Vec<Pool>,
+    /// None with `enabled: false`.
+    pub autoscaler: Option<Policy>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pool {
+    pub name: String,
+    pub path: Path,
+    pub min: u32,
+    pub max: u32,
+    pub annotations: Annotations,
+    /// Written only where the pool's owner states nothing.
+    pub defaults: Annotations,
+}
+
+/// What was observed for attached clusters, which may be in other namespaces and API versions than the lab.
+#[derive(Clone, Debug)]
+pub struct Attachments {
+    /// The lab's records.
+    pub home: Live,
+    /// Each namespace that the manifest or a record names.
+    pub sites: BTreeMap<String, Live>,
+}
+
+impl Attachments {
+    pub fn records(&self) -> impl Iterator<Item = (&LiveObject, Reference)> {
+        self.home.all(Kind::ConfigMap).filter_map(|record| Some((record, Reference::recorded(record)?)))
+    }
+
+    /// How many lists failed.
+    pub fn blind_spots(&self) -> usize {
+        let failures = |live: &Live| live.listings.keys().filter(|kind| live.failure(&[**kind]).is_some()).count();
+        self.sites.values().chain([&self.home]).map(failures).sum()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    Deployment,
+    Topology,
+    Rancher,
+}
+
+impl Form {
+    /// The list of pools in the object that holds them.
+    pub fn list(self) -> Option<&'static str> {
+        match self {
+            Form::Deployment => None,
+            Form::Topology => Some("/spec/topology/workers/machineDeployments"),
+            Form::Rancher => Some("/spec/rkeConfig/machinePools"),
+        }
+    }
+
+    /// A pool's annotations, from the pool.
+    pub fn annotations(self) -> &'static str {
+        if self == Form::Rancher { "/machineDeploymentAnnotations" } else { "/metadata/annotations" }
+    }
+}
+
+/// One pool of a live cluster, at the place where its bounds belong.
+#[derive(Clone, Copy, Debug)]
+pub struct Slot<'a> {
+    pub name: &'a str,
+    pub form: Form,
+    pub holder: &'a LiveObject,
+    /// The holder's body, or the pool's entry in it.
+    pub entry: &'a Value,
+    /// The MachineDeployment that it is, or that has been made from it.
+    pub deployment: Option<&'a LiveObject>,
+}
+
+const TOPOLOGY_POOL: &str = "topology.cluster.x-k8s.io/deployment-name";
+const RANCHER_POOL: &str = "rke.cattle.io/rke-machine-pool-name";
+
+impl<'a> Slot<'a> {
+    /// The pools of a cluster, in every form.
+    pub fn all(site: &'a Live, cluster: &Reference) -> Vec<Self> {
+        let deployments: Vec<&LiveObject> = site
+            .all(Kind::MachineDeployment)
+            .filter(|group| group.text("/spec/clusterName").or(group.label(marks::CLUSTER_NAME)) == Some(&cluster.name))
+            .collect();
+        let pool_of = |group: &'a LiveObject, label: &str| {
+            group.label(label).or(group.body["spec"]["template"]["metadata"]["labels"][label].as_str())
+        };
+        let mut slots = Vec::new();
+        for (form, kind, label) in
+            [(Form::Topology, Kind::Cluster, TOPOLOGY_POOL), (Form::Rancher, Kind::RancherCluster, RANCHER_POOL)]
+        {
+            let Some(holder) = site.get(&cluster.key().sibling(kind, &cluster.name)).present() else { continue };
+            slots.extend(holder.items(form.list().unwrap_or_default()).iter().filter_map(|entry| {
+                let name = entry["name"].as_str()?;
+                let deployment = deployments.iter().copied().find(|group| pool_of(group, label) == Some(name));
+                Some(Slot { name, form, holder, entry, deployment })
+            }));
+        }
+        // A controller would undo an edit of those that it has made.
+        let is_plain =
+            |group: &&'a LiveObject| pool_of(group, TOPOLOGY_POOL).or(pool_of(group, RANCHER_POOL)).is_none();
+        slots.extend(deployments.iter().copied().filter(is_plain).map(|holder| Slot {
+            name: &holder.key.name,
+            form: Form::Deployment,
+            holder,
+            entry: &holder.body,
+            deployment: Some(holder),
+        }));
+        slots
+    }
+
+    /// The slot that a pool of the manifest stands for.
+    pub fn find<'s>(slots: &'s [Self], cluster: &Reference, pool: &str) -> Option<&'s Self> {
+        slots.iter().find(|slot| slot.name == pool && (slot.form == Form::Rancher) == cluster.is_rancher)
+    }
+
+    pub fn annotations(&self) -> Annotations {
+        let map = self.entry.pointer(self.form.annotations()).and_then(Value::as_object).into_iter().flatten();
+        map.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect()
+    }
+
+    /// How many machines it asks for.
+    pub fn count(&self) -> Option<u32> {
+        match self.form {
+            Form::Rancher => self.entry["quantity"].as_u64()?.try_into().ok(),
+            _ => self.deployment?.number("/spec/replicas"),
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! A lab's status, as text and as JSON.
+
+use anstyle::Style;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::diagnostics;
+use super::style::{BOLD, DIM, GREEN, RED, YELLOW, bar, paint};
+use crate::base::text::count;
+use crate::base::units::gib_figure;
+use crate::model::record::{Entry, Fate};
+use crate::model::status::{Cluster, Condition, Host, Machine, Status, StrayVm};
+
+const PLAIN: Style = Style::new();
+const EARLIER_REVISIONS: usize = 3;
+
+pub fn json(status: &Status) -> Value {
+    let mut report = json!(status);
+    report["version"] = json!(1);
+    report["diagnostics"] = status.diagnostics.iter().map(super::json::diagnostic).collect();
+    report
+}
+
+pub fn text(status: &Status) -> String {
+    let mut sections = vec![heading(status), section("Hosts", table(status.hosts.iter().map(host).collect()))];
+    sections.extend(status.clusters.iter().map(cluster));
+    sections.push(section(
+        "VMs without a Machine, which labform never deletes",
+        table(status.stray_vms.iter().map(stray).collect()),
+    ));
+    let holds = status.holds.iter().map(|hold| {
+        let place = if hold.path.is_root() { "the lab".to_owned() } else { hold.path.to_string() };
+        format!("    {}, {}: {}\n", paint(RED, place), count(hold.steps, "step"), paint(PLAIN, &hold.reason))
+    });
+    sections.push(section("Held", holds.collect()));
+    sections.push(diagnostics::text(&status.diagnostics));
+    sections.retain(|section| !section.is_empty());
+    sections.join("\n")
+}
+
+fn section(title: &str, body: String) -> String {
+    if body.is_empty() { body } else { format!("  {}\n{body}", paint(BOLD, title)) }
+}
+
+type Cell = (Style, String);
+
+/// Each column is as wide as its widest cell. The last cell of a row may run on.
+fn table(rows: Vec<Vec<Cell>>) -> String {
+    let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
+    let width = |column: usize| {
+        let cells = rows.iter().filter(|row| column + 1 < row.len()).map(|row| row[column].1.chars().count());
+        cells.max().unwrap_or(0)
+    };
+    let widths: Vec<usize> = (0..columns).map(width).collect();
+    let line = |row: &Vec<Cell>| {
+        let cells = row.iter().zip(&widths).enumerate().map(|(i, ((style, text), width))| {
+            paint(*style, format!("{text:0$}", if i + 1 < row.len() { *width } else { 0 }))
+        });
+        format!("    {}\n", cells.collect::<Vec<_>>().join("  "))
+    };
+    rows.iter().map(line).collect()
+}
+
+fn heading(status: &Status) -> String {
+    let distance = match status.pending_steps {
+        0 if status.diagnostics.iter().any(|finding| finding.is_error()) => (RED, "has errors".to_owned()),
+        0 => (GREEN, "matches the live lab".to_owned()),
+        steps => (YELLOW, format!("is {} ahead of the live lab; `labform plan` says more", count(steps, "step"))),
+    };
+    let label = |text: &str| (DIM, text.to_owned());
+    let mut rows = vec![vec![label("manifest"), (distance.0, format!("{} {}", status.revision, distance.1))]];
+    if let Some(record) = &status.applied {
+        rows.extend(record.current().map(|entry| vec![label("accepted"), revision(entry)]));
+        rows.extend(record.source.iter().map(|source| vec![label("source"), (PLAIN, source.to_string())]));
+        rows.extend(status.writer.iter().map(|writer| vec![label("writer"), (PLAIN, writer.clone())]));
+        let others = record.history.iter().filter(|entry| !record.is_accepted(&entry.revision)).take(EARLIER_REVISIONS);
+        rows.extend(
+            others.enumerate().map(|(i, entry)| vec![label(if i == 0 { "history" } else { "" }), revision(entry)]),
+        );
+    }
+    format!("{}\n{}", paint(BOLD, &status.lab), table(rows))
+}
+
+fn revision(entry: &Entry) -> Cell {
+    let style = match entry.fate {
+        Fate::Converged | Fate::Superseded => PLAIN,
+        Fate::Converging | Fate::Held => YELLOW,
+        Fate::Failed | Fate::Refused => RED,
+    };
+    let reason = entry.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    (style, format!("{} {}, {}{reason}", entry.revision, entry.fate.word(), moment(entry.at)))
+}
+
+fn moment(at: Timestamp) -> String {
+    at.strftime("%Y-%m-%d %H:%M UTC").to_string()
+}
+
+fn host(host: &Host) -> Vec<Cell> {
+    let (gauge, figures) = match host.used_mib.zip(host.total_mib) {
+        Some((used, total)) => {
+            let figures = format!(
+                "{} of {} GiB, {} at full scale",
+                gib_figure(used),
+                gib_figure(total),
+                gib_figure(host.full_scale_mib)
+            );
+            ((if used >= total { RED } else { GREEN }, bar(used, total)), figures)
+        }
+        None => ((RED, if host.online == Some(false) { "offline" } else { "unknown" }.to_owned()), String::new()),
+    };
+    let machines = count(host.machines, "machine") + if host.maintenance { ", in maintenance" } else { "" };
+    vec![(PLAIN, host.name.clone()), gauge, (PLAIN, figures), (PLAIN, machines)]
+}
+
+fn state(condition: &Condition) -> Cell {
+    let detail = condition.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
+    (if condition.healthy { GREEN } else { YELLOW }, condition.code.replace('-', " ") + &detail)
+}
+
+fn cluster(cluster: &Cluster) -> String {
+    let mut facts = Vec::from_iter(cluster.version.clone());
+    facts.extend(cluster.attached.then(|| format!("attached, in {}", cluster.namespace)));
+    facts.extend(
+        cluster.addresses.as_ref().map(|addresses| format!("{} of {} addresses", addresses.used, addresses.total)),
+    );
+    let (style, word) = state(&cluster.state);
+    let mut text =
+        format!("  {}  {}  {}\n", paint(BOLD, &cluster.name), paint(DIM, facts.join(", ")), paint(style, word));
+
+    let mut groups =
+        vec![["group", "min", "now", "max", "available", "state"].map(|title| (DIM, title.to_owned())).to_vec()];
+    groups.extend(cluster.groups.iter().map(|group| {
+        let figure = |number: Option<String>, width| (PLAIN, format!("{:>width$}", number.as_deref().unwrap_or("-")));
+        let [min, now, max] =
+            [Some(group.min), group.now, Some(group.max)].map(|count| figure(count.map(|n| n.to_string()), 3));
+        vec![
+            (PLAIN, group.name.clone()),
+            min,
+            now,
+            max,
+            figure(group.available.map(|n| n.to_string()), 9),
+            state(&group.state),
+        ]
+    }));
+    text += &table(groups);
+
+    let autoscaler = cluster.autoscaler.iter().map(|autoscaler| {
+        let tag = autoscaler.image.as_deref().and_then(|image| image.split('@').next()?.rsplit(':').next());
+        vec![(PLAIN, "autoscaler".to_owned()), (DIM, tag.unwrap_or_default().to_owned()), state(&autoscaler.state)]
+    });
+    let addons = cluster.addons.iter().map(|addon| {
+        vec![(PLAIN, format!("add-on {}", addon.name)), (DIM, addon.version.clone()), state(&addon.state)]
+    });
+    for block in [table(autoscaler.chain(addons).collect()), cluster.machines.iter().map(machine).collect()] {
+        if !block.is_empty() {
+            text += &format!("\n{block}");
+        }
+    }
+    text
+}
+
+fn machine(machine: &Machine) -> String {
+    let place = match (machine.vmid, &machine.node) {
+        (Some(vmid), Some(node)) => format!(" (VM {vmid} on {node})"),
+        _ => String::new(),
+    };
+    let (style, word) = if machine.stuck { (RED, "stuck  ") } else { (YELLOW, "waiting") };
+    let fix = machine.fix.as_ref().map(|fix| format!("             {} {}\n", paint(DIM, "fix:"), paint(PLAIN, fix)));
+    let line = format!("{}{place}: {}", machine.name, machine.detail);
+    format!("    {}  {}\n{}", paint(style, word), paint(PLAIN, line), fix.unwrap_or_default())
+}
+
+fn stray(vm: &StrayVm) -> Vec<Cell> {
+    let reason = match vm.twin {
+        Some(twin) => format!("shares its name with VM {twin} of {}", vm.cluster),
+        None => format!("tagged for {}", vm.cluster),
+    };
+    vec![
+        (YELLOW, format!("VM {} on {}", vm.vmid, vm.node)),
+        (PLAIN, vm.name.clone().unwrap_or_default()),
+        (PLAIN, reason),
+    ]
+}
