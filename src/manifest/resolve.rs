@@ -219,11 +219,16 @@ impl<'a> Resolver<'a> {
         }
         let template = request.template;
         let stated: BTreeSet<&str> = request.nodes.iter().map(|(node, _)| *node).collect();
-        let nodes: Vec<String> = if stated.is_empty() {
+        let mut nodes: Vec<String> = if stated.is_empty() {
             declared.cloned().collect()
         } else {
             stated.iter().map(|node| (*node).to_owned()).collect()
         };
+        let is_open = |node: &String| !lab.node(node).is_some_and(spec::ProxmoxNode::is_in_maintenance);
+        // The ProxmoxCluster places these, and leaves out nodes in maintenance.
+        if stated.is_empty() && template.spec.is_shared() && nodes.iter().any(is_open) {
+            nodes.retain(is_open);
+        }
         let (source_node, vmid) = match &nodes[..] {
             _ if template.spec.is_shared() => {
                 template.spec.vmids.first_key_value().map(|(node, vmid)| (node, vmid.0))?
@@ -246,8 +251,7 @@ impl<'a> Resolver<'a> {
                 "give these nodes the same shared storage",
             );
         }
-        let is_evacuated = request.pool.is_some()
-            && matches!(&nodes[..], [node] if lab.node(node).is_some_and(spec::ProxmoxNode::is_in_maintenance));
+        let is_evacuated = request.pool.is_some() && matches!(&nodes[..], [node] if !is_open(node));
         let size = match request.size {
             Size::Fixed(_) if is_evacuated => Size::Fixed(0),
             Size::Autoscaled { .. } if is_evacuated => Size::Autoscaled { min: 0, max: 0 },

@@ -10,6 +10,7 @@ mod capacity;
 mod cluster;
 mod guards;
 mod handover;
+mod maintenance;
 mod object;
 mod order;
 mod pacing;
@@ -124,6 +125,7 @@ pub fn plan(desired: &Desired, live: &Live, dry_runs: &DryRuns) -> Plan {
         retirement.gate.tighten(omission.clone().map_or(Gate::Ready, Gate::Held));
         plan.steps.push(retirement);
     }
+    plan.diagnostics.extend(maintenance::still_running(&cx));
     plan.diagnostics.extend(guards::spent_entries(&cx));
     plan.steps = order::settle(plan.steps);
     plan

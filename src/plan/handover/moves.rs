@@ -100,7 +100,7 @@ impl Planner<'_> {
         let unfrozen: Vec<&Source> = active.iter().copied().filter(|source| !is_frozen(source.live, &goal)).collect();
         let mut freezes: Vec<Step> = unfrozen.iter().map(|source| self.freeze(source.live, &goal)).collect();
         let (mut raises, shortfall) = self.raises(cluster, &goal, room);
-        let mut drains = self.drains(&active, &goal, !freezes.is_empty());
+        let mut drains = self.drains(&active, &goal, !freezes.is_empty(), shortfall.is_some() && self.is_still());
 
         let is_emptied = goal.keep > 0 && goal.targets.values().all(|target| *target == 0);
         let hold = if is_emptied && self.sources.iter().any(|source| source.declared.is_some()) {
@@ -258,10 +258,11 @@ impl Planner<'_> {
         successor.floor.unwrap_or(0).min(available as u32)
     }
 
-    fn drains(&self, sources: &[&Source], goal: &Goal, is_freezing: bool) -> Vec<Step> {
+    /// Without room, machines that no successor will replace, and those that are not available, go first to make some.
+    fn drains(&self, sources: &[&Source], goal: &Goal, is_freezing: bool, lacks_room: bool) -> Vec<Step> {
         let secured: u32 = self.successors.iter().map(|successor| self.secured(successor)).sum();
-        let is_complete = secured >= goal.targets.values().fold(0u32, |sum, target| sum.saturating_add(*target));
-        let must_stay = if is_complete { 0 } else { goal.keep.saturating_sub(secured) };
+        let wanted = goal.targets.values().fold(0u32, |sum, target| sum.saturating_add(*target));
+        let must_stay = if lacks_room || secured >= wanted { wanted } else { goal.keep }.saturating_sub(secured);
         // A machine that is not available is no capacity, and Cluster API removes those first.
         let available = |source: &Source| {
             let machines = self.cx.fleet.seen(&source.live.key).iter().filter(|machine| machine.is_available());
@@ -273,14 +274,14 @@ impl Planner<'_> {
             let (live, from) = (source.live, source.live.replicas());
             let given = spare.min(available(source));
             spare -= given;
-            let to = if given > 0 || must_stay == 0 { available(source) - given } else { from };
+            let to = if given > 0 || must_stay == 0 || lacks_room { available(source) - given } else { from };
             let mut step = self.step(Action::Scale, "drain", &live.key, &path_of(live), pinned_at(live, to), Some(to));
             step.summary = "drain it as its successors become available".into();
             if !self.cx.live.is_assumed() {
                 step.effect = Effect::Resizes { from, to: 0 };
             }
             if to == from {
-                let wanted = count(goal.targets.values().map(|target| u64::from(*target)).sum::<u64>(), "machine");
+                let wanted = count(wanted, "machine");
                 let progress = format!("the successors of {} have {secured} of {wanted} available", live.key.name);
                 step.gate.tighten(Gate::Waiting(if self.cx.live.is_assumed() {
                     "its successors come first".into()
