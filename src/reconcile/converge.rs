@@ -22,6 +22,7 @@ pub enum Wait {
 
 /// How long a server that cannot be read may be a passing fault, such as a restart.
 const GRACE: Duration = Duration::from_secs(30);
+const SHELF_LIFE: Duration = Duration::from_secs(1);
 
 /// Runs the steps of `shown` and no others. Ending early, by `stop` or the time limit, loses nothing.
 pub async fn converge(
@@ -60,6 +61,10 @@ struct Run<'a> {
 
 impl Run<'_> {
     async fn passes(&mut self) {
+        // A write's precondition covers its own object only. While the prompt stood, the cluster may have been paused.
+        if self.last.made_at.elapsed() > SHELF_LIFE && !self.survey_again().await {
+            return;
+        }
         let mut last_progress = Instant::now();
         loop {
             let (approvals, failures) = (&self.approvals, &self.failures);

@@ -10,7 +10,7 @@ mod proxmox_view;
 mod target;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
 
@@ -59,6 +59,7 @@ pub struct Survey {
     pub plan: Plan,
     /// The plan was made without Proxmox's answer, so it may lack steps.
     pub awaits_proxmox: bool,
+    made_at: Instant,
 }
 
 impl Reconciler {
