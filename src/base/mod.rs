@@ -4,6 +4,8 @@ pub mod address;
 pub mod diagnostic;
 pub mod digest;
 pub mod path;
+#[cfg(test)]
+pub mod samples;
 pub mod text;
 pub mod units;
 pub mod version;

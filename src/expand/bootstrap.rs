@@ -10,6 +10,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::manifest::spec::{self, Bootstrap, Taint, opens_jinja};
 use crate::model::desired::Group;
+use crate::model::marks;
 
 template! {
     KUBEADM_CONFIG = "kubeadm-config.yaml";
@@ -149,13 +150,12 @@ fn with_content(mut entry: Value, content: &str) -> Value {
     entry
 }
 
-/// Single quotes, because Cluster API writes a command inside double quotes and would escape those.
 fn escape_jinja(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {
         if c == '{' && matches!(chars.peek(), Some('{' | '%' | '#')) {
-            escaped.push_str("{{ '{' }}");
+            escaped.push_str(marks::JINJA_BRACE);
         } else {
             escaped.push(c);
         }

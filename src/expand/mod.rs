@@ -14,6 +14,8 @@ mod machine;
 mod proxmox;
 mod scaling;
 mod template;
+#[cfg(test)]
+mod tests;
 
 pub use bootstrap::stays_readable;
 pub use control_plane::SUPER_ADMIN_FIX;

@@ -6,6 +6,8 @@ mod input;
 pub mod labels;
 mod resolve;
 pub mod spec;
+#[cfg(test)]
+mod tests;
 
 use serde_json::Value;
 

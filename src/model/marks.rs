@@ -37,6 +37,9 @@ pub const MIN_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-m
 pub const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
 pub const POOL_LABEL: &str = "node.cluster.x-k8s.io/pool";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+/// What stands in a bootstrap command for a brace that Jinja would take for its own. It has single quotes, because
+/// Cluster API writes a command inside double quotes and would escape those.
+pub const JINJA_BRACE: &str = "{{ '{' }}";
 pub const KUBE_VIP_FILE: &str = "/etc/kubernetes/manifests/kube-vip.yaml";
 
 /// The Proxmox tag on a cluster's VMs. Names hold no dots, so it is unambiguous.

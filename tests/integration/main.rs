@@ -2,12 +2,16 @@
 
 mod addons;
 mod attached;
+mod apply;
 mod autoscaler;
+mod day_two;
+mod demo;
 mod doctor;
 mod import;
 mod init;
 mod install;
 mod one_writer;
+mod plan;
 mod proxmox_access;
 mod proxmox_checks;
 mod proxmox_interruptions;
@@ -22,3 +26,4 @@ mod status_page;
 mod support;
 mod templates;
 mod unattended;
+mod watch;

@@ -209,6 +209,9 @@ fn shown(field: &str, value: &Value) -> String {
                 |t: &Value| format!("{}={}:{}", word(t, "key"), word(t, "value"), word(t, "effect")).replace("=:", ":");
             taints.iter().map(taint).collect::<Vec<_>>().join(", ")
         }
+        ("preCommands" | "postCommands", Value::Array(commands)) => {
+            commands.iter().filter_map(Value::as_str).collect::<Vec<_>>().join("; ").replace(marks::JINJA_BRACE, "{")
+        }
         (_, Value::String(text)) if !text.is_empty() => text.clone(),
         (_, Value::Array(items)) if !items.is_empty() && items.iter().all(Value::is_string) => {
             items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", ")

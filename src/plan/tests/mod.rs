@@ -1,1 +1,54 @@
-//! The planner against an in-memory lab.
+//! The planner against a lab in memory: ordering, crashes after every step, and generated manifests.
+
+mod day_two;
+mod generated;
+mod guards;
+mod world;
+
+use crate::base::samples::{FULL, HOMELAB, edited};
+use crate::expand::expand;
+use crate::manifest::Lab;
+use crate::model::desired::Desired;
+use crate::model::plan::Plan;
+use world::World;
+
+const PER_NODE: &str = "        perNode:\n          pv1-1: {min: 0, max: 6}\n          pv1-2: {min: 0, max: 12}\n";
+const ON_1: &str = "lab1-workers-pv1-1";
+const ON_2: &str = "lab1-workers-pv1-2";
+
+fn desired(text: &str) -> Desired {
+    let lab = Lab::parse("lab.yaml", text).unwrap_or_else(|found| panic!("{found:#?}\n{text}"));
+    expand(&lab).unwrap()
+}
+
+/// The reference lab with its pool as one group.
+fn unsplit() -> String {
+    edited(HOMELAB, PER_NODE, "        nodes: [pv1-1]\n        max: 6\n")
+}
+
+/// A converged lab whose groups have these counts.
+fn running(text: &str, counts: &[(&str, u32)]) -> World {
+    let mut world = World::default();
+    world.converge(&desired(text));
+    counts.iter().for_each(|(group, count)| world.scale(group, *count));
+    world.settle();
+    world
+}
+
+/// Each step as a line, with its gate.
+fn lines(plan: &Plan) -> Vec<String> {
+    let gate = |step: &crate::model::plan::Step| match (step.gate.held(), step.gate.waiting()) {
+        (Some(_), _) => " (held)",
+        (_, Some(_)) => " (waiting)",
+        _ => "",
+    };
+    plan.steps
+        .iter()
+        .filter(|step| !step.key().is_some_and(|key| key.kind.is_template()))
+        .map(|step| format!("{step}{}", gate(step)))
+        .collect()
+}
+
+fn codes(plan: &Plan) -> Vec<&str> {
+    plan.diagnostics.iter().map(|diagnostic| diagnostic.code).collect()
+}

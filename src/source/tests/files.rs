@@ -10,7 +10,8 @@ use super::fixtures::*;
 use crate::base::digest;
 use crate::base::yaml::MAX_BYTES;
 use crate::source::alarm::Alarm;
-use crate::source::{Source, Waker, file};
+use crate::source::feed::Waker;
+use crate::source::{Source, file};
 
 #[tokio::test]
 async fn every_way_of_saving_gives_one_snapshot() {

@@ -132,6 +132,32 @@ impl TestLab {
         Self::with(manifest).start()
     }
 
+    /// A converged lab whose groups have these counts.
+    #[track_caller]
+    pub fn running(manifest: &str, counts: &[(&str, u32)]) -> Self {
+        let lab = Self::start(manifest);
+        lab.run(&["apply", "--yes", "--wait", "healthy"]).exits(0);
+        for (group, count) in counts {
+            lab.kube.scale("MachineDeployment", group, *count);
+            lab.wait_for_machines(group, *count as usize);
+        }
+        lab
+    }
+
+    /// Keeps a Machine from finishing its deletion, or lets it.
+    #[track_caller]
+    pub fn block_drain(&self, machine: &str, is_blocked: bool) {
+        let hook = json!({"pre-drain.delete.hook.machine.cluster.x-k8s.io/test": is_blocked.then_some("")});
+        self.kube.patch("Machine", machine, json!({"metadata": {"annotations": hook}}));
+    }
+
+    /// The writes that change the lab, without labform's own bookkeeping.
+    pub fn lab_writes_since(&self, mark: super::logs::Mark) -> Vec<String> {
+        let mut writes = self.writes_since(mark);
+        writes.retain(|write| !write.contains("/leases") && !write.contains("/events"));
+        writes
+    }
+
     /// As in `TestLab::with(HOMELAB).no_controllers().start()`.
     pub fn with(manifest: &str) -> Options<'_> {
         Options { manifest, hardware: manifest, flags: Vec::new(), all_subnets: false, neighbour: None }

@@ -40,6 +40,18 @@ pub const ONE_NODE: &str = include_str!("../../../labs/one-node.yaml");
 pub const HOMELAB: &str = include_str!("../../../lab.yaml");
 pub const FULL: &str = include_str!("../../../labs/full.yaml");
 
+/// The reference lab's groups.
+pub const ON_1: &str = "lab1-workers-pv1-1";
+pub const ON_2: &str = "lab1-workers-pv1-2";
+pub const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
+
+/// The first such step of a JSON plan.
+#[track_caller]
+pub fn step(plan: &serde_json::Value, action: &str, kind: &str) -> serde_json::Value {
+    let found = plan["steps"].as_array().unwrap().iter().find(|step| step["action"] == action && step["kind"] == kind);
+    found.unwrap_or_else(|| panic!("no step to {action} a {kind} in {plan:#}")).clone()
+}
+
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(90);
 

@@ -19,7 +19,12 @@ impl Sandbox {
     /// `labform sandbox --dir`, with the user's choice of servers, CRDs and package mirror.
     pub fn command(dir: &Path, args: &[&str]) -> Command {
         let mut command = labform(&scratch(), &["sandbox", "--dir"]);
-        command.arg(dir).args(args).envs(env::vars_os());
+        command.arg(dir).args(args);
+        Self::with_servers(command)
+    }
+
+    pub fn with_servers(mut command: Command) -> Command {
+        command.envs(env::vars_os());
         // Relative paths in these are meant from where the tests run.
         for name in ["KUBEBUILDER_ASSETS", "LABFORM_CRDS"] {
             let value = env::var_os(name).unwrap_or_default();

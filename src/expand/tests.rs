@@ -1,0 +1,264 @@
+//! What the example labs render, and that people's spellings and text come through.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::base::samples::{FULL, HOMELAB, ONE_NODE, edited, in_cluster, in_pool};
+use crate::base::{digest, seeded};
+use crate::model::kind::Kind;
+
+const AWKWARD: [&str; 12] = [
+    "{{ x }}",
+    "${#a}",
+    "yes",
+    "</script>",
+    "`a` ``b``",
+    "{% raw %}{{{{%}}",
+    "{#",
+    "a: 'b' \"c\" \\d #e",
+    "  indented\n\ttabbed\n\n",
+    "plain line\n",
+    "café ☕\r\n",
+    "0700",
+];
+
+fn try_expand(text: impl AsRef<[u8]>) -> Result<Desired, Vec<Diagnostic>> {
+    Lab::parse("lab.yaml", text).and_then(|lab| expand(&lab))
+}
+
+#[track_caller]
+fn rendered(text: impl AsRef<[u8]>) -> String {
+    render(&try_expand(text).unwrap())
+}
+
+/// The first object of a kind whose name starts so.
+#[track_caller]
+fn object(text: &str, kind: Kind, name: &str) -> Value {
+    let objects = try_expand(text).unwrap().objects;
+    objects.into_iter().find(|object| object.key.kind == kind && object.key.name.starts_with(name)).unwrap().body
+}
+
+fn worker_config(text: &str) -> Value {
+    object(text, Kind::KubeadmConfigTemplate, "lab1-workers")["spec"]["template"]["spec"].take()
+}
+
+/// Everything whose change would replace a machine or touch an add-on.
+fn hashes(text: &str) -> Vec<String> {
+    let line = |object: crate::model::desired::Object| {
+        let spec = &object.body["spec"];
+        let content = match object.key.kind {
+            kind if kind.is_template() => return Some(object.key.to_string()),
+            Kind::KubeadmControlPlane => json!([spec["version"], spec["machineTemplate"], spec["kubeadmConfigSpec"]]),
+            Kind::MachineDeployment => json!([spec["selector"], spec["template"]["spec"]]),
+            Kind::HelmChartProxy => spec.clone(),
+            _ => return None,
+        };
+        Some(format!("{} {}", object.key, &digest::of_json(&content)[..10]))
+    };
+    try_expand(text).unwrap().objects.into_iter().filter_map(line).collect()
+}
+
+/// Users' machines carry these. If this fails, the change would replace them all on upgrade: undo it.
+#[test]
+fn format_version_1_is_frozen_under_golden_hashes() {
+    let options = in_pool("maxPods: 50\n        bootstrap: {files: {path: /a, content: '{{'}, kubeletArgs: {v: 2}}");
+    let actual = [ONE_NODE, HOMELAB, FULL, &options].map(|text| hashes(text).join("\n")).join("\n\n") + "\n";
+    assert!(actual == include_str!("golden-hashes.txt"), "now:\n{actual}");
+}
+
+#[test]
+fn reordering_new_bounds_more_addresses_and_another_node_change_no_hash() {
+    let reordered = yaml::print(&yaml::read::<Value>(FULL).unwrap());
+    assert_eq!(rendered(reordered), rendered(FULL));
+
+    let mut grown = edited(&edited(HOMELAB, "max: 12", "max: 20"), "192.0.2.50", "192.0.2.90");
+    for (from, added) in [
+        ("  nodes:\n", "    a0: {storage: zfs}\n"),
+        ("vmids: {", "a0: 9102, "),
+        ("perNode:\n", "          a0: {max: 1}\n"),
+    ] {
+        grown = edited(&grown, from, &format!("{from}{added}"));
+    }
+    let grown = hashes(&grown);
+    assert!(hashes(HOMELAB).iter().all(|hash| grown.contains(hash)), "{grown:#?}");
+    assert_eq!(hashes(&edited(FULL, "  nodes:\n", "  nodes:\n    a0: {storage: ceph}\n")), hashes(FULL));
+}
+
+#[test]
+fn the_order_of_keys_taints_and_files_does_not_matter() {
+    let lab = |a: &str, b: &str| {
+        let text = in_pool(&format!("taints: ['{a}:NoSchedule', '{b}:NoSchedule']"));
+        let files = format!("bootstrap: {{files: [{{path: /{a}, content: x}}, {{path: /{b}, content: x}}]}}");
+        rendered(edited(
+            &text,
+            "resourcePool: lab1",
+            &format!("sshKeys: [ssh-rsa AAAA{a}, ssh-rsa AAAA{b}]\n    {files}"),
+        ))
+    };
+    assert_eq!(lab("a", "b"), lab("b", "a"));
+}
+
+#[test]
+fn every_ordinary_spelling_renders_the_same_bytes() {
+    let clean = rendered(HOMELAB);
+    let spellings = [
+        ("version: 1", "---\nversion: '1'"),
+        ("v1.35.2", "1.35.2"),
+        ("pv1-1: 101", "pv1-1: \"101\""),
+        (
+            "pv1-1: {storage: local-lvm}\n    pv1-2: {storage: local-lvm}",
+            "pv1-1: &n {storage: local-lvm, maintenance: no}\n    pv1-2: *n",
+        ),
+        ("[192.0.2.1]", "192.0.2.1"),
+        ("[pv1-1]", "pv1-1"),
+        ("[192.0.2.31-192.0.2.50]", "192.0.2.31-50"),
+        ("192.0.2.31-192.0.2.50", "192.0.2.31 - 192.0.2.50"),
+        ("memory: 2Gi", "memory: 2G"),
+        ("memory: 2Gi", "memory: 2 GB"),
+        ("memory: 2Gi", "memory: 2gib"),
+        ("memory: 2Gi", "memory: 2048Mi"),
+        ("{min: 0, max: 6}", "{max: '6'}"),
+        ("expander: least-waste", "expander: [least-waste]\n      enabled: yes"),
+        ("scanInterval: 1m", "scanInterval: 60s"),
+        ("0.6", "'0.60'"),
+        ("{v: 2}", "{v: '2'}"),
+    ];
+    for (from, to) in spellings {
+        assert_eq!(rendered(edited(HOMELAB, from, to)), clean, "{to}");
+    }
+    let merged = edited(HOMELAB, "        cores: 2\n        memory: 2Gi\n", "        <<: *small\n");
+    assert_eq!(rendered(format!("x-small: &small {{cores: 2, memory: 2Gi, disk: 99Gi}}\n{merged}")), clean);
+
+    let windows = format!("\u{feff}{}", FULL.replace('\n', "\r\n"));
+    let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+    for bytes in [
+        windows.clone().into_bytes(),
+        utf16(&windows, u16::to_le_bytes),
+        utf16(&windows, u16::to_be_bytes),
+        utf16(FULL, u16::to_le_bytes),
+    ] {
+        assert_eq!(rendered(bytes), rendered(FULL));
+    }
+}
+
+/// Lays the configuration out as Cluster API's user data, renders that as cloud-init does, and reads the result.
+fn first_boot(config: &Value) -> (Vec<u8>, String) {
+    let (file, command) = (&config["files"][0], &config["preKubeadmCommands"][0]);
+    let block = file["content"].as_str().unwrap_or_default().replace('\n', "\n      ");
+    let user_data = format!("write_files:\n-   content: |\n      {block}\nruncmd:\n  - {command}\n");
+    let jinja = minijinja::Environment::new().render_str(&user_data, ()).unwrap();
+    let read: Value = yaml::read(&jinja).unwrap();
+    let content = read["write_files"][0]["content"].as_str().unwrap();
+    let bytes =
+        if file["encoding"] == "base64" { BASE64_STANDARD.decode(content.trim()).unwrap() } else { content.into() };
+    (bytes, read["runcmd"][0].as_str().unwrap().to_owned())
+}
+
+fn boots_unchanged(text: &str) {
+    let command = format!("echo {text}");
+    let config = worker_config(&in_pool(&format!(
+        "bootstrap: {}",
+        json!({"files": [{"path": "/a", "content": text}], "preCommands": [command]})
+    )));
+    assert_eq!(first_boot(&config), (text.as_bytes().to_vec(), command));
+}
+
+#[test]
+fn awkward_text_survives_yaml_and_jinja() {
+    AWKWARD.into_iter().for_each(boots_unchanged);
+}
+
+proptest! {
+    #![proptest_config(seeded(150))]
+
+    #[test]
+    fn any_text_survives_yaml_and_jinja(text in r#"[{{{}%#'"\\ a\n:-]{0,10}\n?"#) {
+        boots_unchanged(&text);
+    }
+}
+
+#[test]
+fn awkward_text_survives_helm_values() {
+    let values = json!({"text": AWKWARD, "{{ key }}": null, "number": 1.5});
+    let addon = json!({"a": {"repo": "https://example.org", "chart": "a", "version": "1", "values": values}});
+    let proxy = object(&in_cluster(&format!("addons: {addon}")), Kind::HelmChartProxy, "lab1-a");
+    // To Go's text/template, all that is outside an action is text. Every action here must be the one literal.
+    let texts: Vec<&str> = proxy["spec"]["valuesTemplate"].as_str().unwrap().split(r#"{{ "{{" }}"#).collect();
+    assert!(texts.iter().all(|text| !text.contains("{{")));
+    assert_eq!(yaml::read::<Value>(&texts.join("{{")), Ok(values));
+}
+
+#[test]
+fn each_label_takes_its_route_and_all_are_known_from_zero() {
+    let text = in_pool("labels: {tier: apps, node-role.kubernetes.io/apps: }\n        taints: gpu=yes:NoSchedule");
+    let group = object(&text, Kind::MachineDeployment, "lab1-workers-pv1-1");
+    let synced = &group["spec"]["template"]["metadata"]["labels"];
+    assert_eq!((&synced["node-role.kubernetes.io/apps"], &synced["tier"]), (&json!(""), &Value::Null));
+    let registration = &worker_config(&text)["joinConfiguration"]["nodeRegistration"];
+    assert_eq!(
+        registration["kubeletExtraArgs"][1],
+        json!({"name": "node-labels", "value": "tier=apps,topology.kubernetes.io/zone=pv1-1"})
+    );
+    assert_eq!(registration["taints"], json!([{"key": "gpu", "value": "yes", "effect": "NoSchedule"}]));
+    assert_eq!(
+        group["metadata"]["annotations"]["capacity.cluster-autoscaler.kubernetes.io/labels"],
+        "kubernetes.io/arch=amd64,kubernetes.io/os=linux,node-role.kubernetes.io/apps=,node.cluster.x-k8s.io/pool=workers,\
+         tier=apps,topology.kubernetes.io/zone=pv1-1"
+    );
+}
+
+#[test]
+fn the_first_control_plane_machine_alone_mounts_super_admin_conf() {
+    let config = &object(HOMELAB, Kind::KubeadmControlPlane, "")["spec"]["kubeadmConfigSpec"];
+    let root = tempfile::tempdir().unwrap();
+    let manifest = root.path().join("kube-vip.yaml");
+    let command = config["preKubeadmCommands"][0].as_str().unwrap();
+    let command = command.replace("/run/kubeadm/", "").replace("/etc/kubernetes/manifests/", "");
+    for (kubeadm_file, host_path) in [("kubeadm-join-config.yaml", "admin.conf"), ("kubeadm.yaml", "super-admin.conf")]
+    {
+        std::fs::write(&manifest, config["files"][0]["content"].as_str().unwrap()).unwrap();
+        std::fs::write(root.path().join(kubeadm_file), "").unwrap();
+        assert!(std::process::Command::new("sh").args(["-c", &command]).current_dir(&root).status().unwrap().success());
+        let pod: Value = yaml::read(&std::fs::read_to_string(&manifest).unwrap()).unwrap();
+        assert_eq!(pod["spec"]["volumes"][0]["hostPath"]["path"], format!("/etc/kubernetes/{host_path}"));
+        assert_eq!(pod["spec"]["containers"][0]["volumeMounts"][0]["mountPath"], "/etc/kubernetes/admin.conf");
+    }
+}
+
+#[test]
+fn a_patch_is_applied_before_hashing_and_counts_in_capacity() {
+    let text = in_pool("patches: {kind: ProxmoxMachineTemplate, merge: {spec: {template: {spec: {memoryMiB: 4096}}}}}");
+    assert_eq!(hashes(&text), hashes(&edited(HOMELAB, "memory: 2Gi", "memory: 4Gi")));
+    assert_eq!(try_expand(text).unwrap().clusters[0].workers[0].memory_mib, 4096);
+}
+
+#[test]
+fn a_patch_that_cannot_work_is_refused_at_its_line() {
+    const DEVICES: &str = "/spec/template/spec/network/networkDevices";
+    let patches = [
+        ("kind: Cluster, merge: {}".to_owned(), "patch-unused"),
+        ("kind: MachineDeployment, json: {op: add, path: /a/b/c, value: 1}".to_owned(), "patch-failed"),
+        ("kind: MachineDeployment, json: {op: set}".to_owned(), "patch-failed"),
+        ("kind: MachineDeployment, merge: {spec: {replicas: 3}}".to_owned(), "patch-refused"),
+        ("kind: MachineDeployment, merge: {metadata: {labels: null}}".to_owned(), "patch-refused"),
+        ("kind: MachineDeployment, merge: 3".to_owned(), "patch-refused"),
+        (
+            format!("kind: ProxmoxMachineTemplate, json: {{op: add, path: {DEVICES}/-, value: {{name: net2}}}}"),
+            "patch-refused",
+        ),
+        (
+            format!("kind: ProxmoxMachineTemplate, json: {{op: add, path: {DEVICES}/0/mtu, value: 576}}"),
+            "patch-refused",
+        ),
+    ];
+    for (patch, code) in patches {
+        let found = try_expand(in_pool(&format!("patches: [{{{patch}}}]"))).unwrap_err();
+        assert_eq!(
+            found.iter().map(|finding| (finding.code, finding.line())).collect::<Vec<_>>(),
+            [(code, Some(37))],
+            "{patch}"
+        );
+    }
+}

@@ -1,0 +1,229 @@
+//! Each mistake gets its code, its line and a fix.
+
+use super::*;
+use crate::base::samples::{FULL, HOMELAB, ONE_NODE, edited, in_cluster, in_pool};
+
+fn findings(text: impl AsRef<[u8]>) -> Vec<Diagnostic> {
+    Lab::parse("lab.yaml", text).map_or_else(|found| found, |lab| lab.warnings)
+}
+
+/// The one error of a text must be this one, on a line with `marked` in it.
+#[track_caller]
+fn refused(text: &str, code: &str, marked: &str) -> Diagnostic {
+    let errors: Vec<_> = findings(text).into_iter().filter(Diagnostic::is_error).collect();
+    let [finding] = &errors[..] else { panic!("for {marked:?}: {:#?}", findings(text)) };
+    let line = text.lines().nth(finding.line().unwrap() - 1).unwrap();
+    assert!(finding.code == code && line.contains(marked) && finding.fix.is_some(), "{finding:#?}");
+    finding.clone()
+}
+
+#[test]
+fn the_example_labs_get_no_finding() {
+    for text in [ONE_NODE, HOMELAB, FULL] {
+        assert_eq!(findings(text), []);
+    }
+}
+
+#[test]
+fn a_wrong_value_is_marked_where_it_stands() {
+    let edits = [
+        ("version: 1", "version: 2", "invalid-value"),
+        ("name: homelab", "name: Home Lab", "invalid-value"),
+        ("name: homelab", "name: [homelab]", "wrong-type"),
+        ("kubernetes: v1.35.2", "kubernetes: 1.35", "invalid-value"),
+        ("kubernetes: v1.35.2", "kubernetes: v1.28.0", "unsupported-version"),
+        ("pv1-2: 9101", "pv1-2: 101", "vmid-overlap"),
+        ("pv1-2: 9101", "pv1-2: 99", "invalid-value"),
+        ("copyFrom: pv1-1", "copyFrom: pv1-3", "unknown-reference"),
+        ("template: ubuntu-135", "template: ubuntu-153", "unknown-reference"),
+        ("subnet: 192.0.2.0/24", "subnet: 192.0.2.0", "invalid-value"),
+        ("subnet: 192.0.2.0/24", "subnet: 2001:db8::/64", "unsupported-ipv6"),
+        ("gateway: 192.0.2.1", "gateway: 198.51.100.1", "outside-subnet"),
+        ("[192.0.2.31-192.0.2.50]", "[192.0.2.50-31]", "invalid-value"),
+        ("[192.0.2.31-192.0.2.50]", "[192.0.2.31-198.51.100.1]", "outside-subnet"),
+        ("[192.0.2.31-192.0.2.50]", "[192.0.2.31-50, 192.0.2.50-60]", "address-overlap"),
+        ("endpoint: 192.0.2.30", "endpoint: 192.0.2.40", "address-overlap"),
+        ("endpoint: 192.0.2.30", "endpoint: 192.0.2.1", "address-overlap"),
+        ("endpoint: 192.0.2.30", "endpoint: 203.0.113.1", "outside-subnet"),
+        ("nodes: [pv1-1]", "nodes: [pv1-1, pv1-2]", "placement"),
+        ("nodes: [pv1-1]", "nodes: [pve1]", "unknown-reference"),
+        ("cores: 2", "cores: 1", "machine-size"),
+        ("cores: 2", "cores: two", "invalid-value"),
+        ("memory: 4Gi", "memory: 1Gi", "machine-size"),
+        ("memory: 2Gi", "memory: 2048", "invalid-value"),
+        ("memory: 2Gi", "memory: 2001Mi", "machine-size"),
+        ("memory: 2Gi", "memory:", "wrong-type"),
+        ("memory: 2Gi", "memroy: 2Gi", "unknown-key"),
+        ("disk: 20Gi", "disk: 20.5Gi", "machine-size"),
+        ("{min: 0, max: 6}", "{min: 7, max: 6}", "min-above-max"),
+        ("{min: 0, max: 6}", "{min: 1}", "missing-key"),
+        ("{min: 0, max: 6}", "{replicas: 1, max: 6}", "conflicting-keys"),
+        ("{min: 0, max: 6}", "{max: 6, max: 7}", "duplicate-key"),
+        ("{min: 0, max: 6}", "{max: 6, objectName: lab1-control-plane}", "name-collision"),
+        ("scanInterval: 1m", "scanInterval: 60", "invalid-value"),
+        ("utilizationThreshold: 0.6", "utilizationThreshold: 60", "invalid-value"),
+        ("flags: {v: 2}", "flags: {scan-interval: 1m}", "autoscaler-flag"),
+        ("flags: {v: 2}", "flags: !env FLAGS", "syntax"),
+    ];
+    for (from, to, code) in edits {
+        let text = edited(HOMELAB, from, to);
+        if code == "syntax" || to.contains("198.51.100.1]") {
+            assert!(findings(&text).iter().any(|finding| finding.code == code), "{to}");
+        } else {
+            refused(&text, code, to);
+        }
+    }
+}
+
+#[test]
+fn what_would_fail_only_at_first_boot_is_refused_now() {
+    let in_pools = [
+        ("labels: {kubernetes.io/role: worker}", "reserved-label"),
+        ("labels: {topology.kubernetes.io/zone: a}", "reserved-label"),
+        ("labels: {'a b': c}", "invalid-name"),
+        ("labels: {a: 'b,c'}", "wrong-type"),
+        ("taints: [gpu]", "invalid-value"),
+        ("taints: ['a:NoSchedule', 'a=b:NoSchedule']", "duplicate-entry"),
+        ("rollout: {maxSurge: 0}", "rollout-stuck"),
+        ("healthCheck: {startupTimeout: 10s}", "invalid-value"),
+        ("allocatable: {memory: 2GB}", "invalid-value"),
+        ("max: 3", "conflicting-keys"),
+        ("renamedFrom: workers", "conflicting-keys"),
+        ("bootstrap: {files: {path: /a}}", "conflicting-keys"),
+        ("bootstrap: {files: {path: '/a: b', content: x}}", "invalid-value"),
+        ("bootstrap: {files: [{path: /a, content: x}, {path: /a, content: y}]}", "duplicate-entry"),
+        ("bootstrap: {kubeletArgs: {node-labels: a=b}}", "reserved-flag"),
+        ("bootstrap: {kubeletArgs: {a: '{{ b }}'}}", "invalid-value"),
+        ("patches: {kind: Cluster}", "conflicting-keys"),
+    ];
+    for (line, code) in in_pools {
+        refused(&in_pool(line), code, line);
+    }
+    let in_clusters = [
+        ("sshKeys: ~/.ssh/id_ed25519.pub", "invalid-value"),
+        ("sshKeys: ['ssh-ed25519 AAAA me: admin']", "invalid-value"),
+        ("vmidRange: 100-200", "vmid-overlap"),
+        ("resources: [{}]", "conflicting-keys"),
+        ("addons: {a: {repo: 'https://example.org', chart: a}}", "missing-key"),
+        ("addons: {cilium: {repo: 'https://user:password@example.org'}}", "invalid-value"),
+        ("addons: {a: {repo: 'https://example.org', chart: a, version: '1', after: a}}", "addon-cycle"),
+    ];
+    for (line, code) in in_clusters {
+        refused(&in_cluster(line), code, line);
+    }
+    refused(&edited(FULL, "replicas: 3", "replicas: 2"), "even-control-plane", "replicas: 2");
+    refused(&edited(FULL, "vlan: 20", "mtu: 1000"), "invalid-value", "mtu");
+    refused(&edited(FULL, "pods: [10.244.0.0/16]", "pods: 198.51.0.0/16"), "address-overlap", "pods");
+    refused(
+        &edited(FULL, "gpu-135:\n    kubernetes: v1.35.2", "gpu-135:\n    kubernetes: v1.34.2"),
+        "version-skew",
+        "template: gpu-135",
+    );
+    refused(&edited(FULL, "clusters.staging", "clusters.prod.pools.gpu"), "declared-and-removed", "removed");
+    refused(&edited(FULL, "clusters.staging", "clusters"), "invalid-path", "removed");
+}
+
+#[test]
+fn errors_come_together_in_the_order_of_the_file() {
+    let mut text = edited(HOMELAB, "resourcePool", "resourcepool");
+    for (from, to) in [
+        ("192.0.2.30", "192.0.2.35"),
+        ("disk: 20Gi", "disk: 20Gi\n        disk: 21Gi"),
+        ("min: 0, max: 12", "min: 13, max: 12"),
+    ] {
+        text = edited(&text, from, to);
+    }
+    let found: Vec<_> = findings(text).iter().map(|finding| (finding.code, finding.line().unwrap())).collect();
+    assert_eq!(found, [("unknown-key", 19), ("address-overlap", 27), ("duplicate-key", 37), ("min-above-max", 40)]);
+}
+
+#[test]
+fn a_misspelled_key_gets_a_suggestion_and_its_column() {
+    let finding = refused(&edited(HOMELAB, "memory: 2Gi", "memroy: 2Gi"), "unknown-key", "memroy");
+    let at = finding.location.unwrap();
+    assert_eq!((finding.fix.as_deref(), at.line, at.column, at.width), (Some("did you mean `memory`?"), 35, 9, 6));
+}
+
+#[test]
+fn a_pool_without_a_place_on_local_storage_is_shown_the_lines_to_add() {
+    let two_nodes = edited(
+        ONE_NODE,
+        "    pv1-1: {storage: local-lvm}\n",
+        "    pv1-1: {storage: local-lvm}\n    pv1-2: {storage: local-lvm}\n",
+    );
+    let fix = refused(&two_nodes, "placement", "workers:").fix.unwrap();
+    assert!(fix.contains("perNode:\n    pv1-1: {min: 0, max: 3}\n    pv1-2: {min: 0, max: 3}"), "{fix}");
+    assert!(fix.ends_with("vmids: {pv1-1: 101, pv1-2: 9101}\n  copyFrom: pv1-1"), "{fix}");
+
+    let fix = refused(&edited(HOMELAB, ", pv1-2: 9101", ""), "template-not-on-node", "pv1-2: {min").fix.unwrap();
+    assert!(fix.ends_with("vmids: {pv1-1: 101, pv1-2: 9101}"), "{fix}");
+}
+
+#[test]
+fn too_few_addresses_for_full_scale_are_a_warning_with_the_sum() {
+    for (last, has) in [("192.0.2.49", 19), ("192.0.2.42", 12)] {
+        let [warning] = &findings(edited(HOMELAB, "192.0.2.50", last))[..] else { panic!() };
+        assert!(!warning.is_error());
+        assert_eq!(
+            warning.message,
+            format!("lab1 has {has} addresses and can need 20: 1 control plane + 18 workers + 1 for a rollout")
+        );
+    }
+    let too_few = edited(&edited(HOMELAB, "192.0.2.50", "192.0.2.33"), "min: 0", "min: 3");
+    refused(&too_few, "addresses-short", "addresses:");
+}
+
+#[test]
+fn each_limit_is_named() {
+    let bomb: String =
+        (1..12).map(|i| format!("x-{i}: &a{i} [{}]\n", vec![format!("*a{}", i - 1); 9].join(", "))).collect();
+    let pools: String = (0..5001).map(|i| format!("      p{i}: *p\n")).collect();
+    let cases = [
+        (format!("# {}", "x".repeat(5 << 20)), "4 MiB"),
+        (format!("a: {}", "[".repeat(10_000)), "limit of 64"),
+        ("- ".repeat(10_000), "limit of 64"),
+        (format!("x-0: &a0 [x]\n{bomb}"), "1000000 values"),
+        (format!("x-0: &a0 {}\n{bomb}", "x".repeat(100_000)), "16 MiB"),
+        (edited(ONE_NODE, "      workers:\n", "      workers: &p\n") + &pools, "5000 groups"),
+    ];
+    for (text, limit) in cases {
+        let found = findings(text);
+        assert!(found[0].code == "limit" && found[0].message.contains(limit), "{limit}: {:?}", found[0]);
+    }
+}
+
+#[test]
+fn what_is_not_one_manifest_is_refused_with_its_line() {
+    let cases: [(&[u8], &str, usize); 7] = [
+        (b"", "empty", 1),
+        (b"# nothing\n", "empty", 1),
+        (b"version: 1\nname: caf\xe9\n", "encoding", 2),
+        (b"version: 1\nname: a\n\0clusters: {}\n", "encoding", 3),
+        (b"version: 1\nname: a\n---\nname: b\n", "syntax", 4),
+        (b"version: 1\nproxmox:\n\tnodes: {}\n", "syntax", 3),
+        (b"- version: 1\n", "wrong-type", 1),
+    ];
+    for (text, code, line) in cases {
+        let found = findings(text);
+        assert_eq!((found[0].code, found[0].line()), (code, Some(line)), "{}", text.escape_ascii());
+    }
+}
+
+#[test]
+fn a_removal_that_may_be_cut_short_is_ignored() {
+    let removed =
+        |text: &str| Lab::parse("lab.yaml", text).map(|lab| (lab.spec.removed.len(), lab.warnings.len())).unwrap();
+    assert_eq!(removed("version: 1\nname: a\nremoved:\n- clusters.lab1"), (0, 1));
+    assert_eq!(removed("version: 1\nname: a\nremoved:\n- clusters.lab1\n"), (1, 0));
+    assert_eq!(removed("version: 1\nname: a\nremoved: [clusters.lab1]"), (1, 0));
+}
+
+#[test]
+fn the_committed_schema_is_current_and_explains_every_key() {
+    let committed: Value = serde_json::from_str(include_str!("../../schemas/lab.schema.json")).unwrap();
+    assert!(committed == schema(), "run `cargo run -- schema > schemas/lab.schema.json`");
+    let records = committed["$defs"].as_object().unwrap().values().chain([&committed]);
+    for (key, property) in records.flat_map(|record| record["properties"].as_object().unwrap()) {
+        assert!(property["description"].as_str().is_some_and(|text| text.ends_with('.')), "{key}");
+    }
+}
