@@ -1,0 +1,106 @@
+//! The manual against the product: its manifests, keys, codes and links.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use pulldown_cmark::{Event, Parser, Tag};
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+fn files(dir: &Path, extension: &str) -> Vec<(PathBuf, String)> {
+    let read = |path: PathBuf| match path.extension() {
+        None if path.is_dir() && !path.ends_with("tests") => files(&path, extension),
+        Some(found) if found == extension => vec![(path.clone(), fs::read_to_string(path).unwrap())],
+        _ => Vec::new(),
+    };
+    fs::read_dir(dir).unwrap().flat_map(|entry| read(entry.unwrap().path())).collect()
+}
+
+fn pages() -> Vec<(PathBuf, String)> {
+    let readme = root().join("README.md");
+    [files(&root().join("docs"), "md"), vec![(readme.clone(), fs::read_to_string(readme).unwrap())]].concat()
+}
+
+fn manual() -> String {
+    pages().into_iter().map(|(_, text)| text).collect()
+}
+
+#[test]
+fn every_whole_manifest_in_the_manual_and_the_examples_renders() {
+    let mut manifests = files(&root().join("labs"), "yaml");
+    let examples = manifests.len();
+    for (page, text) in pages() {
+        let blocks = text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+        manifests
+            .extend(blocks.filter(|block| block.starts_with("version:")).map(|block| (page.clone(), block.to_owned())));
+    }
+    assert!(manifests.len() > examples);
+    for (file, text) in manifests {
+        labform::Lab::parse(&file.display().to_string(), text).and_then(|lab| lab.render()).unwrap();
+    }
+}
+
+#[test]
+fn every_key_of_the_manifest_is_in_the_manual() {
+    let schema: serde_json::Value = serde_json::from_str(include_str!("../schemas/lab.schema.json")).unwrap();
+    let records = schema["$defs"].as_object().unwrap().values().chain([&schema]);
+    let manual = manual();
+    let is_documented = |key: &str| {
+        ["`", ".", "{", " "]
+            .iter()
+            .any(|before| ["`", ".", ":"].iter().any(|after| manual.contains(&format!("{before}{key}{after}"))))
+    };
+    let missing: Vec<_> = records
+        .flat_map(|record| record["properties"].as_object().unwrap().keys())
+        .filter(|key| !is_documented(key))
+        .collect();
+    assert_eq!(missing, [""; 0]);
+}
+
+#[test]
+fn every_diagnostic_code_is_in_the_manual() {
+    let source: String = files(&root().join("src"), "rs")
+        .into_iter()
+        .filter(|(file, _)| !file.starts_with(root().join("src/sandbox")))
+        .map(|(_, text)| text)
+        .collect();
+    let mut codes = Vec::new();
+    for call in ["error(", "warning(", "refuse(", "Fault::new(", "fatal(", "code: "] {
+        let literals =
+            source.split(call).skip(1).filter_map(|rest| rest.trim_start().strip_prefix('"')?.split_once("\","));
+        codes.extend(
+            literals
+                .map(|(code, _)| code)
+                .filter(|code| code.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')),
+        );
+    }
+    assert!(codes.contains(&"unknown-key") && codes.contains(&"memory-short"));
+    let manual = manual();
+    codes.retain(|code| !manual.contains(&format!("`{code}`")));
+    assert_eq!(codes, [""; 0]);
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    let anchor = |heading: &str| -> String {
+        let kept = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        kept.chars().filter(|c| c.is_alphanumeric() || *c == '-').collect()
+    };
+    let mut broken = Vec::new();
+    for (page, text) in pages() {
+        for event in Parser::new(&text) {
+            let Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) = event else { continue };
+            let (file, wanted) = dest_url.split_once('#').unwrap_or((&dest_url, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_heading = || {
+                fs::read_to_string(&target).unwrap().lines().any(|line| line.starts_with('#') && anchor(line) == wanted)
+            };
+            if !dest_url.contains("://") && !(target.exists() && (wanted.is_empty() || has_heading())) {
+                broken.push(format!("{}: {dest_url}", page.display()));
+            }
+        }
+    }
+    assert_eq!(broken, [""; 0]);
+}
