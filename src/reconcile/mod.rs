@@ -113,7 +113,7 @@ impl Reconciler {
         if awaits_proxmox {
             plan.diagnostics.retain(|finding| !finding.message.contains(proxmox_view::NOT_ANSWERED));
         }
-        Survey { live, attachments, awaits_proxmox, plan: target.finish(plan) }
+        Survey { live, attachments, awaits_proxmox, made_at: Instant::now(), plan: target.finish(plan) }
     }
 
     /// Dry-runs the applies that the plan only predicted. Returns whether there were any.
