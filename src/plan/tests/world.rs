@@ -151,6 +151,7 @@ impl World {
                     self.patch(key, &json!({"spec": {"replicas": replicas}}));
                 }
             }
+            Write::Patch(patch) => self.patch(key, &patch.body),
             Write::Scale { replicas, .. } => self.patch(key, &json!({"spec": {"replicas": replicas}})),
             Write::Delete { .. } if matches!(key.kind, Kind::Cluster | Kind::MachineDeployment) => {
                 self.patch(key, &json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}));
