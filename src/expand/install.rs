@@ -86,7 +86,7 @@ pub fn objects(desired: &Desired, installation: &Installation) -> Result<Vec<Val
 /// By namespace, with none for the whole cluster. They cover what later commits may add to the lab's own clusters.
 fn rights(desired: &Desired) -> Result<BTreeMap<Option<&str>, Rights>, Diagnostic> {
     let mut everywhere = Rights::default();
-    everywhere.on_kinds([Kind::ProxmoxCluster, Kind::Deployment, Kind::Node], &["list"]);
+    everywhere.on_kinds([Kind::ProxmoxCluster, Kind::ProxmoxMachineTemplate, Kind::Deployment, Kind::Node], &["list"]);
     everywhere.grant("", "namespaces", Some(&desired.namespace), &["get"]);
 
     let mut own = Rights::default();

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Error, Kubernetes, object_path, ownership, versioned_path};
 use crate::model::kind::{Kind, ObjectKey};
-use crate::model::live::{Listing, LiveObject};
+use crate::model::live::{Listing, Live, LiveObject};
 
 /// One list request.
 pub(super) struct Query<'a> {
@@ -43,6 +43,16 @@ impl Kubernetes {
     /// The objects of one kind. An empty namespace stands for all of them.
     pub async fn objects(&self, kind: Kind, namespace: &str) -> Result<Vec<LiveObject>, Error> {
         Ok(self.list(&Query::new(kind, namespace), "").await?.into_values().collect())
+    }
+
+    /// Lists a kind again, in every namespace. Credentials for one namespace leave it as it is.
+    pub async fn widen(&self, kind: Kind, lab: &str, live: &mut Live) {
+        let listing = match self.list(&Query::new(kind, ""), lab).await {
+            Ok(objects) => Listing::Listed(objects),
+            Err(error) if error.is_unauthorized() || error.is_not_found() => return,
+            Err(error) => Listing::Failed(error.to_string()),
+        };
+        live.listings.insert(kind, listing);
     }
 
     async fn listing(&self, kind: Kind, lab: &str, namespace: &str) -> Listing {

@@ -93,9 +93,10 @@ pub fn plan(desired: &Desired, live: &Live, dry_runs: &DryRuns) -> Plan {
 
     let proxmox = proxmox::plan(desired, live);
     plan.diagnostics.extend(proxmox.diagnostics);
-    let (retirements, foundations): (Vec<_>, Vec<_>) =
-        proxmox.steps.into_iter().partition(|step| step.action == Action::Delete);
-    plan.steps = order::settle(foundations);
+    let (retirements, foundations) =
+        proxmox.steps.into_iter().partition::<Vec<_>, _>(|step| step.action == Action::Delete);
+    plan.steps = foundations;
+    order::pass_gates(&mut plan.steps);
     let mut needs = proxmox.needs;
     inherit_gates(&mut needs, &plan.steps);
     plan.capacity = capacity::weigh(&cx, &mut needs, &mut plan.diagnostics);

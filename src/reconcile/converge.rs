@@ -153,21 +153,33 @@ impl Run<'_> {
         steps.extend(self.last.plan.steps.iter().filter(|step| !shown.contains(&step.id)).cloned());
         let remaining: HashMap<&StepId, &Step> = self.last.plan.steps.iter().map(|step| (&step.id, step)).collect();
         let stuck = self.stuck();
-        let outcome =
-            |id: &StepId| match (self.failures.get(id), remaining.get(id).map(|step| &step.gate), stuck.get(id)) {
-                (Some(error), ..) => Outcome::Failed(error.clone()),
-                (_, None, _) => Outcome::Done,
-                (_, Some(Gate::Held(reason)), _) => Outcome::Held(reason.clone()),
-                (_, _, Some(cause)) if self.failures.contains_key(&cause.id) => {
-                    Outcome::Skipped(format!("`{cause}` failed"))
-                }
-                (_, _, Some(cause)) => {
-                    Outcome::Skipped(format!("`{cause}` is not as the plan showed it; apply again to see it"))
-                }
-                (_, Some(Gate::Waiting(reason)), _) => Outcome::Waiting(reason.clone()),
-                (_, Some(Gate::Ready), _) => Outcome::Waiting("apply ended before it was seen to be done".into()),
-            };
-        steps.into_iter().map(|step| (outcome(&step.id), step)).map(|(outcome, step)| (step, outcome)).collect()
+        // A Proxmox step also leaves the plan when its node can no longer be seen.
+        let is_unseen = |step: &Step| {
+            let slots = self.last.live.proxmox.observed().map(|seen| &seen.slots);
+            step.key().is_none()
+                && !self.reconciler.executor.has_finished(&step.id)
+                && slots
+                    .is_none_or(|slots| slots.iter().any(|(vmid, slot)| slot.is_err() && vmid.to_string() == step.name))
+        };
+        let outcome = |step: &Step| match (
+            self.failures.get(&step.id),
+            remaining.get(&step.id).map(|now| &now.gate),
+            stuck.get(&step.id),
+        ) {
+            (Some(error), ..) => Outcome::Failed(error.clone()),
+            (_, None, _) if is_unseen(step) => Outcome::Waiting("its node cannot be read".into()),
+            (_, None, _) => Outcome::Done,
+            (_, Some(Gate::Held(reason)), _) => Outcome::Held(reason.clone()),
+            (_, _, Some(cause)) if self.failures.contains_key(&cause.id) => {
+                Outcome::Skipped(format!("`{cause}` failed"))
+            }
+            (_, _, Some(cause)) => {
+                Outcome::Skipped(format!("`{cause}` is not as the plan showed it; apply again to see it"))
+            }
+            (_, Some(Gate::Waiting(reason)), _) => Outcome::Waiting(reason.clone()),
+            (_, Some(Gate::Ready), _) => Outcome::Waiting("apply ended before it was seen to be done".into()),
+        };
+        steps.into_iter().map(|step| (outcome(&step), step)).map(|(outcome, step)| (step, outcome)).collect()
     }
 }
 

@@ -38,6 +38,8 @@ pub struct Executor {
     attempts: HashMap<StepId, Attempts>,
     background: JoinSet<Ended>,
     running: HashMap<StepId, AbortHandle>,
+    /// The Proxmox steps that have succeeded.
+    finished: HashSet<StepId>,
 }
 
 /// A background step, with no result if the permit ran out.
@@ -64,6 +66,7 @@ impl Executor {
             attempts: HashMap::new(),
             background: JoinSet::new(),
             running: HashMap::new(),
+            finished: HashSet::new(),
         }
     }
 
@@ -98,6 +101,10 @@ impl Executor {
     /// When the first failed step may be tried again.
     pub fn next_retry(&self) -> Option<Instant> {
         self.attempts.values().filter_map(|attempts| attempts.failure.as_ref()).map(|(_, at)| *at).min()
+    }
+
+    pub fn has_finished(&self, step: &StepId) -> bool {
+        self.finished.contains(step)
     }
 
     pub fn is_running(&self, step: &StepId) -> bool {
@@ -213,6 +220,7 @@ impl Executor {
         match result {
             Ok(()) => {
                 (attempts.failure, attempts.conflicts) = (None, 0);
+                self.finished.extend(step.key().is_none().then(|| step.id.clone()));
                 self.tell(Event::Done(step));
             }
             Err(error) => {

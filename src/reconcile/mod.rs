@@ -105,6 +105,11 @@ impl Reconciler {
         if is_outdated {
             plan = plan::attached::plan(desired, &live, &attachments, &self.dry_runs);
         }
+        // Any namespace may clone a VM template. That matters only before one is deleted.
+        if plan.steps.iter().any(|step| step.key().is_none() && step.action == Action::Delete) {
+            self.kubernetes.widen(Kind::ProxmoxMachineTemplate, &desired.lab, &mut live).await;
+            plan = plan::attached::plan(desired, &live, &attachments, &self.dry_runs);
+        }
         self.dry_runs.retain(|key, dry_run| {
             live.get(key).present().map(|live| live.resource_version()) == dry_run.resource_version.as_deref()
         });

@@ -106,19 +106,33 @@ fn an_old_template_stays_until_no_machine_set_names_it() {
 #[test]
 fn a_rejected_write_fails_the_apply_and_the_independent_steps_still_run() {
     let lab = TestLab::with(HOMELAB).no_controllers().start();
-    lab.edit("      flags: {v: 2}\n", "    patches: {kind: Deployment, merge: {spec: {minReadySeconds: -1}}}\n");
-    // With no namespace yet nothing can be dry-run, so the write itself fails. The second time, its dry run does.
-    for outcome in ["failed", "held"] {
-        let report = lab.run(&["apply", "--yes", "-o", "json"]).exits(1).json();
+    let everything_but_deployments = json!([
+        {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]},
+        {"apiGroups": ["", "coordination.k8s.io", "events.k8s.io", "rbac.authorization.k8s.io"], "resources": ["*"], "verbs": ["*"]},
+        {"apiGroups": ["cluster.x-k8s.io", "addons.cluster.x-k8s.io", "bootstrap.cluster.x-k8s.io"], "resources": ["*"], "verbs": ["*"]},
+        {"apiGroups": ["controlplane.cluster.x-k8s.io", "infrastructure.cluster.x-k8s.io"], "resources": ["*"], "verbs": ["*"]},
+    ]);
+    let check = |kubeconfig: &std::path::Path, outcome: &str, reason: &str| {
+        let report = lab
+            .launch(lab.command(&["apply", "--yes", "-o", "json"]).env("KUBECONFIG", kubeconfig))
+            .wait()
+            .exits(1)
+            .json();
         let undone: Vec<_> =
             report["steps"].as_array().unwrap().iter().filter(|step| step["outcome"] != "done").collect();
         assert_eq!(
             (undone.len(), &undone[0]["kind"], &undone[0]["outcome"]),
             (1, &json!("Deployment"), &json!(outcome))
         );
-        assert!(undone[0]["reason"].as_str().unwrap().contains("minReadySeconds"));
-    }
+        assert!(undone[0]["reason"].as_str().unwrap().contains(reason), "{}", undone[0]);
+    };
+    check(&lab.kube.limited_kubeconfig("limited", everything_but_deployments), "failed", "forbidden");
     assert_eq!(lab.kube.names("MachineDeployment"), [ON_1, ON_2]);
+
+    lab.edit("      flags: {v: 2}\n", "    patches: {kind: Deployment, merge: {spec: {minReadySeconds: -1}}}\n");
+    lab.edit("max: 12", "max: 11");
+    check(lab.env("KUBECONFIG").as_ref(), "held", "minReadySeconds");
+    assert_eq!(lab.kube.get("MachineDeployment", ON_2)["metadata"]["annotations"][MAX_SIZE], "11");
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! Tests that drive the built `labform` binary from outside, against a real API server. See `support`.
 
 mod addons;
-mod attached;
 mod apply;
+mod attached;
 mod autoscaler;
 mod day_two;
 mod demo;

@@ -36,7 +36,7 @@ fn the_documented_role_applies_the_full_lab_and_an_auditor_plans_it() {
 
 #[test]
 fn the_documented_role_copies_and_retires() {
-    let lab = quick(&COPY.replace("pv1-2: {storage: local-lvm}", "pv1-2: {storage: other}"));
+    let lab = alone(&COPY.replace("pv1-2: {storage: local-lvm}", "pv1-2: {storage: other}"));
     lab.clutter_source();
     let secret = lab.pveum(MANUAL.split("```sh").nth(1).unwrap());
     lab.run_as("labform@pve!labform", &secret, &["apply", "--yes"]).exits(0);

@@ -163,7 +163,7 @@ fn a_half_converted_template_is_finished_and_a_half_cloned_one_made_again() {
 
 #[test]
 fn a_half_deleted_template_is_never_taken_for_a_whole_one() {
-    let lab = quick(COPY);
+    let lab = alone(COPY);
     lab.apply();
     lab.edit(", pv1-2: 9101", "");
     lab.fault(json!({"method": "DELETE", "do": {"killTask": "early"}}));
@@ -176,7 +176,7 @@ fn a_half_deleted_template_is_never_taken_for_a_whole_one() {
 
 #[test]
 fn the_base_of_a_linked_clone_stays_whole() {
-    let lab = quick(&COPY.replace("local-lvm", "local-zfs"));
+    let lab = alone(&COPY.replace("local-lvm", "local-zfs"));
     lab.apply();
     let copy = lab.guest(9101);
     lab.pve.request("POST", "/nodes/pv1-2/qemu/9101/clone", &[("newid", "200")]).ok();

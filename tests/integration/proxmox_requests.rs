@@ -39,7 +39,7 @@ const REPERTOIRE: &str = "
 #[ignore = "needs Proxmox's API schema in LABFORM_PVE_SCHEMA"]
 fn every_request_that_the_client_can_make_fits_the_api_schema_and_so_does_its_reply() {
     let schema = Schema::from_env();
-    let lab = quick(HOMELAB);
+    let lab = alone(HOMELAB);
     // A qcow2 source needs both a format and a target storage.
     lab.pve.control("PATCH", "/storages/local", json!({"content": ["iso", "import", "images"]}));
     lab.pve.control("PUT", "/templates/101", json!({"node": "pv1-1", "storage": "local"}));

@@ -39,7 +39,16 @@ pub const WORKERS_2: &str = "lab1-workers-pv1-2";
 /// A lab without stand-in controllers, whose Proxmox tasks are short.
 #[track_caller]
 pub fn quick(manifest: &str) -> TestLab {
-    let lab = TestLab::with(manifest).no_controllers().start();
+    hurried(TestLab::with(manifest).no_controllers().start())
+}
+
+/// For a test in which a template is deleted, which the machine templates of every other lab would prevent.
+#[track_caller]
+pub fn alone(manifest: &str) -> TestLab {
+    hurried(TestLab::with(manifest).no_controllers().all_subnets().start())
+}
+
+fn hurried(lab: TestLab) -> TestLab {
     lab.set(json!({"taskMs": 30}));
     lab
 }

@@ -74,7 +74,7 @@ fn a_qcow2_source_reaches_lvm_as_raw() {
 
 #[test]
 fn an_image_is_verified_built_and_built_anew_when_it_changes() {
-    let lab = quick(BUILD);
+    let lab = alone(BUILD);
     let url = "https://images.example.org/kube.img?a=1;b=2&c=3";
     lab.pve.control("PUT", "/downloads", json!({"url": url, "checksum": "6".repeat(64)}));
     lab.run(&["apply", "--yes"]).exits(1).says("templates.ubuntu.image.sha256 is not the checksum");
@@ -148,7 +148,7 @@ fn a_guest_that_takes_the_vmid_during_an_apply_is_left_alone() {
 
 #[test]
 fn a_vmid_that_a_machine_template_names_is_never_rebuilt_or_deleted() {
-    let lab = quick(HOMELAB);
+    let lab = alone(HOMELAB);
     lab.apply();
     let copy = lab.guest(9101);
 
@@ -171,7 +171,7 @@ fn a_vmid_that_a_machine_template_names_is_never_rebuilt_or_deleted() {
 
 #[test]
 fn a_new_vmid_is_copied_and_the_old_one_goes_after_its_machine_template() {
-    let lab = quick(HOMELAB);
+    let lab = alone(HOMELAB);
     lab.apply();
     lab.edit("pv1-2: 9101", "pv1-2: 9102");
     lab.pve.control("PUT", "/guests/9102", json!({"node": "pv1-2", "type": "lxc"}));
@@ -187,7 +187,7 @@ fn a_new_vmid_is_copied_and_the_old_one_goes_after_its_machine_template() {
 
 #[test]
 fn an_unused_copy_follows_its_source_and_goes_when_it_is_undeclared() {
-    let lab = quick(COPY);
+    let lab = alone(COPY);
     lab.apply();
     lab.configure(101, json!({"tags": "edited", "cores": 8}));
     lab.edit("  ubuntu:", "  renamed:");
@@ -212,7 +212,7 @@ fn an_unused_copy_follows_its_source_and_goes_when_it_is_undeclared() {
 
 #[test]
 fn with_the_wrong_management_cluster_no_template_is_replaced() {
-    let lab = quick(COPY);
+    let lab = alone(COPY);
     lab.apply();
     rebuild_source(&lab);
     let machine = json!({"node": "pv1-2", "config": {"tags": format!("labform.{}.lab1", lab.name())}});
@@ -235,4 +235,16 @@ fn against_another_manifest_only_the_difference_is_planned() {
     let plan = lab.run(&["plan", "--against", "old.yaml", "-o", "json"]).exits(1).json();
     assert_eq!(finding(&plan, "template-in-use")["path"], "templates.ubuntu-135.vmids.pv1-1");
     assert_eq!(lab.pve_requests_since(mark), []);
+}
+
+#[test]
+fn a_machine_template_in_another_namespace_protects_our_copy_too() {
+    let lab = alone(COPY);
+    lab.apply();
+    let other = TestLab::with(COPY).no_controllers().beside(&lab).start();
+    foreign_machine_template(&other, 9101);
+    lab.edit(", pv1-2: 9101", "");
+    lab.apply_leaving_proxmox_alone(0);
+    drop(other);
+    assert_eq!(proxmox_steps(&lab.plan()), ["delete 9101"]);
 }

@@ -269,7 +269,7 @@ impl TestLab {
 
     /// Removes what labform sees across namespaces and would hold against the next user of these subnets.
     fn clear(&self) {
-        for kind in ["ProxmoxCluster", "IPAddress"] {
+        for kind in ["ProxmoxCluster", "ProxmoxMachineTemplate", "IPAddress"] {
             for name in self.kube.names(kind) {
                 let path = self.kube.path(kind, &name);
                 self.kube.request("PATCH", &path, &json!({"metadata": {"finalizers": null}}));
