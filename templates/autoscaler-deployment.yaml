@@ -54,4 +54,6 @@ spec:
         - name: workload-kubeconfig
           secret:
             secretName: ${kubeconfigSecret}
+            # The default, 0644. Left out, it would show as a change in a plan that could not be dry-run.
+            defaultMode: 420
         - ...: ${providerVolumes}

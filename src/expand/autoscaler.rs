@@ -88,7 +88,7 @@ pub(super) fn bodies(policy: &Policy, wiring: &Wiring) -> Result<Vec<(Kind, Valu
         "shapes": digest::of_json(&wiring.shapes)[..16],
         "kubeconfigSecret": format!("{}-kubeconfig", wiring.cluster),
         "providerMounts": rancher.map(|_| json!([{"name": "rancher", "mountPath": "/etc/rancher", "readOnly": true}])),
-        "providerVolumes": rancher.map(|secret| json!([{"name": "rancher", "secret": {"secretName": secret}}])),
+        "providerVolumes": rancher.map(|secret| json!([{"name": "rancher", "secret": {"secretName": secret, "defaultMode": 0o644}}])),
     }))?;
     bodies.push((Kind::Deployment, deployment));
     Ok(bodies)

@@ -235,8 +235,17 @@ fn credentials_for_one_namespace_get_a_plan_without_findings() {
         is_allowed(&lab.kube, (lab.namespace(), "reader"), "list pods", lab.namespace())
     });
     let mut command = lab.command(&["plan", "-o", "json"]);
-    let plan = lab.launch(command.env("KUBECONFIG", lab.kube.kubeconfig_of("reader"))).wait().exits(0).json();
+    command.env("KUBECONFIG", lab.kube.kubeconfig_of("reader"));
+    let plan = lab.launch(&mut command).wait().exits(0).json();
     assert_eq!((&plan["steps"], &plan["diagnostics"]), (&json!([]), &json!([])));
+
+    lab.edit("{v: 2}", "{v: 3}");
+    let changes = lab.launch(&mut command).wait().json()["steps"][0]["changes"].take();
+    assert_eq!(
+        changes,
+        json!([{"field": "--v", "from": "2", "to": "3", "replaces": false}]),
+        "no default shows as a change"
+    );
 }
 
 #[test]
