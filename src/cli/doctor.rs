@@ -79,7 +79,11 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
 async fn management(kubernetes: &Result<Kubernetes, Absence>, lab: Option<&Desired>) -> Result<Management, Absence> {
     let namespace = lab.map_or("default", |lab| &lab.namespace);
     let secret = lab.and_then(|lab| lab.proxmox.as_ref()?.credentials_secret.as_deref());
-    kubernetes.clone()?.checkup(namespace, secret).await.map_err(|error| Absence::Unreachable(error.to_string()))
+    kubernetes
+        .clone()?
+        .checkup(namespace, lab.map_or("", |lab| &lab.lab), secret)
+        .await
+        .map_err(|error| Absence::Unreachable(error.to_string()))
 }
 
 async fn state(proxmox: &Result<Proxmox, Absence>, lab: Option<&Desired>) -> Arc<ProxmoxState> {

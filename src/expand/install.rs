@@ -110,7 +110,8 @@ fn rights(desired: &Desired) -> Result<BTreeMap<Option<&str>, Rights>, Diagnosti
         for &kind in cluster.kinds() {
             site.on_kinds([kind], if kind.holds_pools() { &["list", "patch", "watch"] } else { MANAGE });
         }
-        site.on_kinds([Kind::Cluster, Kind::ClusterClass, Kind::RancherCluster], &["list"]);
+        site.on_kinds(cluster.fleet_kinds(), &["list", "watch"]);
+        site.on_kinds(Kind::AT_SITES, &["list"]);
         if !cluster.is_rancher {
             site.include(&autoscaler::ROLE.fill(&json!({"templateRules": null}))?);
             // Only the live cluster tells which kinds of machine templates its autoscaler must read.

@@ -15,18 +15,6 @@ use crate::model::live::{Live, Verdict};
 use crate::model::marks;
 use crate::model::plan::Patch;
 
-const SITE_KINDS: [Kind; 9] = [
-    Kind::Cluster,
-    Kind::ClusterClass,
-    Kind::Machine,
-    Kind::MachineDeployment,
-    Kind::RancherCluster,
-    Kind::ServiceAccount,
-    Kind::Role,
-    Kind::RoleBinding,
-    Kind::Deployment,
-];
-
 impl Kubernetes {
     /// Never fails. It costs a lab without attached clusters one request.
     pub async fn observe_attached(&self, desired: &Desired) -> Attachments {
@@ -46,7 +34,7 @@ impl Kubernetes {
     }
 
     async fn site(&self, lab: &str, namespace: &str, version: &Result<String, Error>) -> Live {
-        let lists = SITE_KINDS.map(|kind| async move {
+        let lists = Kind::AT_SITES.map(|kind| async move {
             let mut query = Query { keeps_owners: true, ..Query::new(kind, namespace) };
             if kind.api().group == Kind::Cluster.api().group {
                 match version {

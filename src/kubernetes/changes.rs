@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::api::{Api, DynamicObject, ObjectMeta, PartialObjectMeta};
+use kube::api::{Api, ApiResource, DynamicObject, ObjectMeta, PartialObjectMeta};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
 use tokio::sync::Notify;
@@ -72,10 +72,10 @@ impl Kubernetes {
         Changes { changed, subjects, _watches: watches }
     }
 
-    async fn watch(self, (kind, namespace, lab): Subject, changed: Arc<Notify>) {
+    /// Another's cluster is in whichever version the management cluster prefers.
+    pub(super) async fn resource_to_watch(&self, kind: Kind, is_attached: bool) -> ApiResource {
         let mut resource = api_resource(kind);
-        // Another's cluster is in whichever version the management cluster prefers.
-        while lab.is_none() && resource.group == Kind::Cluster.api().group {
+        while is_attached && resource.group == Kind::Cluster.api().group {
             if let Ok(preferred) = self.cluster_api_version().await {
                 resource.version = preferred.rsplit('/').next().unwrap_or_default().into();
                 resource.api_version = preferred;
@@ -83,6 +83,11 @@ impl Kubernetes {
             }
             tokio::time::sleep(DISCOVERY_RETRY).await;
         }
+        resource
+    }
+
+    async fn watch(self, (kind, namespace, lab): Subject, changed: Arc<Notify>) {
+        let resource = self.resource_to_watch(kind, lab.is_none()).await;
         let config =
             watcher::Config { label_selector: lab.map(|lab| format!("{}={lab}", marks::LAB)), ..Default::default() };
         follow(kind, Api::namespaced_with(self.client, &namespace, &resource), config, changed).await;

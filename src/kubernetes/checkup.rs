@@ -11,6 +11,7 @@ use super::{Error, JSON, Kubernetes};
 use crate::model::checkup::{CAPMOX, Controller, Credentials, Management};
 use crate::model::kind::Kind;
 use crate::model::live::Known;
+use crate::model::marks;
 use crate::model::proxmox::rights::is_token_id;
 
 /// clusterctl puts it on everything that it installs.
@@ -21,7 +22,7 @@ type Data = BTreeMap<String, String>;
 
 impl Kubernetes {
     /// `secret` is the lab's `credentialsSecret`.
-    pub async fn checkup(&self, namespace: &str, secret: Option<&str>) -> Result<Management, Error> {
+    pub async fn checkup(&self, namespace: &str, lab: &str, secret: Option<&str>) -> Result<Management, Error> {
         let (version, served) = tokio::try_join!(self.get("/version"), self.served())?;
         let deployments = known(self.get(&format!("/apis/apps/v1/deployments?labelSelector={PROVIDER_LABEL}")).await);
         let providers = deployments
@@ -42,7 +43,7 @@ impl Kubernetes {
             served,
             controllers: providers
                 .map(|all| all.into_iter().map(|(label, found)| (label, controller(found))).collect()),
-            denied: known(self.denied(namespace).await),
+            denied: known(self.denied(namespace, lab).await),
             manager_credentials,
             lab_credentials: lab_secret.map(|data| data.as_ref().map(secret_credentials)),
         })
@@ -67,11 +68,13 @@ impl Kubernetes {
         Ok(served)
     }
 
-    async fn denied(&self, namespace: &str) -> Result<Vec<(&'static str, String)>, Error> {
+    async fn denied(&self, namespace: &str, lab: &str) -> Result<Vec<(&'static str, String)>, Error> {
         let ask = async |group: &str, resource: &str, verb: &'static str| {
+            // The right may be for the lab's own Lease alone.
+            let object = (resource == "leases" && verb != "create").then(|| marks::own_name(lab));
             let review = json!({
                 "apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview",
-                "spec": {"resourceAttributes": {"namespace": namespace, "group": group, "resource": resource, "verb": verb}},
+                "spec": {"resourceAttributes": {"namespace": namespace, "group": group, "resource": resource, "name": object, "verb": verb}},
             });
             let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
             let verdict = self.send(Method::POST, path, JSON, Some(&review)).await?;

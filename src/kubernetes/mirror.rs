@@ -1,8 +1,7 @@
 //! A copy of the lab's groups and machines that watches keep current, so that reading it costs no request.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::pin::pin;
-use std::sync::Arc;
 
 use futures::StreamExt;
 use kube::api::{Api, DynamicObject};
@@ -11,20 +10,28 @@ use kube::runtime::watcher::{self, Event};
 use tokio::sync::watch::Sender;
 use tokio::task::JoinSet;
 
+use super::Kubernetes;
 use super::list::{Query, live_object};
-use super::{Kubernetes, api_resource};
+use crate::model::desired::Desired;
 use crate::model::kind::Kind;
 use crate::model::live::{Listing, Live, LiveObject};
-use crate::model::proxmox::ProxmoxState;
+
+/// Kinds in namespaces, and whether only attached clusters need each.
+type Subjects = BTreeMap<(Kind, String), bool>;
 
 /// Dropping it ends the watches.
 pub struct Mirror {
-    pub namespaces: BTreeSet<String>,
+    subjects: Subjects,
     live: Sender<Live>,
     _watches: JoinSet<()>,
 }
 
 impl Mirror {
+    /// Whether these are the watches that a lab needs.
+    pub fn suits(&self, desired: Option<&Desired>) -> bool {
+        self.subjects == subjects(desired)
+    }
+
     /// A kind is unknown until it has been listed. Nothing is updated during the call.
     pub fn read<T>(&self, read: impl FnOnce(&Live) -> T) -> T {
         read(&self.live.borrow())
@@ -32,18 +39,32 @@ impl Mirror {
 }
 
 impl Kubernetes {
-    pub fn mirror(&self, namespaces: BTreeSet<String>) -> Mirror {
-        let live = Sender::new(Live { listings: BTreeMap::new(), proxmox: Arc::new(ProxmoxState::Unused) });
+    pub fn mirror(&self, desired: Option<&Desired>) -> Mirror {
+        let (live, subjects) = (Sender::new(Live::of(BTreeMap::new())), subjects(desired));
         let mut watches = JoinSet::new();
-        for (namespace, kind) in namespaces.iter().flat_map(|namespace| Kind::FLEET.map(|kind| (namespace, kind))) {
-            let objects = Api::namespaced_with(self.client.clone(), namespace, &api_resource(kind));
-            watches.spawn(reflect(kind, namespace.clone(), objects, live.clone()));
+        for ((kind, namespace), is_attached) in subjects.clone() {
+            let (kubernetes, live) = (self.clone(), live.clone());
+            watches.spawn(async move {
+                let resource = kubernetes.resource_to_watch(kind, is_attached).await;
+                reflect(kind, &namespace, Api::namespaced_with(kubernetes.client, &namespace, &resource), live).await;
+            });
         }
-        Mirror { namespaces, live, _watches: watches }
+        Mirror { subjects, live, _watches: watches }
     }
 }
 
-async fn reflect(kind: Kind, namespace: String, objects: Api<DynamicObject>, live: Sender<Live>) {
+fn subjects(desired: Option<&Desired>) -> Subjects {
+    let mut subjects = Subjects::new();
+    for cluster in desired.iter().flat_map(|desired| &desired.attached).map(|attached| &attached.cluster) {
+        subjects.extend(cluster.fleet_kinds().map(|kind| ((kind, cluster.namespace.clone()), true)));
+    }
+    if let Some(desired) = desired.filter(|desired| desired.proxmox.is_some()) {
+        subjects.extend(Kind::FLEET.map(|kind| ((kind, desired.namespace.clone()), false)));
+    }
+    subjects
+}
+
+async fn reflect(kind: Kind, namespace: &str, objects: Api<DynamicObject>, live: Sender<Live>) {
     let convert = |object: DynamicObject| {
         let object = live_object(&Query::new(kind, ""), "", serde_json::to_value(object).ok()?)?;
         Some((object.key.clone(), LiveObject { applied_fields: Vec::new(), ..object }))

@@ -46,6 +46,11 @@ impl Reference {
         ObjectKey::new(if self.is_rancher { Kind::RancherCluster } else { Kind::Cluster }, &self.namespace, &self.name)
     }
 
+    /// The kinds that tell which machines its pools have.
+    pub fn fleet_kinds(&self) -> [Kind; 3] {
+        [self.key().kind, Kind::MachineDeployment, Kind::Machine]
+    }
+
     /// The kinds without which nothing can be said of it.
     pub fn kinds(&self) -> &'static [Kind] {
         use Kind::*;
@@ -146,6 +151,7 @@ impl<'a> Slot<'a> {
     pub fn all(site: &'a Live, cluster: &Reference) -> Vec<Self> {
         let deployments: Vec<&LiveObject> = site
             .all(Kind::MachineDeployment)
+            .filter(|group| group.key.namespace == cluster.namespace)
             .filter(|group| group.text("/spec/clusterName").or(group.label(marks::CLUSTER_NAME)) == Some(&cluster.name))
             .collect();
         let pool_of = |group: &'a LiveObject, label: &str| {

@@ -125,6 +125,13 @@ impl<'a> Machine<'a> {
         self.object.is("Available") && !self.object.is_terminating()
     }
 
+    /// As `is_available`, but also for an attached cluster on `v1beta1`, whose machines have no such condition.
+    pub fn is_serving(&self) -> bool {
+        let object = self.object;
+        let is_ready = object.condition("Available").is_none() && object.is("Ready") && self.has_joined();
+        self.is_available() || (is_ready && !object.is_terminating())
+    }
+
     /// Whether it is known to come from the version and templates that this group or control plane names.
     pub fn is_made_from(&self, kind: Kind, group: &Value) -> Option<bool> {
         let text = |pointer| group.pointer(pointer).and_then(Value::as_str);

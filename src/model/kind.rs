@@ -61,8 +61,27 @@ impl Kind {
     pub const DERIVED: [Kind; 4] = [Kind::MachineSet, Kind::Machine, Kind::ProxmoxMachine, Kind::IpAddress];
 
     /// The kinds that tell which machines each group has.
-    pub const FLEET: [Kind; 5] =
-        [Kind::Cluster, Kind::KubeadmControlPlane, Kind::MachineDeployment, Kind::Machine, Kind::ProxmoxMachine];
+    pub const FLEET: [Kind; 6] = [
+        Kind::Cluster,
+        Kind::KubeadmControlPlane,
+        Kind::MachineDeployment,
+        Kind::MachineSet,
+        Kind::Machine,
+        Kind::ProxmoxMachine,
+    ];
+
+    /// The kinds that are read in the namespace of an attached cluster.
+    pub const AT_SITES: [Kind; 9] = [
+        Kind::Cluster,
+        Kind::ClusterClass,
+        Kind::Machine,
+        Kind::MachineDeployment,
+        Kind::RancherCluster,
+        Kind::ServiceAccount,
+        Kind::Role,
+        Kind::RoleBinding,
+        Kind::Deployment,
+    ];
 
     pub fn api(self) -> Api {
         const CORE: &str = "cluster.x-k8s.io";

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::autoscaler::{arguments, assert_finds, findings, foreign_autoscaler, is_allowed, offline, rendered};
-use crate::support::{HOMELAB, Kube, Running, Sandbox, Signal, TestLab, eventually, labform, scratch};
+use crate::support::{HOMELAB, Kube, Running, Sandbox, Signal, Site, TestLab, eventually, labform, scratch};
 
 const ATTACHED: &str = include_str!("../../labs/attached.yaml");
 const CLUSTERS: &str = include_str!("fixtures/attached-clusters.yaml");
@@ -268,10 +268,14 @@ fn the_owner_can_still_take_a_bound_back_and_delete_a_pool() {
 }
 
 #[test]
-fn watch_repairs_hand_edits_in_every_namespace() {
+fn watch_repairs_hand_edits_in_every_namespace_with_the_rights_that_install_prints() {
     let fleet = Fleet::start();
-    let mut watch = fleet.lab.spawn(&["watch", "-f", "lab.yaml"]);
+    let (kubeconfig, mark) = (fleet.lab.install(), fleet.lab.mark());
+    let mut watch = fleet.lab.launch(fleet.lab.command(&["watch", "--listen", "0"]).env("KUBECONFIG", kubeconfig));
     watch.wait_for_output("converged");
+    let site = Site::of(&mut watch);
+    let has_machine_count = |row: &str| row.contains("<b>default-worker</b>") && row.contains(r#"now">0<"#);
+    eventually("the page shows an attached pool", || site.get("/").1.split("<tr").any(has_machine_count));
     let wait_for_repair = || eventually("the bounds are back", || fleet.maxima() == json!(["3", "5", "4"]));
     fleet.edit(PLAIN, |group| group["metadata"]["annotations"][MAX] = json!("30"));
     wait_for_repair();
@@ -285,7 +289,10 @@ fn watch_repairs_hand_edits_in_every_namespace() {
     wait_for_repair();
     fleet.kube(TOPOLOGY).delete("Deployment", "kube-a1b2c-autoscaler");
     eventually("the autoscaler is back", || fleet.kube(TOPOLOGY).find("Deployment", "kube-a1b2c-autoscaler"));
+    fleet.lab.write(DETACHED);
+    eventually("all are detached", || fleet.lab.kube.names("ConfigMap").is_empty());
     watch.stop(Signal::TERM).exits(0);
+    assert_eq!(fleet.lab.requests_since(mark).into_iter().find(|request| request.status == 403), None);
 }
 
 #[test]

@@ -169,6 +169,29 @@ fn a_holder_that_was_stopped_for_a_while_writes_nothing_when_it_is_continued() {
 }
 
 #[test]
+fn a_holder_that_cannot_renew_writes_nothing_until_it_can_again() {
+    let lab = quiet_lab();
+    let mut watch = lab.launch(lab.command(&["watch"]).env("KUBECONFIG", lab.install()));
+    watch.wait_for_output("converged");
+    let rules = lab.kube.get("Role", &lab.lease_name())["rules"].take();
+    let others: Vec<_> =
+        rules.as_array().unwrap().iter().filter(|rule| rule["resources"] != json!(["leases"])).collect();
+    lab.kube.patch("Role", &lab.lease_name(), json!({"rules": others}));
+    watch.wait_for_output("cannot renew the Lease");
+    std::thread::sleep(std::time::Duration::from_secs(10));
+
+    let mark = lab.mark();
+    lab.drift();
+    eventually("it has planned the repair, and tried twice more to renew", || {
+        let requests = lab.requests_since(mark);
+        requests.iter().skip_while(|request| !request.is_dry_run()).filter(|request| request.status == 403).count() > 1
+    });
+    assert_eq!(lab.max_workers(), "99");
+    lab.kube.patch("Role", &lab.lease_name(), json!({"rules": rules}));
+    eventually("the drift is repaired", || lab.max_workers() == "6");
+}
+
+#[test]
 fn a_lab_that_is_fed_from_git_refuses_other_sources_until_they_take_over() {
     let (lab, ours, other) = (quiet_lab(), Repository::create(), Repository::create());
     let commit = lab.ship(&ours, "Start");

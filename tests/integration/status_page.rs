@@ -30,6 +30,15 @@ fn the_page_follows_machines_while_watch_asks_kubernetes_for_nothing_but_its_lea
     requests.retain(|request| !request.path.contains("/leases/") && request.verb != "watch");
     assert_eq!(requests, []);
     assert!(!site.get("/").1.contains(lab.env("PROXMOX_SECRET")));
+
+    // A machine that cannot go keeps the rollout under way.
+    lab.kube.patch(
+        "Machine",
+        &lab.wait_for_machines("lab1-workers-pv1-2", 2)[0],
+        json!({"metadata": {"finalizers": ["example.org/keep"]}}),
+    );
+    lab.edit("memory: 2Gi", "memory: 3Gi");
+    eventually("the page tells of the rollout", || site.get("/").1.contains("rolling out: "));
 }
 
 #[test]

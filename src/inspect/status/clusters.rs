@@ -121,7 +121,7 @@ fn add_group<'c>(
     presence: Presence<&LiveObject>,
 ) -> &'c mut Group {
     let members = presence.present().and_then(|live| fleet.of(&live.key));
-    let available = members.map(|all| all.iter().filter(|machine| machines::is_available(machine)).count());
+    let available = members.map(|all| all.iter().filter(|machine| machine.is_serving()).count());
     let has_free_address =
         cluster.addresses.as_ref().is_some_and(|addresses| (addresses.used as u64) < addresses.total);
     let troubles: Vec<_> = members

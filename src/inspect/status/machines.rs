@@ -23,18 +23,8 @@ struct Cause {
     since: Option<Timestamp>,
 }
 
-/// Under v1beta1 a Machine has no condition `Available`.
-pub fn is_available(machine: &Machine) -> bool {
-    let object = machine.object;
-    machine.is_available()
-        || (object.condition("Available").is_none()
-            && object.is("Ready")
-            && machine.has_joined()
-            && !object.is_terminating())
-}
-
 pub fn explain(evidence: &Evidence, machine: &Machine, has_free_address: bool) -> Option<status::Machine> {
-    if is_available(machine) {
+    if machine.is_serving() {
         return None;
     }
     let Cause { code, mut detail, fix, mut since } = cause(evidence, machine);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use maud::{Markup, html};
 
+use super::pools::Row;
 use super::{View, percent, prose};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::text::{count, list};
@@ -15,13 +16,18 @@ use crate::report::outline::{Entry, entries};
 
 const MOST_LINES: usize = 8;
 
-pub fn progress(view: &View) -> Markup {
+pub fn progress(view: &View, rows: &[Row]) -> Markup {
     let Some(plan) = view.state.plan.as_deref().filter(|plan| !plan.steps.is_empty()) else { return html! {} };
     let total = view.state.steps_in_change.max(plan.steps.len());
     let done = total - plan.steps.len();
     let entries = entries(plan);
     let activity = |entry: &Entry| {
         plan.steps.iter().filter(|step| entry.path.covers(&step.path)).find_map(|step| view.activities.get(&step.id))
+    };
+    // All that a plan holds of a rollout under way is the deletion of its old template.
+    let rollout = |entry: &Entry| {
+        let is_under_way = entry.changes.is_empty() && entry.loss.is_none() && entry.gate.waiting().is_some();
+        rows.iter().find(|row| is_under_way && row.outdated > 0 && row.path == entry.path)
     };
     html! {
         div.progress {
@@ -32,14 +38,16 @@ pub fn progress(view: &View) -> Markup {
                     li {
                         span.sign { (entry.sign.symbol()) }
                         b { (entry.title()) }
-                        span.muted {
+                        @if let Some(row) = rollout(entry) {
+                            span.muted { "rolling out: " (count(row.outdated, "old machine")) " left" }
+                        } @else { span.muted {
                             (prose(&effects(entry)))
                             @match (activity(entry).map(String::as_str).or(entry.gate.waiting()), &entry.gate) {
                                 (_, Gate::Held(_)) => em.warn { "held" },
                                 (Some(text), _) => em.busy { (prose(text)) },
                                 (None, _) => {},
                             }
-                        }
+                        } }
                     }
                 }
                 @if entries.len() > MOST_LINES { li.muted { span {} "and " (entries.len() - MOST_LINES) " more" } }

@@ -103,7 +103,9 @@ fn tone(fate: Fate) -> &'static str {
 
 fn role(state: &WatchState) -> String {
     match &state.role {
-        Role::Writer => format!("Written by this process, {}", state.record.holder.as_deref().unwrap_or_default()),
+        Role::Writer => {
+            format!("This process is the lab's writer: {}", state.record.holder.as_deref().unwrap_or_default())
+        }
         Role::Standby(holder) => format!("This process stands by for {holder}"),
         Role::Starting | Role::Unseated(_) => "This process does not write".into(),
     }
@@ -117,7 +119,7 @@ fn summary(view: &View, rows: &[Row]) -> Markup {
         _ => state.accepted.as_ref(),
     };
     let available: usize = rows.iter().filter_map(Row::available).sum();
-    let wanted: u64 = rows.iter().map(|row| u64::from(row.wanted)).sum();
+    let expected: u64 = rows.iter().map(|row| u64::from(row.expected())).sum();
     let nodes = state.proxmox.as_deref().and_then(|proxmox| proxmox.observed()).map(|seen| &seen.nodes);
     let declared = state.desired.iter().flat_map(|desired| &desired.proxmox).flat_map(|proxmox| proxmox.nodes.keys());
     let online =
@@ -141,13 +143,13 @@ fn summary(view: &View, rows: &[Row]) -> Markup {
             }
             dl.figures {
                 @if !rows.is_empty() && rows.iter().all(|row| row.machines.is_some()) {
-                    div { dt { "machines ready" } dd #ready { (available) small { " / " (wanted) } } }
+                    div { dt { "machines ready" } dd #ready { (available) small { " / " (expected) } } }
                 }
                 @if let Some(online) = online {
                     div { dt { "hosts online" } dd { (online) small { " / " (declared.count()) } } }
                 }
             }
-            (change::progress(view))
+            (change::progress(view, rows))
         }
     }
 }
@@ -157,7 +159,7 @@ fn history(view: &View) -> Markup {
     let line = |entry: &Entry| {
         html! {
             li class=(tone(entry.fate)) {
-                p.what { (entry.revision.subject.as_deref().unwrap_or("A state of the file")) }
+                p.what { (entry.revision.subject.as_deref().unwrap_or("From a file")) }
                 p.muted {
                     code title=(entry.revision.id) { (entry.revision.short_id()) }
                     " · " b { (entry.fate.word()) } " · " (age(entry.at, view.now))

@@ -2,7 +2,7 @@
 
 mod webhook;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
@@ -78,7 +78,7 @@ impl Watcher {
             states: self.states(),
             metrics: self.metrics.clone(),
             activities: Sender::default(),
-            mirror: Sender::new(kubernetes.mirror(BTreeSet::new())),
+            mirror: Sender::new(kubernetes.mirror(None)),
             webhook,
             waker: self.feed.waker(),
             called: Notify::new(),
@@ -132,9 +132,9 @@ async fn accept(listener: TcpListener, routes: Router) {
 async fn keep_mirror(shared: Arc<Shared>, kubernetes: Kubernetes) {
     let mut states = shared.states.clone();
     loop {
-        let namespaces = states.borrow_and_update().desired.iter().map(|desired| desired.namespace.clone()).collect();
-        if shared.mirror.borrow().namespaces != namespaces {
-            shared.mirror.send_replace(kubernetes.mirror(namespaces));
+        let desired = states.borrow_and_update().desired.clone();
+        if !shared.mirror.borrow().suits(desired.as_deref()) {
+            shared.mirror.send_replace(kubernetes.mirror(desired.as_deref()));
         }
         if states.changed().await.is_err() {
             return;
