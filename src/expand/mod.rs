@@ -23,11 +23,14 @@ pub use control_plane::SUPER_ADMIN_FIX;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::yaml;
 use crate::manifest::Lab;
+use crate::manifest::spec::FormatVersion;
 use crate::model::desired::{Desired, Object};
 
 /// Fails only for what cannot be seen before the objects exist, such as a patch that does not apply.
 pub fn expand(lab: &Lab) -> Result<Desired, Vec<Diagnostic>> {
     let spec = lab.spec();
+    // The defaults below are frozen for this version. Another one must choose its own.
+    let FormatVersion::V1 = spec.version;
     let mut desired = Desired {
         lab: spec.name.to_string(),
         namespace: spec.namespace().to_owned(),

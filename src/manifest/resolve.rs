@@ -28,7 +28,6 @@ pub fn cluster(lab: &spec::Lab, name: &str, cluster: &spec::Cluster, found: &mut
         path,
         network: Network {
             bridge: network.bridge.to_string(),
-            vlan: network.vlan.map(|vlan| vlan.0),
             subnet: network.subnet.trunc(),
             gateway: network.gateway,
             addresses,

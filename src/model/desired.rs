@@ -103,7 +103,6 @@ impl Cluster {
 #[derive(Clone, Debug)]
 pub struct Network {
     pub bridge: String,
-    pub vlan: Option<u32>,
     pub subnet: IpNet,
     pub gateway: IpAddr,
     pub addresses: Vec<AddressRange>,

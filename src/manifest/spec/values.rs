@@ -39,7 +39,7 @@ macro_rules! scalars {
 
 scalars! {
     FormatVersion: ["integer", "string"], "`version: 1`, or upgrade labform", |text| match Count::<1, 1>::parse(text) {
-        Ok(_) => Ok(Self),
+        Ok(_) => Ok(Self::V1),
         Err(_) => Err(format!("this labform reads format version 1, not `{text}`")),
     };
     Version: "string", "all three numbers, such as `v1.35.2`", str::parse;
@@ -69,9 +69,10 @@ scalars! {
     };
 }
 
-/// There is only version 1.
 #[derive(Clone, Copy, Debug)]
-pub struct FormatVersion;
+pub enum FormatVersion {
+    V1,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Mebibytes(pub u64);

@@ -67,10 +67,10 @@ pub fn changes(cx: &Context, key: &ObjectKey, found: &[Difference], siblings: &[
     let mut changes = BTreeSet::new();
     for difference in found {
         let replaces = causes_rollout(key.kind, difference);
+        let repeats_the_shape = is_rollout && difference.at.starts_with(CAPACITY);
         if let Some(inside) = within_template(cx, key, difference, siblings) {
             changes.extend(inside);
-        // In a rollout these only repeat the new shape.
-        } else if !(is_rollout && difference.at.starts_with(CAPACITY)) && !is_our_mark(difference) {
+        } else if !repeats_the_shape && !is_our_mark(difference) {
             changes.extend(describe(key.kind, difference, replaces));
         }
     }
