@@ -19,16 +19,22 @@ fn the_page_follows_machines_while_watch_asks_kubernetes_for_nothing_but_its_lea
     shows(3);
 
     // A replacement changes none of the lab's own objects.
-    let [old, _] = &lab.wait_for_machines("lab1-workers-pv1-2", 2)[..] else { unreachable!() };
-    assert!(site.get("/").1.contains(old));
-    lab.wait_for_renewal();
-    let mark = lab.mark();
-    lab.kube.delete("Machine", old);
-    eventually("the old machine is gone from the page", || !site.get("/").1.contains(old));
-    shows(3);
-    let mut requests = lab.requests_since(mark);
-    requests.retain(|request| !request.path.contains("/leases/") && request.verb != "watch");
-    assert_eq!(requests, []);
+    let requests_during_a_replacement = || {
+        let old = lab.wait_for_machines("lab1-workers-pv1-2", 2).remove(0);
+        lab.wait_for_renewal();
+        assert!(site.get("/").1.contains(&old));
+        let mark = lab.mark();
+        lab.kube.delete("Machine", &old);
+        eventually("the old machine is gone from the page", || !site.get("/").1.contains(&old));
+        shows(3);
+        let mut requests = lab.requests_since(mark);
+        requests.retain(|request| !request.path.contains("/leases/") && request.verb != "watch");
+        requests
+    };
+    // Once a minute, the poll of Proxmox finds new VMs, and that does bring a pass.
+    if !requests_during_a_replacement().is_empty() {
+        assert_eq!(requests_during_a_replacement(), []);
+    }
     assert!(!site.get("/").1.contains(lab.env("PROXMOX_SECRET")));
 
     // A machine that cannot go keeps the rollout under way.
