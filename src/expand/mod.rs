@@ -36,6 +36,7 @@ pub fn expand(lab: &Lab) -> Result<Desired, Vec<Diagnostic>> {
         namespace: spec.namespace().to_owned(),
         objects: Vec::new(),
         clusters: Vec::new(),
+        last_cluster: lab.last_cluster(),
         attached: Vec::new(),
         proxmox: proxmox::wanted(spec),
         removed: spec.removed.iter().map(|entry| entry.0.clone()).collect(),

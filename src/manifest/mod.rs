@@ -74,6 +74,14 @@ impl Lab {
         &self.clusters
     }
 
+    pub(crate) fn last_cluster(&self) -> Option<Path> {
+        let position = |path: &&Path| {
+            let at = self.tree.locate(path.segments());
+            (at.line, at.column)
+        };
+        self.clusters.iter().map(|cluster| &cluster.path).max_by_key(position).cloned()
+    }
+
     /// Gives each diagnostic the line of its path.
     pub(crate) fn locate(&self, diagnostics: &mut [Diagnostic]) {
         for diagnostic in diagnostics.iter_mut().filter(|d| d.location.is_none() && !d.path.is_root()) {

@@ -194,7 +194,7 @@ fn each_limit_is_named() {
 
 #[test]
 fn what_is_not_one_manifest_is_refused_with_its_line() {
-    let cases: [(&[u8], &str, usize); 7] = [
+    let cases: [(&[u8], &str, usize); 9] = [
         (b"", "empty", 1),
         (b"# nothing\n", "empty", 1),
         (b"version: 1\nname: caf\xe9\n", "encoding", 2),
@@ -202,6 +202,8 @@ fn what_is_not_one_manifest_is_refused_with_its_line() {
         (b"version: 1\nname: a\n---\nname: b\n", "syntax", 4),
         (b"version: 1\nproxmox:\n\tnodes: {}\n", "syntax", 3),
         (b"- version: 1\n", "wrong-type", 1),
+        (b"version: 1\nname:\xc2\xa0a\nclusters: {}\n", "syntax", 2),
+        (b"```yaml\nversion: 1\n```\n", "syntax", 1),
     ];
     for (text, code, line) in cases {
         let found = findings(text);

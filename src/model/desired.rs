@@ -22,6 +22,8 @@ pub struct Desired {
     /// In the order in which they are printed and created.
     pub objects: Vec<Object>,
     pub clusters: Vec<Cluster>,
+    /// The cluster that stands last in the file.
+    pub last_cluster: Option<Path>,
     pub attached: Vec<Attached>,
     /// Absent when the manifest has no `proxmox` block.
     pub proxmox: Option<WantedProxmox>,

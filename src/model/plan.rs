@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::kind::ObjectKey;
+use super::kind::{Kind, ObjectKey};
 use super::proxmox::ProxmoxWork;
 use crate::base::diagnostic::{Diagnostic, has_errors};
 use crate::base::digest;
@@ -205,6 +205,15 @@ impl Step {
     /// Whether it deletes anything, or costs a running machine.
     pub fn is_destructive(&self) -> bool {
         self.action == Action::Delete || self.effect.is_destructive()
+    }
+
+    /// Whether it could do harm if the manifest had lost its end: the rest of a number, a `min`, or some Helm values.
+    pub fn needs_whole_file(&self) -> bool {
+        let number = |text: &Option<String>| text.as_deref().and_then(|text| text.parse::<u32>().ok());
+        let lowers_min =
+            self.changes.iter().any(|change| change.field == "min" && number(&change.to) < number(&change.from));
+        let changes_chart = self.action == Action::Update && self.kind == Kind::HelmChartProxy.name();
+        self.is_destructive() || self.is_move() || lowers_min || changes_chart
     }
 
     /// The object that it writes, unless it writes to Proxmox.

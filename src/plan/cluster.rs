@@ -18,6 +18,7 @@ use crate::model::live::Presence;
 use crate::model::plan::{Action, Effect, Gate, Needs, Step, StepId, Write};
 
 /// `needs` says what each group needs before it may make machines, and `namespace` what any new object needs.
+/// `omission` is a sign from outside the cluster that its part of the file may be cut short.
 pub fn plan(
     cx: &Context,
     cluster: &Cluster,
@@ -25,8 +26,9 @@ pub fn plan(
     needs: &BTreeMap<Path, Needs>,
     namespace: &Needs,
     room: &mut Room,
+    omission: Option<String>,
 ) -> Part {
-    let mut part = Part::default();
+    let mut part = Part { omission, ..Part::default() };
     let mut objects = object::bind(cx, cluster, objects);
     let handovers = Handovers::find(cx, cluster);
     handovers.keep_sizes(cx, &mut objects);
@@ -46,7 +48,7 @@ pub fn plan(
     guards::cluster(cx, cluster, is_new, &mut part);
     addresses::check(cx, cluster, is_new, &mut part);
     autoscaler::check(cx, &objects, &mut part);
-    guards::hold_after_omission(&mut part);
+    guards::hold_after_omission(cx, &mut part);
     order::pass_gates(&mut part.steps);
     pacing::pace(cx, cluster, room, &mut part);
     hold_unused_templates(&mut part);

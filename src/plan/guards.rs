@@ -47,8 +47,11 @@ pub fn cluster(cx: &Context, cluster: &Cluster, is_new: bool, part: &mut Part) {
     } else {
         let refusals = [fixed_fields(cx, cluster), Vec::from_iter(version_step(cx, cluster))].concat();
         refusals.into_iter().for_each(|refusal| part.report(refusal, everything));
-        if let Some(reason) = cx.failure(&[Kind::Machine]) {
-            part.tighten(&Gate::Waiting(format!("the machines are unknown: {reason}")), Step::is_destructive);
+        // An unseen group or add-on may be one whose omission, or whose hold, would have held these.
+        let decisive = [Kind::Machine, Kind::MachineDeployment, Kind::KubeadmConfigTemplate, Kind::HelmChartProxy];
+        if let Some(reason) = cx.failure(&decisive) {
+            let gate = Gate::Waiting(format!("part of the cluster is unknown: {reason}"));
+            part.tighten(&gate, |step| step.is_destructive() || step.is_rollout() || step.is_move());
         }
     }
     reinstalls(part);
@@ -179,10 +182,13 @@ fn reinstalls(part: &mut Part) {
 }
 
 /// A file that has lost its end may also have lost the end of a number or a list, so it costs this cluster nothing.
-pub fn hold_after_omission(part: &mut Part) {
+pub fn hold_after_omission(cx: &Context, part: &mut Part) {
     if let Some(reason) = part.omission.clone() {
         super::order::pass_gates(&mut part.steps);
-        part.tighten(&Gate::Held(reason), |step| step.is_destructive() || step.is_rollout() || step.is_move());
+        let is_drift = |step: &Step| {
+            step.apply().is_some() && !step.effect.is_destructive() && !super::pacing::is_new_intent(cx, step)
+        };
+        part.tighten(&Gate::Held(reason), |step| step.is_rollout() || (step.needs_whole_file() && !is_drift(step)));
     }
 }
 

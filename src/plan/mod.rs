@@ -107,17 +107,19 @@ pub fn plan(desired: &Desired, live: &Live, dry_runs: &DryRuns) -> Plan {
         objects.entry(object.path.truncated(2)).or_default().push(object);
     }
     let mut room = room::Room::new(&cx);
-    let mut omission = None;
+    let declared: BTreeSet<&Path> = desired.clusters.iter().map(|cluster| &cluster.path).collect();
+    let undeclared: Vec<Part> =
+        cx.ours.keys().filter(|path| !declared.contains(path)).map(|path| prune::cluster(&cx, path)).collect();
+    let lost_cluster = undeclared.iter().find_map(|part| part.omission.clone());
+    let mut parts = Vec::new();
     for wanted in &desired.clusters {
         let objects = objects.remove(&wanted.path).unwrap_or_default();
-        let part = cluster::plan(&cx, wanted, &objects, &needs, &namespace, &mut room);
-        omission = omission.or(part.omission);
-        plan.steps.extend(part.steps);
-        plan.diagnostics.extend(part.diagnostics);
+        // A cut that took a whole cluster fell in the one that now ends the file.
+        let omission = lost_cluster.clone().filter(|_| desired.last_cluster.as_ref() == Some(&wanted.path));
+        parts.push(cluster::plan(&cx, wanted, &objects, &needs, &namespace, &mut room, omission));
     }
-    let declared: BTreeSet<&Path> = desired.clusters.iter().map(|cluster| &cluster.path).collect();
-    for path in cx.ours.keys().filter(|path| !declared.contains(path)) {
-        let part = prune::cluster(&cx, path);
+    let mut omission = None;
+    for part in parts.into_iter().chain(undeclared) {
         omission = omission.or(part.omission);
         plan.steps.extend(part.steps);
         plan.diagnostics.extend(part.diagnostics);

@@ -68,7 +68,7 @@ pub fn pace(cx: &Context, cluster: &Cluster, room: &mut Room, part: &mut Part) {
 }
 
 /// Whether the manifest changed, rather than the live object. Drift is repaired without waiting.
-fn is_new_intent(cx: &Context, step: &Step) -> bool {
+pub fn is_new_intent(cx: &Context, step: &Step) -> bool {
     let recorded = step.key().and_then(|key| cx.find(key)?.annotation(crate::model::marks::HASH));
     recorded != step.apply().map(|apply| apply.hash.as_str())
 }

@@ -55,6 +55,8 @@ pub fn leftovers(cx: &Context, cluster: &Path, wanted: &HashSet<&ObjectKey>, han
         return;
     }
     let users = template_users(cx);
+    let is_new_group = |step: &&Step| step.action == Action::Create && step.kind == Kind::MachineDeployment.name();
+    let new_groups: Vec<StepId> = part.steps.iter().filter(is_new_group).map(|step| step.id.clone()).collect();
     // Dependants come later in the order of kinds, and go first.
     for live in unwanted.iter().rev().filter(|live| !handovers.sizes(&live.key)) {
         let mut step = delete(live);
@@ -63,7 +65,8 @@ pub fn leftovers(cx: &Context, cluster: &Path, wanted: &HashSet<&ObjectKey>, han
             Kind::MachineDeployment => {
                 let machines = machines_of(cx, [&live.key]);
                 match machines.as_ref().map(|machines| machines.len().max(live.replicas() as usize)) {
-                    Some(0) => {}
+                    // It may be all that its pool has until the new groups exist.
+                    Some(0) => step.after.extend(new_groups.iter().cloned()),
                     Some(number) => {
                         require_removed(cx, &mut step, &format!("a group with {}", count(number, "machine")), part)
                     }
@@ -130,6 +133,21 @@ fn wait_for_users(cx: &Context, template: &LiveObject, users: &HashMap<ObjectKey
     }
 }
 
+/// Deleting a Cluster deletes every group in it, whoever made that.
+fn foreign_groups(cx: &Context, cluster: &ObjectKey) -> Gate {
+    if let Some(reason) = cx.failure(&[Kind::MachineDeployment, Kind::Machine]) {
+        return Gate::Waiting(format!("its machines are unknown: {reason}"));
+    }
+    let is_inside = |group: &&LiveObject| {
+        group.key.namespace == cluster.namespace && group.text("/spec/clusterName") == Some(&cluster.name)
+    };
+    let foreign =
+        cx.live.all(Kind::MachineDeployment).filter(is_inside).find(|group| !group.belongs_to(&cx.desired.lab));
+    foreign.map_or(Gate::Ready, |group| {
+        Gate::Held(format!("{} is not this lab's, and would go with the cluster; delete it first", group.key))
+    })
+}
+
 /// A cluster that is no longer declared: its autoscaler, then the Cluster alone, then what Cluster API has left.
 pub fn cluster(cx: &Context, path: &Path) -> Part {
     let mut part = Part::default();
@@ -143,6 +161,9 @@ pub fn cluster(cx: &Context, path: &Path) -> Part {
     let mut confirmation = Step { path: path.clone(), ..delete(ours[0]) };
     confirmation.gate = Gate::Ready;
     require_removed(cx, &mut confirmation, "this cluster", &mut part);
+    if is_ours && cx.find(&key).is_some_and(|cluster| !cluster.is_terminating()) {
+        confirmation.gate.tighten(foreign_groups(cx, &key));
+    }
 
     for live in ours.iter().rev() {
         let mut step = delete(live);

@@ -108,7 +108,7 @@ impl Enforcer {
             executor.start_over(&plan);
         }
         let is_still = Instant::now() >= enforced.still_at;
-        let is_approved = |step: &Step| is_still || !(step.is_destructive() || step.is_move());
+        let is_approved = |step: &Step| is_still || !step.needs_whole_file();
         let has_changed = executor.run(&plan, is_approved).await;
 
         let now = Instant::now();

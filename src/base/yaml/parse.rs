@@ -218,11 +218,18 @@ fn syntax_fault(error: &ScanError, text: &str) -> Fault {
     if info.contains("recursion limit") || info.contains("nesting") {
         return too_deep(at);
     }
+    // After a colon it makes the line plain text, and the parser stumbles only further on.
+    if let Some((i, line)) = text.lines().take(at.line).enumerate().find(|(_, line)| line.contains(":\u{a0}")) {
+        let at = Position { line: i + 1, column: line.chars().take_while(|c| *c != '\u{a0}').count() + 1, width: 1 };
+        return Fault::new("syntax", at, "this is a no-break space, as copied from a web page", "type a plain space");
+    }
     let line = text.lines().nth(at.line.saturating_sub(1)).unwrap_or_default();
     let fix = if line.trim_start_matches(' ').starts_with(['\t', '\u{a0}']) {
         "indent with plain spaces"
     } else if ["<<<<<<<", "=======", ">>>>>>>"].iter().any(|marker| line.starts_with(marker)) {
         "finish the merge: this is a conflict marker"
+    } else if line.starts_with("```") {
+        "remove this line: it is Markdown's code fence"
     } else if info.contains("anchor") {
         "define the anchor with `&name` above its first use, or put text that starts with `*` in quotes"
     } else {

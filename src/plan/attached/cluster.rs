@@ -43,7 +43,7 @@ impl Planner<'_> {
             },
             None => self.detach(record, &slots),
         }
-        guards::hold_after_omission(&mut self.part);
+        guards::hold_after_omission(self.cx, &mut self.part);
         self.leave_alone(wanted.is_some());
     }
 

@@ -103,7 +103,7 @@ impl Planner<'_> {
         let mut drains = self.drains(&active, &goal, !freezes.is_empty(), shortfall.is_some() && self.is_still());
 
         let is_emptied = goal.keep > 0 && goal.targets.values().all(|target| *target == 0);
-        let hold = if is_emptied && self.sources.iter().any(|source| source.declared.is_some()) {
+        let hold = if is_emptied {
             Some("the pool has no other group with room, and would be left without machines; add one, or set its size to 0 first".to_owned())
         } else {
             let can_move = raises.iter().any(|raise| raise.is_ready() && raise.makes_machines())
@@ -122,6 +122,9 @@ impl Planner<'_> {
             step.gate.tighten(hold.clone().map_or(Gate::Ready, Gate::Held));
         }
         drains.iter_mut().for_each(|drain| drain.after.extend(made.iter().cloned()));
+        // A frozen pool cannot grow, so it is not frozen for a successor that cannot be made yet.
+        let created = self.successors.iter().map(|successor| StepId::of_object(Action::Create, &successor.group.key));
+        freezes.iter_mut().for_each(|freeze| freeze.after.extend(created.clone()));
         let moves: Vec<StepId> = raises.iter().chain(&drains).map(|step| step.id.clone()).collect();
         self.steps.extend(freezes.into_iter().chain(raises).chain(drains));
 
@@ -147,7 +150,9 @@ impl Planner<'_> {
         let recorded =
             |live: &LiveObject| if let Some(Record::Source(goal)) = Record::of(live) { Some(goal) } else { None };
         let fits = |goal: &Goal| {
+            let room: u64 = self.successors.iter().map(|successor| u64::from(successor.group.size.max())).sum();
             goal.targets.len() == self.successors.len()
+                && goal.targets.values().map(|target| u64::from(*target)).sum::<u64>() == room.min(goal.keep.into())
                 && self
                     .successors
                     .iter()
@@ -274,7 +279,12 @@ impl Planner<'_> {
             let (live, from) = (source.live, source.live.replicas());
             let given = spare.min(available(source));
             spare -= given;
-            let to = if given > 0 || must_stay == 0 || lacks_room { available(source) - given } else { from };
+            let to = match available(source) {
+                up if given > 0 || must_stay == 0 => up - given,
+                // One at a time, and not when none is available: then the fault is hardly the machines'.
+                up if lacks_room && up > 0 && up < from => from - 1,
+                _ => from,
+            };
             let mut step = self.step(Action::Scale, "drain", &live.key, &path_of(live), pinned_at(live, to), Some(to));
             step.summary = "drain it as its successors become available".into();
             if !self.cx.live.is_assumed() {

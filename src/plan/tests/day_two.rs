@@ -318,3 +318,42 @@ fn a_removed_cluster_goes_in_order() {
     assert_eq!(kinds, ["Deployment", "Cluster", "RoleBinding", "Role", "ServiceAccount", "HelmChartProxy"]);
     assert!(world.objects.is_empty() && world.machines.is_empty());
 }
+
+#[test]
+fn a_handover_without_room_drains_nothing_when_no_machine_is_available() {
+    let before = with_addresses(&unsplit(), 7);
+    let (mut world, wanted) = (running(&before, &[("lab1-workers", 6)]), desired(&renamed(&before)));
+    world.broken_version = Some("v1.35.2");
+    world.machines.iter_mut().for_each(|machine| machine.state = world::State::Booting);
+    world.apply(&wanted);
+    assert_eq!(world.names("lab1-workers").len(), 6);
+}
+
+#[test]
+fn a_handover_to_no_group_is_held() {
+    let mut world = running(&unsplit(), &[("lab1-workers", 3)]);
+    world.apply(&desired(&in_maintenance(&renamed(&unsplit()), "pv1-1")));
+    assert_eq!(world.names("lab1-workers").len(), 3);
+}
+
+#[test]
+fn a_max_that_is_corrected_in_mid_handover_raises_the_goal() {
+    let mut world = running(&unsplit(), &[("lab1-workers", 5)]);
+    world.broken_version = Some("v1.35.2");
+    world.apply(&desired(&edited(&renamed(&unsplit()), "max: 6", "max: 1")));
+    world.broken_version = None;
+    world.converge(&desired(&renamed(&unsplit())));
+    assert_eq!(counts(&world), [("lab1-apps", 5)]);
+}
+
+#[test]
+fn a_group_is_neither_frozen_nor_deleted_while_its_successor_cannot_be_made() {
+    for count in [0, 2] {
+        let mut world = running(&unsplit(), &[("lab1-workers", count)]);
+        let wanted = desired(&renamed(&unsplit()));
+        let template = wanted.objects.iter().find(|object| object.key.kind == Kind::KubeadmConfigTemplate).unwrap();
+        world.add_foreign(&template.key, serde_json::json!({}));
+        world.apply(&wanted);
+        assert_eq!(world.group("lab1-workers").bounds(), Some((0, 6)));
+    }
+}

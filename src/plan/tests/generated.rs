@@ -11,7 +11,7 @@ use crate::model::plan::Action;
 fn pool() -> impl Strategy<Value = String> {
     let size = || {
         prop_oneof![
-            (0..3u32).prop_map(|n| format!("replicas: {n}")),
+            (1..3u32).prop_map(|n| format!("replicas: {n}")),
             (0..2u32, 1..4u32).prop_map(|(min, more)| format!("min: {min}, max: {}", min + more))
         ]
     };

@@ -195,3 +195,44 @@ fn a_node_in_maintenance_takes_no_share_of_a_group_that_may_run_anywhere() {
     let plan = World::default().plan(&desired(&text));
     assert_eq!(plan.capacity.memory.iter().find(|memory| memory.node == "pve-b").unwrap().needed_mib, 0);
 }
+
+#[test]
+fn a_cut_that_takes_a_cluster_holds_the_one_that_it_fell_in() {
+    let lab2 = HOMELAB[HOMELAB.find("  lab1:").unwrap()..].replace("lab1", "lab2").replace("192.0.2", "198.51.100");
+    let mut world = running(&format!("{HOMELAB}{lab2}"), &[(ON_2, 4)]);
+    let cut = &HOMELAB[..HOMELAB.find("          pv1-2: {min").unwrap()];
+    world.apply(&desired(&format!("{cut}          pv1-2:\n            max: 1")));
+    assert_eq!(world.names(ON_2).len(), 4);
+}
+
+#[test]
+fn an_omission_holds_a_lower_min_and_new_helm_values_but_no_repair() {
+    let mut world = running(FULL, &[]);
+    let cut = edited(&FULL[..FULL.find("      keda-http:").unwrap()], "version: 2.20.2", "version: 2.2");
+    world.patch(&world.key(Kind::HelmChartProxy, "prod-cilium"), &json!({"spec": {"version": "0"}}));
+    let ran = world.apply(&desired(&edited(&cut, "{min: 1, max: 4}", "{max: 4}")));
+    assert_eq!(ran.iter().map(ToString::to_string).collect::<Vec<_>>(), ["update HelmChartProxy prod-cilium"]);
+}
+
+#[test]
+fn a_removed_cluster_is_held_while_it_has_a_foreign_group() {
+    let mut world = running(HOMELAB, &[]);
+    world
+        .add_foreign(&world.group(ON_1).key.sibling(Kind::MachineDeployment, "theirs"), json!({"clusterName": "lab1"}));
+    let plan = world.plan(&desired("version: 1\nname: homelab\nremoved: [clusters.lab1]\n"));
+    assert!(
+        !plan.steps.is_empty()
+            && plan.steps.iter().all(|step| step.gate.held().is_some_and(|why| why.contains("theirs")))
+    );
+}
+
+#[test]
+fn no_machine_is_replaced_while_a_group_or_an_addon_may_be_unseen() {
+    for kind in [Kind::MachineDeployment, Kind::KubeadmConfigTemplate, Kind::HelmChartProxy] {
+        let mut world = running(HOMELAB, &[(ON_1, 1)]);
+        world.unreadable = vec![kind];
+        let plan = world.plan(&desired(&HOMELAB.replace("cores: 2", "cores: 4")));
+        let rollouts: Vec<_> = plan.steps.iter().filter(|step| step.is_rollout()).collect();
+        assert!(!rollouts.is_empty() && rollouts.iter().all(|step| !step.is_ready()), "{kind}");
+    }
+}

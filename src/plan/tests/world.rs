@@ -202,6 +202,11 @@ impl World {
         }
     }
 
+    pub fn add_foreign(&mut self, key: &ObjectKey, spec: Value) {
+        let body = json!({"metadata": {"labels": {marks::CLUSTER_NAME: "lab1"}}, "spec": spec});
+        self.objects.insert(key.clone(), LiveObject { key: key.clone(), body, applied_fields: Vec::new() });
+    }
+
     pub fn remove(&mut self, key: &ObjectKey) {
         self.objects.remove(key);
         self.last_applied.remove(key);
