@@ -1,7 +1,7 @@
 //! Ranges of IP addresses, and how many of them machines can get.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use ipnet::IpNet;
@@ -43,11 +43,12 @@ fn number(address: IpAddr) -> u128 {
 }
 
 /// The address `steps` further on, if the family has one.
+#[cfg(feature = "sandbox")]
 pub fn advance(address: IpAddr, steps: u64) -> Option<IpAddr> {
     let moved = number(address).checked_add(steps.into())?;
     Some(match address {
-        IpAddr::V4(_) => Ipv4Addr::from_bits(moved.try_into().ok()?).into(),
-        IpAddr::V6(_) => Ipv6Addr::from_bits(moved).into(),
+        IpAddr::V4(_) => std::net::Ipv4Addr::from_bits(moved.try_into().ok()?).into(),
+        IpAddr::V6(_) => std::net::Ipv6Addr::from_bits(moved).into(),
     })
 }
 
