@@ -27,3 +27,4 @@ mod support;
 mod templates;
 mod unattended;
 mod watch;
+mod upstream_controllers;

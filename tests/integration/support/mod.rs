@@ -32,6 +32,7 @@ pub use forge::Forge;
 pub use git::Repository;
 pub use kube::Kube;
 pub use lab::TestLab;
+pub use logs::Mark;
 pub use process::{Output, Running, Signal, labform, scratch};
 pub use sandbox::Sandbox;
 pub use site::Site;

@@ -1,0 +1,123 @@
+//! Finding the upstream programs, and starting the controllers with their admission webhooks.
+
+use std::net::TcpStream;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use super::isolation::assert_only_loopback;
+use super::{documents, name_of};
+use crate::support::*;
+
+/// Each with its flag for the health endpoint. CAPMOX is first, as it serves its webhooks on no port but the first.
+const CONTROLLERS: [(&str, &str); 5] = [
+    ("capmox", "health-probe-bind-address"),
+    ("ipam-in-cluster", "health-probe-bind-address"),
+    ("cluster-api", "health-addr"),
+    ("kubeadm-bootstrap", "health-addr"),
+    ("kubeadm-control-plane", "health-addr"),
+];
+const FIRST_WEBHOOK_PORT: u16 = 9443;
+
+pub fn folder() -> PathBuf {
+    let folder = env::var_os("LABFORM_CONTROLLERS").expect("set LABFORM_CONTROLLERS: see docs/verification.md");
+    std::path::absolute(folder).unwrap()
+}
+
+#[track_caller]
+pub fn upstream(name: &str) -> PathBuf {
+    let path = folder().join(name);
+    assert!(path.is_file(), "LABFORM_CONTROLLERS lacks {name}: see docs/verification.md");
+    path
+}
+
+/// A program of Kubernetes itself.
+#[track_caller]
+pub fn kubernetes(name: &str) -> Command {
+    let assets = env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from);
+    let mut paths = [folder()].into_iter().chain(assets).map(|folder| folder.join(name));
+    let Some(path) = paths.find(|path| path.is_file()) else {
+        panic!("neither LABFORM_CONTROLLERS nor KUBEBUILDER_ASSETS holds {name}")
+    };
+    command(&path)
+}
+
+pub fn command(program: &Path) -> Command {
+    assert_only_loopback();
+    let mut command = Command::new(program);
+    command.env_clear();
+    command
+}
+
+/// Fails early, and names the file, if the folder lacks one that every test needs.
+pub fn check_folder() {
+    for (name, _) in CONTROLLERS {
+        upstream(name);
+        upstream(&format!("{name}.yaml"));
+    }
+}
+
+/// With `manager_credentials`, CAPMOX gets the simulator's token as its own. Otherwise a cluster must name a Secret.
+pub fn start_controllers(lab: &TestLab, manager_credentials: bool) -> Vec<Running> {
+    // Where CAPMOX looks, with no flag to say otherwise.
+    let temporary = scratch();
+    let certificates = temporary.join("k8s-webhook-server/serving-certs");
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    fs::create_dir_all(&certificates).unwrap();
+    fs::write(certificates.join("tls.crt"), identity.cert.pem()).unwrap();
+    fs::write(certificates.join("tls.key"), identity.signing_key.serialize_pem()).unwrap();
+
+    let kubeconfig = format!("--kubeconfig={}", lab.env("KUBECONFIG"));
+    let mut running = Vec::new();
+    for ((name, health_flag), port) in CONTROLLERS.into_iter().zip(FIRST_WEBHOOK_PORT..) {
+        for object in documents(&fs::read_to_string(upstream(&format!("{name}.yaml"))).unwrap()) {
+            match object["kind"].as_str().unwrap() {
+                "CustomResourceDefinition" => label_with_contract(&lab.kube, &object),
+                kind if kind.ends_with("WebhookConfiguration") => {
+                    register(&lab.kube, object, name, port, &identity.cert.pem());
+                }
+                _ => {}
+            }
+        }
+        let mut command = command(&upstream(name));
+        command.env("TMPDIR", &temporary);
+        command.args([&kubeconfig, "--diagnostics-address=0", &format!("--{health_flag}=127.0.0.1:{}", port + 100)]);
+        if name != "capmox" {
+            command.arg(format!("--webhook-port={port}")).arg("--webhook-cert-dir").arg(&certificates);
+        } else if manager_credentials {
+            command.envs(["PROXMOX_URL", "PROXMOX_TOKEN", "PROXMOX_SECRET"].map(|name| (name, lab.env(name))));
+            command.args(["--proxmox-insecure=false", "--proxmox-root-cert-file", lab.env("PROXMOX_CA_FILE")]);
+        }
+        running.push(Running::start(&mut command));
+    }
+    for (controller, port) in running.iter_mut().zip(FIRST_WEBHOOK_PORT..) {
+        eventually("a controller serves its webhooks", || {
+            assert!(controller.is_running(), "{}", controller.output());
+            TcpStream::connect(("127.0.0.1", port)).is_ok()
+        });
+    }
+    // Addresses and templates go with their owners.
+    let collector = [&kubeconfig, "--controllers=garbagecollector", "--secure-port=0", "--leader-elect=false"];
+    running.push(Running::start(kubernetes("kube-controller-manager").args(collector)));
+    running
+}
+
+/// Cluster API learns from this label which version of a provider's kind to read. Upstream adds it at release.
+fn label_with_contract(kube: &Kube, crd: &Value) {
+    let stored = super::items(&crd["spec"]["versions"]).iter().find(|version| version["storage"] == true).unwrap();
+    let labels = json!({"cluster.x-k8s.io/v1beta2": stored["name"]});
+    kube.patch("CustomResourceDefinition", name_of(crd), json!({"metadata": {"labels": labels}}));
+}
+
+fn register(kube: &Kube, mut configuration: Value, controller: &str, port: u16, certificate: &str) {
+    configuration["metadata"] = json!({"name": controller});
+    for webhook in configuration["webhooks"].as_array_mut().unwrap() {
+        let url = format!("https://127.0.0.1:{port}{}", webhook["clientConfig"]["service"]["path"].as_str().unwrap());
+        webhook["clientConfig"] = json!({"url": url, "caBundle": BASE64_STANDARD.encode(certificate)});
+        webhook["timeoutSeconds"] = json!(30);
+    }
+    kube.apply(&configuration);
+}

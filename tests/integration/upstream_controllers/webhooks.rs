@@ -1,0 +1,85 @@
+//! The real webhooks accept the example labs, and nothing that the controllers then write looks like drift.
+
+use serde_json::json;
+
+use super::isolation::isolated;
+use super::real_lab::RealLab;
+use super::{CONTROL_PLANE, documents, name_of};
+use crate::support::*;
+
+/// The manifest with its template one patch release on, under VMIDs that are 1 higher.
+fn upgraded(manifest: &str) -> String {
+    let next = [("v1.35.2", "v1.35.3"), ("101}", "102}"), ("101,", "102,"), ("9000}", "9001}"), ("9010}", "9011}")];
+    next.iter().fold(manifest.to_owned(), |text, (from, to)| text.replace(from, to))
+}
+
+/// Applies the lab, waits for these groups' nodes, and then offers each update's objects as a dry run.
+fn check(manifest: &str, groups: &[(&str, usize)], updates: &[String]) -> RealLab {
+    let mut real = RealLab::start(manifest, manifest);
+    real.apply(&[]);
+    for (group, count) in groups {
+        real.wait_for_nodes(group, *count);
+    }
+    real.assert_at_rest();
+    // An unchanged object costs labform no dry run, so ask here: no controller has taken a field, or rewritten one.
+    for object in documents(&real.lab.run(&["render"]).exits(0).stdout) {
+        let outcome = real.lab.kube.try_apply(&object, "fieldManager=labform&dryRun=All").ok();
+        assert_eq!(outcome["spec"], real.lab.kube.get(object["kind"].as_str().unwrap(), name_of(&object))["spec"]);
+    }
+    let resized = manifest.replace("memory: 4Gi", "memory: 6Gi").replace("memory: 2Gi", "memory: 3Gi");
+    for update in [&resized, &upgraded(manifest)].into_iter().chain(updates) {
+        assert_ne!(update, manifest);
+        real.lab.write(update);
+        for object in documents(&real.lab.run(&["render"]).exits(0).stdout) {
+            real.lab.kube.try_apply(&object, "fieldManager=labform&force=true&dryRun=All").ok();
+        }
+    }
+    real
+}
+
+#[test]
+#[ignore = "needs the upstream programs, in LABFORM_CONTROLLERS"]
+fn the_one_node_lab_is_accepted_and_comes_to_rest() {
+    isolated(|| {
+        let real = check(ONE_NODE, &[(CONTROL_PLANE, 1)], &[HOMELAB.to_owned()]);
+        // What only a webhook refuses, to show that each provider's are on.
+        let kube = &real.lab.kube;
+        let template = name_of(&kube.list("ProxmoxMachineTemplate")[0]).to_owned();
+        for (kind, name, spec) in [
+            ("KubeadmControlPlane", CONTROL_PLANE, json!({"replicas": 2})),
+            ("MachineDeployment", "lab1-workers", json!({"clusterName": "other"})),
+            ("ProxmoxMachineTemplate", &template, json!({"template": {"spec": {"numCores": 9}}})),
+            ("InClusterIPPool", "lab1-v4-icip", json!({"gateway": "nowhere"})),
+        ] {
+            let reply = kube.request("PATCH", &kube.path(kind, name), &json!({"spec": spec}));
+            assert!(
+                reply.body["message"].as_str().is_some_and(|text| text.contains("denied the request")),
+                "{reply:?}"
+            );
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs the upstream programs, in LABFORM_CONTROLLERS"]
+fn the_reference_lab_is_accepted_and_comes_to_rest() {
+    isolated(|| drop(check(HOMELAB, &[(CONTROL_PLANE, 1)], &[])));
+}
+
+#[test]
+#[ignore = "needs the upstream programs, in LABFORM_CONTROLLERS"]
+fn the_full_lab_is_accepted_and_comes_to_rest() {
+    isolated(|| {
+        let split = FULL.replace("replicas: 2", "perNode: {pve-a: {replicas: 1}, pve-b: {replicas: 1}}");
+        let groups = [("prod-control-plane", 1), ("prod-system", 2), ("prod-apps-pve-a", 1), ("prod-apps-pve-b", 1)];
+        let real = check(FULL, &groups, &[split]);
+        for (vm, data) in real.booted.values() {
+            assert!(vm["config"]["net0"].as_str().unwrap().contains("tag=20"), "{vm}");
+            assert!((2000..2100).contains(&vm["vmid"].as_u64().unwrap()), "{vm}");
+            assert_eq!(data.user_data["runcmd"][0], r#"hosts=(a b); echo "${#hosts[@]} mirrors""#);
+            let mirror = data.file("/etc/containerd/certs.d/docker.io/hosts.toml").unwrap();
+            assert_eq!(mirror, "[host.\"https://mirror.example.org\"]\n");
+            assert!(FULL.contains(data.user_data["users"][0]["ssh_authorized_keys"][0].as_str().unwrap()));
+        }
+    });
+}
