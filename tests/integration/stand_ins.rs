@@ -189,3 +189,15 @@ fn a_control_plane_on_shared_storage_is_spread_over_the_nodes() {
     nodes.sort();
     assert_eq!(nodes, ["pve-a", "pve-b", "pve-c"]);
 }
+
+#[test]
+fn the_current_machine_set_follows_the_annotations_of_its_deployment() {
+    let lab = running_lab(ONE_NODE);
+    for note in [json!("copied"), Value::Null] {
+        let group = lab.kube.patch("MachineDeployment", WORKERS, json!({"metadata": {"annotations": {"note": note}}}));
+        eventually("the set has the same annotations", || {
+            let sets = lab.kube.list("MachineSet");
+            sets.first().is_some_and(|set| set["metadata"]["annotations"] == group["metadata"]["annotations"])
+        });
+    }
+}

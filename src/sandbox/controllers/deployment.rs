@@ -83,7 +83,9 @@ async fn roll(world: &mut World, deployment: &Object, limits: Limits) -> Result 
     match current {
         Some(mut set) => {
             let template = set_template(deployment, set.label(HASH_LABEL).unwrap_or_default());
-            world.patch(&mut set, json!({"spec": {"replicas": new_size.wanted, "template": template}})).await?;
+            let metadata = json!({"annotations": set_annotations(deployment, &set["metadata"]["annotations"])});
+            let spec = json!({"replicas": new_size.wanted, "template": template});
+            world.patch(&mut set, json!({"metadata": metadata, "spec": spec})).await?;
         }
         None => create_set(world, deployment, new_size.wanted).await?,
     }
@@ -103,13 +105,20 @@ fn set_template(deployment: &Object, hash: &str) -> Value {
     merged(&deployment["spec"]["template"], &json!({"metadata": {"labels": labels}}))
 }
 
+/// A merge patch that leaves the current set with just its deployment's annotations. An old set keeps what it had.
+fn set_annotations(deployment: &Object, present: &Value) -> Value {
+    let entries = |annotations: &Value| annotations.as_object().cloned().unwrap_or_default().into_iter();
+    let cleared = entries(present).map(|(key, _)| (key, Value::Null));
+    cleared.chain(entries(&deployment["metadata"]["annotations"])).collect()
+}
+
 async fn create_set(world: &mut World, deployment: &Object, replicas: i64) -> Result {
     let name = machine::generate_name(deployment.name());
     let hash = name.rsplit('-').next().unwrap_or_default();
     let template = set_template(deployment, hash);
     let set = json!({
         "metadata": {
-            "labels": template["metadata"]["labels"],
+            "labels": template["metadata"]["labels"], "annotations": set_annotations(deployment, &Value::Null),
             "ownerReferences": [deployment.as_owner(true)], "finalizers": [machine_set::FINALIZER],
         },
         "spec": {

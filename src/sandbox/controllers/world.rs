@@ -151,7 +151,8 @@ impl World {
     /// A merge patch, which fails if the object has changed meanwhile.
     pub async fn patch(&mut self, object: &mut Object, patch: Value) -> Result {
         if changes(object, &patch) {
-            let patch = merged(&json!({"metadata": {"resourceVersion": object.version()}}), &patch);
+            // In this order, since merging drops the nulls of its second argument.
+            let patch = merged(&patch, &json!({"metadata": {"resourceVersion": object.version()}}));
             let written = self.api(&object.key()).patch(object.name(), &patch_params(), &Patch::Merge(patch)).await?;
             *object = self.record(object.kind, written);
         }
