@@ -60,7 +60,18 @@ pub fn check_folder() {
     }
 }
 
-/// With `manager_credentials`, CAPMOX gets the simulator's token as its own. Otherwise a cluster must name a Secret.
+/// The ID and secret of a new token with the privileges that the manual gives CAPMOX, and no others.
+pub fn capmox_token(lab: &TestLab) -> (&'static str, String) {
+    let mut manual = include_str!("../../../docs/proxmox.md").lines();
+    let privileges = manual.find_map(|line| line.strip_prefix("pveum role modify Capmox --privs ")).unwrap();
+    lab.pve.request("POST", "/access/roles", &[("roleid", "Capmox"), ("privs", privileges)]).ok();
+    lab.pve.request("POST", "/access/users", &[("userid", "capmox@pve")]).ok();
+    lab.pve.request("PUT", "/access/acl", &[("path", "/"), ("roles", "Capmox"), ("users", "capmox@pve")]).ok();
+    let token = lab.pve.request("POST", "/access/users/capmox@pve/token/capmox", &[("privsep", "0")]).ok();
+    ("capmox@pve!capmox", token["data"]["value"].as_str().unwrap().to_owned())
+}
+
+/// With `manager_credentials`, CAPMOX gets a token as its own. Otherwise a cluster must name a Secret.
 pub fn start_controllers(lab: &TestLab, manager_credentials: bool) -> Vec<Running> {
     // Where CAPMOX looks, with no flag to say otherwise.
     let temporary = scratch();
@@ -88,7 +99,11 @@ pub fn start_controllers(lab: &TestLab, manager_credentials: bool) -> Vec<Runnin
         if name != "capmox" {
             command.arg(format!("--webhook-port={port}")).arg("--webhook-cert-dir").arg(&certificates);
         } else if manager_credentials {
-            command.envs(["PROXMOX_URL", "PROXMOX_TOKEN", "PROXMOX_SECRET"].map(|name| (name, lab.env(name))));
+            let (token, secret) = capmox_token(lab);
+            command
+                .env("PROXMOX_URL", lab.env("PROXMOX_URL"))
+                .env("PROXMOX_TOKEN", token)
+                .env("PROXMOX_SECRET", secret);
             command.args(["--proxmox-insecure=false", "--proxmox-root-cert-file", lab.env("PROXMOX_CA_FILE")]);
         }
         running.push(Running::start(&mut command));

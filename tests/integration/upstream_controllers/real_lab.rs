@@ -42,8 +42,8 @@ impl RealLab {
         let kubeconfig = json!({"value": read(&real.workload_server.env["KUBECONFIG"])});
         real.add_secret(cluster, &format!("{cluster}-kubeconfig"), kubeconfig);
         if let Some(name) = credentials {
-            let [url, token, secret, ca] =
-                ["URL", "TOKEN", "SECRET", "CA_FILE"].map(|name| real.lab.env(&format!("PROXMOX_{name}")));
+            let [url, ca] = ["PROXMOX_URL", "PROXMOX_CA_FILE"].map(|name| real.lab.env(name));
+            let (token, secret) = programs::capmox_token(&real.lab);
             let data = json!({"url": url, "token": token, "secret": secret, "root_ca": read(ca), "insecure": "false"});
             real.lab.kube.apply(&json!({"kind": "Secret", "metadata": {"name": name}, "stringData": data}));
         }
