@@ -38,7 +38,7 @@ pub struct Loaded {
 
 impl Loaded {
     pub fn new(file: &FilePath, content: Vec<u8>) -> Result<Self, Vec<Diagnostic>> {
-        Ok(Self { target: Target::load(&file.display().to_string(), &content)?, file: file.to_owned(), content })
+        Ok(Self { target: Target::load(&label(file), &content)?, file: file.to_owned(), content })
     }
 
     pub fn revision(&self) -> Revision {
@@ -74,4 +74,9 @@ pub fn read(file: &FilePath) -> Result<Vec<u8>, Vec<Diagnostic>> {
             Diagnostic::error("unreadable", &Path::root(), format!("cannot read {}: {error}", file.display()));
         vec![unreadable.with_fix("name the manifest with -f FILE, or start one with `labform init > lab.yaml`")]
     })
+}
+
+/// What messages call the file.
+pub fn label(file: &FilePath) -> String {
+    if file == FilePath::new("-") { "<stdin>".to_owned() } else { file.display().to_string() }
 }

@@ -39,7 +39,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         let verdict = if desired.is_some() { "valid" } else { "not valid" };
         output::print_styled(&format!(
             "{report}{} is {verdict}: {}.\n",
-            args.manifest.file.display(),
+            manifest::label(&args.manifest.file),
             facts.join("; ")
         ))?;
     }

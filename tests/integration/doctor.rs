@@ -155,9 +155,10 @@ fn it_names_providers_that_are_missing_stopped_or_too_old() {
     json_patch::merge(&mut unserved, &json!({"name": "v1alpha2", "served": false, "storage": false}));
     kube.patch("CustomResourceDefinition", crd, json!({"spec": {"versions": [old, unserved]}}));
 
-    let output = eventually("discovery follows", || {
-        Some(doctor_in(&sandbox, &scratch())).filter(|output| output.stdout.contains("provider-too-old"))
-    });
+    // Discovery follows each CRD by itself, the freshly installed ones too.
+    let is_current =
+        |output: &Output| output.stdout.contains("provider-too-old") && output.stdout.contains("init --ipam");
+    let output = eventually("discovery follows", || Some(doctor_in(&sandbox, &scratch())).filter(is_current));
     let too_old = found(&output, "error", "provider-too-old");
     holds(&too_old["message"], "CAPMOX v0.7.5 serves only v1alpha1, and labform writes v1alpha2");
     holds(&too_old["fix"], "clusterctl upgrade apply");
