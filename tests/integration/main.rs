@@ -26,5 +26,5 @@ mod status_page;
 mod support;
 mod templates;
 mod unattended;
-mod watch;
 mod upstream_controllers;
+mod watch;
