@@ -79,6 +79,11 @@ impl Room {
         room
     }
 
+    /// Whether more machines are asked for than there are addresses or VMIDs, so that some wait for one.
+    pub fn is_overdrawn(&self, cluster: &Cluster) -> bool {
+        [&self.addresses, &self.vmids].iter().any(|spare| spare.get(&cluster.name).is_some_and(|spare| *spare < 0))
+    }
+
     /// Takes what that many more machines of a group need, or says what is short and takes nothing.
     pub fn take(&mut self, cluster: &Cluster, group: &Group, machines: u32) -> Result<(), String> {
         let wanted = i64::from(machines);

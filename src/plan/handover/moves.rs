@@ -100,14 +100,16 @@ impl Planner<'_> {
         let unfrozen: Vec<&Source> = active.iter().copied().filter(|source| !is_frozen(source.live, &goal)).collect();
         let mut freezes: Vec<Step> = unfrozen.iter().map(|source| self.freeze(source.live, &goal)).collect();
         let (mut raises, shortfall) = self.raises(cluster, &goal, room);
-        let mut drains = self.drains(&active, &goal, !freezes.is_empty(), shortfall.is_some() && self.is_still());
+        let lacks_room = shortfall.is_some() || room.is_overdrawn(cluster);
+        let mut drains = self.drains(&active, &goal, !freezes.is_empty(), lacks_room);
 
         let is_emptied = goal.keep > 0 && goal.targets.values().all(|target| *target == 0);
         let hold = if is_emptied {
             Some("the pool has no other group with room, and would be left without machines; add one, or set its size to 0 first".to_owned())
         } else {
             let can_move = raises.iter().any(|raise| raise.is_ready() && raise.makes_machines())
-                || drains.iter().any(Step::is_ready);
+                || drains.iter().any(Step::is_ready)
+                || self.has_surplus(&goal);
             shortfall
                 .filter(|_| !can_move && self.is_still())
                 .map(|shortfall| format!("there is no room to move a machine: {shortfall}"))
@@ -282,7 +284,7 @@ impl Planner<'_> {
             let to = match available(source) {
                 up if given > 0 || must_stay == 0 => up - given,
                 // One at a time, and not when none is available: then the fault is hardly the machines'.
-                up if lacks_room && up > 0 && up < from => from - 1,
+                up if lacks_room && self.is_still() && up > 0 && up < from => from - 1,
                 _ => from,
             };
             let mut step = self.step(Action::Scale, "drain", &live.key, &path_of(live), pinned_at(live, to), Some(to));
@@ -302,6 +304,14 @@ impl Planner<'_> {
             steps.push(step);
         }
         steps
+    }
+
+    /// Whether some machine exists twice, as after a revert. It can go once the successors' minimums are set.
+    fn has_surplus(&self, goal: &Goal) -> bool {
+        let lack =
+            |s: &Successor| goal.targets.get(&s.group.key.name).map_or(0, |target| target.saturating_sub(s.count));
+        let left: u64 = self.sources.iter().map(|source| u64::from(source.live.replicas())).sum();
+        left > self.successors.iter().map(|successor| u64::from(lack(successor))).sum()
     }
 
     /// Whether nothing is under way that could free room or allow a drain.

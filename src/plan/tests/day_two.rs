@@ -330,6 +330,18 @@ fn a_handover_without_room_drains_nothing_when_no_machine_is_available() {
 }
 
 #[test]
+fn a_successor_that_the_autoscaler_has_grown_past_the_addresses_does_not_stall_the_handover() {
+    let text = with_addresses(&unsplit(), 8);
+    let (mut world, after) = (running(&text, &[("lab1-workers", 6)]), desired(&renamed(&text)));
+    let creates = world.plan(&after).steps.into_iter().filter(|step| step.action == crate::model::plan::Action::Create);
+    creates.for_each(|step| world.run(&step, false));
+    world.scale("lab1-apps", 6);
+    world.settle();
+    world.converge(&after);
+    assert_eq!(counts(&world), [("lab1-apps", 6)]);
+}
+
+#[test]
 fn a_handover_to_no_group_is_held() {
     let mut world = running(&unsplit(), &[("lab1-workers", 3)]);
     world.apply(&desired(&in_maintenance(&renamed(&unsplit()), "pv1-1")));
@@ -356,4 +368,19 @@ fn a_group_is_neither_frozen_nor_deleted_while_its_successor_cannot_be_made() {
         world.apply(&wanted);
         assert_eq!(world.group("lab1-workers").bounds(), Some((0, 6)));
     }
+}
+
+#[test]
+fn a_revert_at_any_point_of_a_rename_with_one_spare_address_ends() {
+    let text = with_addresses(&unsplit(), 5);
+    let (before, after) = (desired(&text), desired(&renamed(&text)));
+    let mut world = running(&text, &[("lab1-workers", 3)]);
+    while let Some(step) = world.plan(&after).steps.into_iter().find(|step| step.is_ready() && step.after.is_empty()) {
+        world.run(&step, false);
+        world.settle();
+        let mut reverted = world.clone();
+        reverted.converge(&before);
+        assert_eq!(counts(&reverted), [("lab1-workers", 3)], "after {}", step.id);
+    }
+    assert_eq!(counts(&world), [("lab1-apps", 3)]);
 }
