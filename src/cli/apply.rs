@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::ValueEnum;
+use clap::{ValueEnum, ValueHint};
 use futures::future::OptionFuture;
 
 use super::manifest::{self, DEFAULT_FILE, Loaded, fatal, refuse};
@@ -25,10 +25,10 @@ use crate::source::Source;
 #[derive(clap::Args)]
 pub struct Args {
     /// A plan from `labform plan --out`, to carry out without asking
-    #[arg(value_name = "SAVED_PLAN")]
+    #[arg(value_name = "SAVED_PLAN", value_hint = ValueHint::FilePath)]
     saved: Option<PathBuf>,
     /// The manifest; - reads standard input [default: lab.yaml, or the saved plan's]
-    #[arg(short, long)]
+    #[arg(short, long, value_hint = ValueHint::FilePath)]
     file: Option<PathBuf>,
     /// Do not ask. Needed without a terminal
     #[arg(short, long)]

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::ValueHint;
+
 use super::manifest::{self, DEFAULT_FILE};
 use super::output::{self, Format};
 use super::{Exit, Failure};
@@ -29,7 +31,7 @@ pub struct Args {
     #[arg(long, default_value = "15s", value_parser = parse_duration, value_name = "DURATION")]
     interval: Duration,
     /// Refuse commits without a good SSH signature by a key in this file, which is copied into a ConfigMap
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     allowed_signers: Option<PathBuf>,
     /// An image built from the Containerfile
     #[arg(long, default_value = concat!("localhost/labform:", env!("CARGO_PKG_VERSION")))]

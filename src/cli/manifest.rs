@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path as FilePath, PathBuf};
 
+use clap::ValueHint;
+
 use super::output::{self, Format};
 use super::{Exit, Failure};
 use crate::base::diagnostic::Diagnostic;
@@ -20,7 +22,7 @@ pub const DEFAULT_FILE: &str = "lab.yaml";
 #[group(id = "manifest")]
 pub struct Args {
     /// The manifest; - reads standard input
-    #[arg(short, long, default_value = DEFAULT_FILE)]
+    #[arg(short, long, default_value = DEFAULT_FILE, value_hint = ValueHint::FilePath)]
     pub file: PathBuf,
 }
 

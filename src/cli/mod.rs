@@ -1,6 +1,7 @@
 //! The command line: a file per command, and the wiring between the other modules.
 
 mod apply;
+mod completions;
 mod connection;
 #[cfg(feature = "sandbox")]
 mod demo;
@@ -11,6 +12,7 @@ mod init;
 mod install;
 mod kubeconfig;
 mod logging;
+mod man;
 mod manifest;
 mod output;
 mod plan;
@@ -68,6 +70,10 @@ enum Command {
     Import(import::Args),
     /// Print the JSON Schema of lab.yaml, for editors
     Schema,
+    /// Print a script that makes a shell complete commands and flags
+    Completions(completions::Args),
+    /// Print the man page. Read it with `labform man | man -l -`
+    Man,
     /// Run a lab on this machine: a real Kubernetes API server, a simulated Proxmox and stand-in controllers
     #[cfg(feature = "sandbox")]
     Sandbox(sandbox::Args),
@@ -136,6 +142,8 @@ async fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Install(args) => install::run(&args),
         Command::Import(args) => import::run(&args).await,
         Command::Schema => schema::run(),
+        Command::Completions(args) => completions::run(&args),
+        Command::Man => man::run(),
         #[cfg(feature = "sandbox")]
         Command::Sandbox(args) => sandbox::run(args).await,
         #[cfg(feature = "sandbox")]

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use clap::ValueEnum;
+use clap::{ValueEnum, ValueHint};
 
 use super::manifest::{self, Loaded, fatal};
 use super::{Exit, Failure, connection, output, saved_plan};
@@ -18,7 +18,7 @@ pub struct Args {
     #[command(flatten)]
     manifest: manifest::Args,
     /// Compare with this manifest, or with the manifest at this git revision, instead of the live lab
-    #[arg(long, value_name = "FILE_OR_GIT_REV")]
+    #[arg(long, value_name = "FILE_OR_GIT_REV", value_hint = ValueHint::FilePath)]
     against: Option<String>,
     /// The form of the report
     #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
@@ -26,7 +26,7 @@ pub struct Args {
     #[command(flatten)]
     detail: DetailArgs,
     /// Save the plan, for `labform apply FILE`
-    #[arg(long, value_name = "FILE", conflicts_with = "against")]
+    #[arg(long, value_name = "FILE", conflicts_with = "against", value_hint = ValueHint::FilePath)]
     out: Option<PathBuf>,
     /// Exit with 2 if there are changes
     #[arg(long)]

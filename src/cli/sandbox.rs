@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use clap::ValueHint;
+
 use super::manifest::{self, DEFAULT_FILE};
 use super::{Exit, Failure, output, signals};
 use crate::manifest::Lab;
@@ -10,10 +12,10 @@ use crate::sandbox::{Generation, Options, Sandbox, shell_quoted};
 #[derive(clap::Args)]
 pub struct Args {
     /// Where to keep credentials, logs and the `env` file
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     dir: PathBuf,
     /// The lab whose nodes, storages, bridges and templates to simulate [default: lab.yaml, else the reference lab]
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     file: Option<PathBuf>,
     /// Run no stand-ins for the Cluster API controllers, so that no machine ever appears
     #[arg(long)]

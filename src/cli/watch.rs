@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::ValueHint;
+
 use super::manifest::DEFAULT_FILE;
 use super::{Exit, Failure, connection, signals};
 use crate::base::units::parse_duration;
@@ -12,10 +14,10 @@ use crate::watch::{Watcher, Webhook, bind, step_logger};
 #[derive(clap::Args)]
 pub struct Args {
     /// Follow this file [default: lab.yaml]
-    #[arg(short, long, conflicts_with = "git")]
+    #[arg(short, long, conflicts_with = "git", value_hint = ValueHint::FilePath)]
     file: Option<PathBuf>,
     /// Follow a git repository: an ssh or https URL, or a directory
-    #[arg(long, value_name = "URL_OR_PATH")]
+    #[arg(long, value_name = "URL_OR_PATH", value_hint = ValueHint::DirPath)]
     git: Option<String>,
     /// The branch or tag [default: the repository's HEAD]
     #[arg(long = "ref", value_name = "NAME", requires = "git")]
@@ -27,7 +29,7 @@ pub struct Args {
     #[arg(long, default_value = "15s", value_parser = parse_duration, value_name = "DURATION", requires = "git")]
     interval: Duration,
     /// Refuse commits without a good SSH signature by a key in this file
-    #[arg(long, value_name = "FILE", requires = "git")]
+    #[arg(long, value_name = "FILE", requires = "git", value_hint = ValueHint::FilePath)]
     allowed_signers: Option<PathBuf>,
     /// Serve the status page, /webhook, /metrics, /healthz and /readyz: on HOST:PORT, on :PORT of every interface, or on
     /// PORT of loopback
