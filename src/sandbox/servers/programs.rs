@@ -16,6 +16,8 @@ use crate::sandbox::{Error, directory};
 
 const API_SERVER: &str = "kube-apiserver";
 const ETCD: &str = "etcd";
+/// Installed beside them, for the benchmark.
+const KUBECTL: &str = "kubectl";
 const CONDA_VERSION: &str = "1.34.3";
 const ENVTEST_VERSION: &str = "1.34.1";
 const ENVTEST_RELEASES: &str = "https://github.com/kubernetes-sigs/controller-tools/releases/download";
@@ -115,7 +117,10 @@ impl Source {
                 tracing::info!("installing {API_SERVER} and {ETCD} from conda-forge into {}", prefix.display());
                 let mut command = Command::new(program);
                 command.args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"]);
-                command.arg(&prefix).arg(format!("kubernetes-server={CONDA_VERSION}")).arg(ETCD);
+                command
+                    .arg(&prefix)
+                    .args(["server", "client"].map(|side| format!("kubernetes-{side}={CONDA_VERSION}")));
+                command.arg(ETCD);
                 Process::spawn(&mut command, &cache.join("install.log"))?.succeed().await?;
             }
             Self::Archive { url, sha512 } => {
@@ -196,7 +201,7 @@ fn unpack(archive: &[u8], into: &Path) -> io::Result<()> {
     for entry in tar::Archive::new(flate2::read::GzDecoder::new(archive)).entries()? {
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
-        if let Some(name) = [API_SERVER, ETCD].into_iter().find(|name| path.ends_with(name)) {
+        if let Some(name) = [API_SERVER, ETCD, KUBECTL].into_iter().find(|name| path.ends_with(name)) {
             let mut file = File::create(into.join(name))?;
             io::copy(&mut entry, &mut file)?;
             file.set_permissions(fs::Permissions::from_mode(0o755))?;

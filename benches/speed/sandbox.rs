@@ -1,0 +1,168 @@
+//! A running `labform sandbox`, the commands that talk to it, and its logs of requests.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Once;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::api::Api;
+use crate::lab::Lab;
+use crate::measure::{PATIENCE, labform, stdout, wait_until};
+
+const AUDIT_LOG: &str = "kubernetes-audit.log";
+const PROXMOX_LOG: &str = "proxmox-requests.log";
+/// A request is logged after it has been answered.
+const LOG_DELAY: Duration = Duration::from_millis(200);
+
+/// A process whose standard error goes to a file. Dropping it asks it to stop, and waits.
+pub struct Daemon {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Daemon {
+    pub fn start(command: &mut Command, log: PathBuf) -> Self {
+        let child = command.stdout(Stdio::null()).stderr(File::create(&log).unwrap()).spawn().unwrap();
+        Self { child, log }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap()
+    }
+
+    pub fn wait_for(&mut self, text: &str, patience: Duration) {
+        wait_until(&format!("the log says `{text}`"), patience, || {
+            assert!(self.child.try_wait().unwrap().is_none(), "labform has ended:\n{}", self.log());
+            self.log().contains(text)
+        });
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        if self.child.try_wait().is_ok_and(|ended| ended.is_none()) {
+            kill_process(Pid::from_child(&self.child), Signal::TERM).ok();
+            self.child.wait().ok();
+        }
+    }
+}
+
+/// It has no stand-in controllers, so nothing but the measured command loads the API server.
+pub struct Sandbox {
+    pub api: Api,
+    variables: BTreeMap<String, String>,
+    kubectl: PathBuf,
+    _process: Daemon,
+    directory: TempDir,
+}
+
+/// A moment in both logs.
+#[derive(Clone, Copy)]
+pub struct Mark(u64, u64);
+
+impl Sandbox {
+    /// With the lab's `lab.yaml` in its directory, and the rendered objects in `objects.yaml`.
+    pub fn start(lab: Lab) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path();
+        fs::write(path.join("lab.yaml"), lab.manifest()).unwrap();
+        fs::write(path.join("objects.yaml"), stdout(&mut labform(path, &["render"]))).unwrap();
+
+        // It keeps the user's directory and variables, which choose its servers and CRDs.
+        let mut command = labform(Path::new("."), &["sandbox", "--no-controllers", "--dir"]);
+        command.arg(path).arg("--file").arg(path.join("lab.yaml")).envs(env::vars_os());
+        let mut process = Daemon::start(&mut command, path.join("sandbox.log"));
+        // The first start on a machine downloads the servers.
+        process.wait_for("The sandbox is ready", PATIENCE * 5);
+
+        let exports = fs::read_to_string(path.join("env")).unwrap();
+        let pairs = exports.lines().filter_map(|line| line.strip_prefix("export ")?.split_once('='));
+        let variables = pairs.map(|(name, value)| (name.into(), value.trim_matches('\'').into())).collect();
+        let (api, kubectl) = (Api::new(&path.join("kubeconfig")), find_kubectl());
+        let sandbox = Self { api, variables, kubectl, _process: process, directory };
+        sandbox.introduce();
+        sandbox
+    }
+
+    fn introduce(&self) {
+        static ONCE: Once = Once::new();
+        ONCE.call_once(|| {
+            let versions: Value = serde_json::from_str(&stdout(&mut self.kubectl(&["version", "-o", "json"]))).unwrap();
+            let [client, server] = ["clientVersion", "serverVersion"].map(|side| &versions[side]["gitVersion"]);
+            let log = self._process.log();
+            let crds = log.lines().find_map(|line| line.trim().strip_prefix("CRDs")).unwrap_or_default().trim();
+            eprintln!("kubectl {client}, kube-apiserver {server}, CRDs: {crds}");
+        });
+    }
+
+    pub fn path(&self) -> &Path {
+        self.directory.path()
+    }
+
+    pub fn labform(&self, args: &[&str]) -> Command {
+        let mut command = labform(self.path(), args);
+        command.envs(&self.variables);
+        command
+    }
+
+    /// Its home is the sandbox's directory, so it keeps its discovery cache from run to run, as a user's does.
+    pub fn kubectl(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(&self.kubectl);
+        command.args(args).current_dir(self.path()).stdin(Stdio::null()).env_clear().env("HOME", self.path());
+        command.env("PATH", env::var_os("PATH").unwrap_or_default()).envs(&self.variables);
+        command
+    }
+
+    /// A verb on the rendered objects, under labform's field manager, so that equal values are no change.
+    pub fn kubectl_on_objects(&self, verb: &str) -> Command {
+        self.kubectl(&[verb, "--server-side", "--field-manager=labform", "--filename=objects.yaml"])
+    }
+
+    pub fn mark(&self) -> Mark {
+        std::thread::sleep(LOG_DELAY);
+        let length = |name| fs::metadata(self.path().join(name)).map_or(0, |file| file.len());
+        Mark(length(AUDIT_LOG), length(PROXMOX_LOG))
+    }
+
+    /// The API server's audit events for one program's requests. A watch counts when it starts.
+    pub fn requests_since(&self, mark: Mark, program: &str) -> Vec<Value> {
+        std::thread::sleep(LOG_DELAY);
+        let is_counted = |event: &Value| {
+            event["stage"] == if event["verb"] == "watch" { "ResponseStarted" } else { "ResponseComplete" }
+                && event["userAgent"].as_str().is_some_and(|agent| agent.starts_with(program))
+        };
+        self.read(AUDIT_LOG, mark.0).filter(is_counted).collect()
+    }
+
+    pub fn proxmox_requests_since(&self, mark: Mark) -> Vec<Value> {
+        self.read(PROXMOX_LOG, mark.1).collect()
+    }
+
+    fn read(&self, log: &str, from: u64) -> impl Iterator<Item = Value> {
+        let mut file = File::open(self.path().join(log)).unwrap();
+        file.seek(SeekFrom::Start(from)).unwrap();
+        BufReader::new(file).lines().filter_map(|line| serde_json::from_str(&line.ok()?).ok())
+    }
+}
+
+/// Where the sandbox looks for its servers, or has installed them.
+fn find_kubectl() -> PathBuf {
+    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
+    let installed = cache.and_then(|cache| fs::read_dir(cache.join("labform")).ok()).into_iter().flatten().flatten();
+    let given = ["KUBEBUILDER_ASSETS", "PATH"].map(|name| env::var_os(name).unwrap_or_default());
+    let directories = given.iter().flat_map(env::split_paths).chain(installed.map(|entry| entry.path().join("bin")));
+    let found = directories.map(|directory| directory.join("kubectl")).find(|program| program.is_file());
+    std::path::absolute(found.expect("the benchmark needs kubectl, on PATH or in KUBEBUILDER_ASSETS")).unwrap()
+}
