@@ -1,6 +1,7 @@
 //! The vocabulary that every other module shares: paths, diagnostics, units and YAML.
 
 pub mod address;
+pub mod credentials;
 pub mod diagnostic;
 pub mod digest;
 pub mod path;

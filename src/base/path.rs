@@ -41,9 +41,18 @@ impl Path {
         other.0.starts_with(&self.0)
     }
 
+    /// As a JSON pointer.
+    pub fn pointer(&self) -> String {
+        pointer(&self.0)
+    }
+
     pub fn is_root(&self) -> bool {
         self.0.is_empty()
     }
+}
+
+pub fn pointer<'a>(segments: impl IntoIterator<Item = &'a String>) -> String {
+    segments.into_iter().map(|segment| format!("/{}", segment.replace('~', "~0").replace('/', "~1"))).collect()
 }
 
 impl fmt::Display for Path {

@@ -57,7 +57,7 @@ impl<'a> Builder<'a> {
             key.name = format!("{name}-{}", &digest::of_json(&body["spec"])[..HASH_DIGITS]);
             body["metadata"]["name"] = json!(key.name);
         }
-        let mut object = Object { key, path: path.clone(), body, forbidden_annotations: Vec::new(), after: Vec::new() };
+        let mut object = Object::new(key, path, body);
         object.seal();
         Ok(self.objects.push_mut(object))
     }

@@ -37,7 +37,12 @@ fn rendered(text: impl AsRef<[u8]>) -> String {
 #[track_caller]
 fn object(text: &str, kind: Kind, name: &str) -> Value {
     let objects = try_expand(text).unwrap().objects;
-    objects.into_iter().find(|object| object.key.kind == kind && object.key.name.starts_with(name)).unwrap().body
+    objects
+        .into_iter()
+        .find(|object| object.key.kind == kind && object.key.name.starts_with(name))
+        .unwrap()
+        .body_mut()
+        .take()
 }
 
 fn worker_config(text: &str) -> Value {

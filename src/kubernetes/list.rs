@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use futures::future::{join_all, join3};
-use serde_json::Value;
+use http::Method;
+use serde_json::value::RawValue;
 
-use super::{Error, Kubernetes, object_path, ownership, versioned_path};
+use super::{Error, JSON, Kubernetes, object_path, ownership, versioned_path, wire};
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{Listing, Live, LiveObject};
 
@@ -34,7 +35,7 @@ impl Kubernetes {
         let lists = kinds.map(|kind| async move { (kind, self.listing(kind, lab, namespace).await) });
         let nodes = Query::new(Kind::Node, "");
         let (lists, own_namespace, nodes) =
-            join3(join_all(lists), self.namespace(lab, namespace), self.list(&nodes, lab)).await;
+            join3(join_all(lists), self.namespace(namespace), self.list(&nodes, lab)).await;
         // Nodes serve one warning, so credentials that may not list them are no fault.
         let nodes = nodes.ok().map(|nodes| (Kind::Node, Listing::Listed(nodes)));
         lists.into_iter().chain([(Kind::Namespace, own_namespace)]).chain(nodes).collect()
@@ -99,52 +100,46 @@ impl Kubernetes {
 
     async fn list(&self, query: &Query<'_>, lab: &str) -> Result<BTreeMap<ObjectKey, LiveObject>, Error> {
         let selector = query.selector.map(|selector| format!("?labelSelector={selector}")).unwrap_or_default();
-        let mut reply =
-            self.get(&(versioned_path(query.kind, &query.api_version, query.namespace) + &selector)).await?;
-        // A proxy's page of JSON must not pass for an empty list.
-        let Some(Value::Array(items)) = reply.get_mut("items").map(Value::take) else {
-            return Err(Error::Unreachable { server: self.server.clone(), reason: "its reply is not a list".into() });
-        };
-        Ok(items
-            .into_iter()
-            .filter_map(|body| live_object(query, lab, body))
-            .map(|object| (object.key.clone(), object))
-            .collect())
+        let path = versioned_path(query.kind, &query.api_version, query.namespace) + &selector;
+        let reply = self.exchange(Method::GET, &path, JSON, None).await?;
+        let objects = self.parse::<wire::List>(&reply)?.items.into_iter().map(|item| listed_object(query, lab, item));
+        // An object that cannot be read would pass for absent.
+        let nameless =
+            || Error::Unreachable { server: self.server.clone(), reason: "it lists a nameless object".into() };
+        objects
+            .map(|object| object.map(|object| (object.key.clone(), object)))
+            .collect::<Option<_>>()
+            .ok_or_else(nameless)
     }
 
-    async fn namespace(&self, lab: &str, name: &str) -> Listing {
-        match self.get(&object_path(&ObjectKey::new(Kind::Namespace, "", name))).await {
-            Ok(body) => Listing::Listed(
-                live_object(&Query::new(Kind::Namespace, ""), lab, body)
-                    .map(|found| (found.key.clone(), found))
-                    .into_iter()
-                    .collect(),
-            ),
+    async fn namespace(&self, name: &str) -> Listing {
+        let key = ObjectKey::new(Kind::Namespace, "", name);
+        match self.get(&object_path(&key)).await {
+            Ok(body) => Listing::Listed([(key.clone(), LiveObject::new(key, body))].into()),
             Err(error) if error.is_not_found() => Listing::Listed(BTreeMap::new()),
             Err(error) => Listing::Failed(error.to_string()),
         }
     }
 }
 
-pub(super) fn live_object(query: &Query, lab: &str, mut body: Value) -> Option<LiveObject> {
-    let kind = query.kind;
-    let metadata = body.get_mut("metadata")?.as_object_mut()?;
-    let managed_fields = metadata.remove("managedFields").unwrap_or_default();
-    let key = ObjectKey::new(
-        kind,
-        metadata.get("namespace").and_then(Value::as_str).unwrap_or_default(),
-        metadata.get("name")?.as_str()?,
-    );
+fn listed_object(
+    query: &Query,
+    lab: &str,
+    wire::Object { mut body, managed_fields }: wire::Object,
+) -> Option<LiveObject> {
+    let (kind, metadata) = (query.kind, &body["metadata"]);
+    let key = ObjectKey::new(kind, metadata["namespace"].as_str().unwrap_or_default(), metadata["name"].as_str()?);
     // The items of a built-in kind's list come without these two.
     if body["kind"].is_null() {
         (body["apiVersion"], body["kind"]) = (query.api_version.as_str().into(), kind.name().into());
     }
-    let mut object = LiveObject { key, body, applied_fields: Vec::new() };
-    if Kind::MANAGED.contains(&kind) {
-        object.applied_fields = ownership::applied_fields(&managed_fields, !object.belongs_to(lab));
-    }
+    let managed_fields = managed_fields.map_or("null", RawValue::get);
     if query.keeps_owners {
-        object.body["metadata"]["managedFields"] = managed_fields;
+        body["metadata"]["managedFields"] = serde_json::from_str(managed_fields).unwrap_or_default();
+    }
+    let mut object = LiveObject::new(key, body);
+    if Kind::MANAGED.contains(&kind) {
+        object.applied_fields = ownership::applied_fields(managed_fields, !object.belongs_to(lab));
     }
     Some(object)
 }

@@ -11,9 +11,8 @@ use tokio::sync::watch::Sender;
 use tokio::task::JoinSet;
 
 use super::Kubernetes;
-use super::list::{Query, live_object};
 use crate::model::desired::Desired;
-use crate::model::kind::Kind;
+use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{Listing, Live, LiveObject};
 
 /// Kinds in namespaces, and whether only attached clusters need each.
@@ -65,9 +64,10 @@ fn subjects(desired: Option<&Desired>) -> Subjects {
 }
 
 async fn reflect(kind: Kind, namespace: &str, objects: Api<DynamicObject>, live: Sender<Live>) {
-    let convert = |object: DynamicObject| {
-        let object = live_object(&Query::new(kind, ""), "", serde_json::to_value(object).ok()?)?;
-        Some((object.key.clone(), LiveObject { applied_fields: Vec::new(), ..object }))
+    let convert = |mut object: DynamicObject| {
+        object.metadata.managed_fields = None;
+        let key = ObjectKey::new(kind, namespace, object.metadata.name.as_deref()?);
+        Some((key.clone(), LiveObject::new(key, serde_json::to_value(object).ok()?)))
     };
     let mut listed = BTreeMap::new();
     let mut events = pin!(watcher::watcher(objects, watcher::Config::default()).default_backoff());

@@ -8,6 +8,7 @@ mod lease;
 mod list;
 mod mirror;
 mod ownership;
+mod wire;
 mod workload;
 mod write;
 
@@ -18,6 +19,7 @@ use http::{Method, Request};
 use kube::api::ApiResource;
 use kube::config::KubeConfigOptions;
 use kube::{Client, Config};
+use serde::Deserialize;
 use serde_json::Value;
 
 pub use changes::Changes;
@@ -84,6 +86,22 @@ impl Kubernetes {
     }
 
     async fn send(&self, method: Method, path: &str, content_type: &str, body: Option<&Value>) -> Result<Value, Error> {
+        self.parse(&self.exchange(method, path, content_type, body).await?)
+    }
+
+    fn parse<'a, T: Deserialize<'a>>(&self, reply: &'a str) -> Result<T, Error> {
+        // serde's message may quote the reply, which can be a Secret.
+        let reason = || "its reply is not what Kubernetes sends".into();
+        serde_json::from_str(reply).map_err(|_| Error::Unreachable { server: self.server.clone(), reason: reason() })
+    }
+
+    async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: Option<&Value>,
+    ) -> Result<String, Error> {
         tracing::debug!("Kubernetes: {method} {path}");
         let unreachable = |reason: String| Error::Unreachable { server: self.server.clone(), reason };
         let request = Request::builder()
@@ -92,7 +110,7 @@ impl Kubernetes {
             .header(CONTENT_TYPE, content_type)
             .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())
             .map_err(|error| unreachable(error.to_string()))?;
-        match tokio::time::timeout(REQUEST_TIMEOUT, self.client.request(request)).await {
+        match tokio::time::timeout(REQUEST_TIMEOUT, self.client.request_text(request)).await {
             Ok(Ok(reply)) => Ok(reply),
             Ok(Err(kube::Error::Api(status))) => {
                 Err(Error::Refused { code: status.code, message: status.message.trim().to_owned() })

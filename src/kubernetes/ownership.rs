@@ -3,6 +3,8 @@
 //! An apply removes the fields that its manager owned and now leaves out. So to adopt an object we take its former
 //! applier's fields, and to stop stating `replicas` without resetting it we give that field up first.
 
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::model::marks;
@@ -11,35 +13,49 @@ use crate::model::marks;
 const APPLIERS: [&str; 9] =
     ["kubectl", "before-first-apply", "clusterctl", "helm", "kustomize", "argocd", "flux", "terraform", "pulumi"];
 
-fn is_ours(entry: &Value) -> bool {
-    entry["manager"] == marks::FIELD_MANAGER && entry["operation"] == "Apply"
+/// An entry of `managedFields`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Owner {
+    manager: String,
+    operation: String,
+    subresource: Option<String>,
+    #[serde(rename = "fieldsV1")]
+    fields: Option<Box<RawValue>>,
 }
 
-fn is_former_applier(entry: &Value) -> bool {
-    let manager = entry["manager"].as_str().unwrap_or_default().to_lowercase();
-    let is_controller =
-        manager == "manager" || manager.starts_with("capi") || manager.starts_with(marks::FIELD_MANAGER);
-    let applies =
-        APPLIERS.iter().any(|name| manager.starts_with(name)) || (entry["operation"] == "Apply" && !is_controller);
-    applies && entry["subresource"].is_null()
+impl Owner {
+    fn is_ours(&self) -> bool {
+        self.manager == marks::FIELD_MANAGER && self.operation == "Apply"
+    }
+
+    fn is_former_applier(&self) -> bool {
+        let manager = self.manager.to_lowercase();
+        let is_controller =
+            manager == "manager" || manager.starts_with("capi") || manager.starts_with(marks::FIELD_MANAGER);
+        let applies =
+            APPLIERS.iter().any(|name| manager.starts_with(name)) || (self.operation == "Apply" && !is_controller);
+        applies && self.subresource.is_none()
+    }
+
+    /// Whether our next apply speaks for its fields.
+    fn is_spoken_for(&self, adopt: bool) -> bool {
+        self.is_ours() || (adopt && self.is_former_applier())
+    }
 }
 
-fn entries(managed_fields: &Value) -> &[Value] {
-    managed_fields.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// The field sets that our next apply will speak for.
-pub fn applied_fields(managed_fields: &Value, would_adopt: bool) -> Vec<String> {
-    let speaks = |entry: &&Value| is_ours(entry) || (would_adopt && is_former_applier(entry));
-    entries(managed_fields).iter().filter(speaks).map(|entry| entry["fieldsV1"].to_string()).collect()
+/// The field sets that our next apply will speak for, from `managedFields` as JSON.
+pub fn applied_fields(managed_fields: &str, would_adopt: bool) -> Vec<String> {
+    let owners: Vec<Owner> = serde_json::from_str(managed_fields).unwrap_or_default();
+    let spoken_for = owners.into_iter().filter(|owner| owner.is_spoken_for(would_adopt));
+    spoken_for.filter_map(|owner| Some(Box::<str>::from(owner.fields?).into())).collect()
 }
 
 /// The managed fields of `object` with ours rewritten.
 pub fn rewrite(object: &Value, adopt: bool) -> Value {
-    let (taken, mut kept): (Vec<Value>, Vec<Value>) = entries(&object["metadata"]["managedFields"])
-        .iter()
-        .cloned()
-        .partition(|entry| is_ours(entry) || (adopt && is_former_applier(entry)));
+    let entries = object["metadata"]["managedFields"].as_array().into_iter().flatten().cloned();
+    let (taken, mut kept): (Vec<Value>, Vec<Value>) =
+        entries.partition(|entry| Owner::deserialize(entry).is_ok_and(|owner| owner.is_spoken_for(adopt)));
     let mut fields = json!({});
     taken.iter().for_each(|entry| json_patch::merge(&mut fields, &entry["fieldsV1"]));
     disown(&mut fields);

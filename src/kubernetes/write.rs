@@ -3,7 +3,7 @@
 use http::Method;
 use serde_json::{Map, Value, json};
 
-use super::{APPLY, Error, JSON, Kubernetes, MERGE, object_path, ownership};
+use super::{APPLY, Error, JSON, Kubernetes, MERGE, object_path, ownership, wire};
 use crate::model::kind::ObjectKey;
 use crate::model::live::Verdict;
 use crate::model::marks::FIELD_MANAGER;
@@ -79,7 +79,8 @@ impl Kubernetes {
     async fn server_side_apply(&self, key: &ObjectKey, body: &Value, options: &str) -> Result<Value, Error> {
         let path =
             format!("{}?fieldManager={FIELD_MANAGER}&force=true&fieldValidation=Strict{options}", object_path(key));
-        self.send(Method::PATCH, &path, APPLY, Some(body)).await
+        let reply = self.exchange(Method::PATCH, &path, APPLY, Some(body)).await?;
+        Ok(self.parse::<wire::Object>(&reply)?.body)
     }
 
     /// Returns the object's new version.

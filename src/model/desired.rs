@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use serde_json::Value;
@@ -46,7 +47,8 @@ impl Desired {
 pub struct Object {
     pub key: ObjectKey,
     pub path: Path,
-    pub body: Value,
+    /// Shared with the steps that apply it.
+    pub body: Arc<Value>,
     /// Annotations that would change the object's meaning, and so must be absent whoever set them.
     pub forbidden_annotations: Vec<&'static str>,
     /// Objects that must be ready before this one is created.
@@ -54,12 +56,21 @@ pub struct Object {
 }
 
 impl Object {
+    pub fn new(key: ObjectKey, path: &Path, body: Value) -> Self {
+        Self { key, path: path.clone(), body: Arc::new(body), forbidden_annotations: Vec::new(), after: Vec::new() }
+    }
+
+    pub fn body_mut(&mut self) -> &mut Value {
+        Arc::make_mut(&mut self.body)
+    }
+
     /// Records the digest of the body in the body. Call it again after any edit.
     pub fn seal(&mut self) {
-        if let Some(annotations) = self.body["metadata"]["annotations"].as_object_mut() {
+        let body = self.body_mut();
+        if let Some(annotations) = body["metadata"]["annotations"].as_object_mut() {
             annotations.remove(marks::HASH);
         }
-        self.body["metadata"]["annotations"][marks::HASH] = digest::of_json(&self.body)[..32].into();
+        body["metadata"]["annotations"][marks::HASH] = digest::of_json(body)[..32].into();
     }
 
     pub fn hash(&self) -> &str {

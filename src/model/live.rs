@@ -120,6 +120,11 @@ pub struct LiveObject {
 }
 
 impl LiveObject {
+    /// With no applied fields.
+    pub fn new(key: ObjectKey, body: Value) -> Self {
+        Self { key, body, applied_fields: Vec::new() }
+    }
+
     /// The string at a JSON pointer.
     pub fn text(&self, pointer: &str) -> Option<&str> {
         self.body.pointer(pointer)?.as_str()

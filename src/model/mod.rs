@@ -4,6 +4,7 @@ pub mod attached;
 pub mod autoscaler;
 pub mod capi;
 pub mod checkup;
+pub mod comparison;
 pub mod desired;
 pub mod kind;
 pub mod live;

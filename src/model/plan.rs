@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::comparison::Comparison;
 use super::kind::{Kind, ObjectKey};
 use super::proxmox::ProxmoxWork;
 use crate::base::diagnostic::{Diagnostic, has_errors};
@@ -129,7 +130,7 @@ pub struct Step {
     pub effect: Effect,
     /// Why the API server could not try the write first.
     pub unconfirmed: Option<String>,
-    /// The object before and after, for a unified diff.
+    /// For a unified diff. A create needs none.
     pub comparison: Option<Arc<Comparison>>,
 }
 
@@ -182,6 +183,10 @@ impl Step {
         matches!(self.effect, Effect::Replaces(_))
     }
 
+    pub fn changes_field(&self, field: &str) -> bool {
+        self.changes.iter().any(|change| change.field == field)
+    }
+
     /// Whether it is part of a handover.
     pub fn is_move(&self) -> bool {
         matches!(self.work, Work::Kubernetes(_, Write::Resize(_)))
@@ -211,7 +216,7 @@ impl Step {
     pub fn needs_whole_file(&self) -> bool {
         let number = |text: &Option<String>| text.as_deref().and_then(|text| text.parse::<u32>().ok());
         let lowers_min =
-            self.changes.iter().any(|change| change.field == "min" && number(&change.to) < number(&change.from));
+            self.changes.iter().any(|change| change.field == Change::MIN && number(&change.to) < number(&change.from));
         let changes_chart = self.action == Action::Update && self.kind == Kind::HelmChartProxy.name();
         self.is_destructive() || self.is_move() || lowers_min || changes_chart
     }
@@ -308,6 +313,15 @@ pub struct Change {
     pub replaces: bool,
 }
 
+/// The fields on which the order of steps depends.
+impl Change {
+    pub const MIN: &str = "min";
+    pub const KUBERNETES: &str = "kubernetes";
+    pub const IMAGE: &str = "image";
+    pub const NODE_SHAPES: &str = "node shapes";
+    pub const ADDRESSES: &str = "addresses";
+}
+
 /// What a step does to machines. `None` in place of a list means that the machines are not known.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
@@ -341,12 +355,6 @@ pub struct Machine {
     pub name: String,
     pub node: Option<String>,
     pub vmid: Option<u32>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Comparison {
-    pub before: Option<Value>,
-    pub after: Option<Value>,
 }
 
 /// What the lab takes at full scale, against what there is.

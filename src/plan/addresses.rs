@@ -11,7 +11,7 @@ use crate::base::path::Path;
 use crate::model::desired::Cluster;
 use crate::model::kind::Kind;
 use crate::model::live::{Listing, LiveObject};
-use crate::model::plan::{Gate, Step};
+use crate::model::plan::{Change, Gate, Step};
 
 pub fn check(cx: &Context, cluster: &Cluster, is_new: bool, part: &mut Part) {
     let concerns = |step: &Step| is_new || step.kind == Kind::ProxmoxCluster.name();
@@ -38,7 +38,7 @@ pub fn check(cx: &Context, cluster: &Cluster, is_new: bool, part: &mut Part) {
         }
     }
 
-    let changes_ranges = |step: &Step| step.changes.iter().any(|change| change.field == "addresses");
+    let changes_ranges = |step: &Step| step.changes_field(Change::ADDRESSES);
     if let Some(reason) = cx.failure(&[Kind::IpAddress]) {
         part.tighten(&Gate::Waiting(format!("the addresses in use are unknown: {reason}")), changes_ranges);
     }

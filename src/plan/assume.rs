@@ -12,12 +12,10 @@ use crate::model::proxmox::ProxmoxState;
 pub fn assume(old: Option<&Desired>) -> Live {
     let objects = old.map_or(&[][..], |old| &old.objects);
     let listing = |kind| {
-        let of_kind = objects.iter().filter(|object| object.key.kind == kind).map(|object| {
-            (
-                object.key.clone(),
-                LiveObject { key: object.key.clone(), body: object.body.clone(), applied_fields: Vec::new() },
-            )
-        });
+        let of_kind = objects
+            .iter()
+            .filter(|object| object.key.kind == kind)
+            .map(|object| (object.key.clone(), LiveObject::new(object.key.clone(), (*object.body).clone())));
         (kind, Listing::Listed(of_kind.collect()))
     };
     let listings: BTreeMap<_, _> = Kind::MANAGED.into_iter().map(listing).collect();

@@ -1,11 +1,11 @@
 //! The plan for one declared cluster.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::Value;
 
 use super::handover::Handovers;
+use super::object::Siblings;
 use super::room::Room;
 use super::{Context, Part, addresses, autoscaler, guards, object, order, pacing, prune};
 use crate::base::path::Path;
@@ -33,19 +33,19 @@ pub fn plan(
     let handovers = Handovers::find(cx, cluster);
     handovers.keep_sizes(cx, &mut objects);
 
+    let siblings: Siblings = objects.iter().map(|object| (&object.key, &**object)).collect();
     for object in &objects {
-        object::converge(cx, object, &objects, &mut part);
+        object::converge(cx, object, &siblings, &mut part);
     }
     describe_new_parts(cluster, &mut part);
     clamp_counts(cx, cluster, &handovers, &mut part);
-    link_objects(cx, cluster, &objects, &mut part);
+    link_objects(cx, cluster, &siblings, &mut part);
     handovers.plan(cx, cluster, room, &mut part);
     let is_new = cx.live.get(&cx.key(Kind::Cluster, &cluster.name)) == Presence::Absent;
     require(cluster, is_new, needs, namespace, &mut part);
 
-    let wanted: HashSet<&ObjectKey> = objects.iter().map(|object| &object.key).collect();
-    prune::leftovers(cx, &cluster.path, &wanted, &handovers, &mut part);
-    guards::cluster(cx, cluster, is_new, &mut part);
+    prune::leftovers(cx, &cluster.path, &siblings, &handovers, &mut part);
+    guards::cluster(cx, cluster, &siblings, is_new, &mut part);
     addresses::check(cx, cluster, is_new, &mut part);
     autoscaler::check(cx, &objects, &mut part);
     guards::hold_after_omission(cx, &mut part);
@@ -99,11 +99,10 @@ fn clamp_counts(cx: &Context, cluster: &Cluster, handovers: &Handovers, part: &m
 }
 
 /// Orders each write after the objects that it would be wrong without.
-fn link_objects(cx: &Context, cluster: &Cluster, objects: &[Cow<Object>], part: &mut Part) {
+fn link_objects(cx: &Context, cluster: &Cluster, objects: &Siblings, part: &mut Part) {
     let groups: HashMap<&Path, &ObjectKey> = cluster.groups().map(|group| (&group.path, &group.key)).collect();
-    let by_key: HashMap<&ObjectKey, &Object> = objects.iter().map(|object| (&object.key, &**object)).collect();
     for step in part.steps.iter_mut().filter(|step| step.apply().is_some()) {
-        let Some(object) = step.key().and_then(|key| by_key.get(key)) else { continue };
+        let Some(object) = step.key().and_then(|key| objects.get(key)) else { continue };
         let key = &object.key;
         let mut earlier: Vec<ObjectKey> = named_templates(key, &object.body).collect();
         match key.kind {

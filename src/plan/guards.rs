@@ -1,11 +1,12 @@
 //! The reasons to leave a cluster, or a change to it, alone.
 
-use super::{Context, Part, object, path_of};
+use super::object::Siblings;
+use super::{Context, Part, object};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::base::text::{count, list};
 use crate::base::version::Version;
-use crate::model::attached::is_attached;
+use crate::model::comparison::Comparison;
 use crate::model::desired::{Cluster, Object};
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{Listing, Presence};
@@ -20,7 +21,7 @@ fn everything(_: &Step) -> bool {
     true
 }
 
-pub fn cluster(cx: &Context, cluster: &Cluster, is_new: bool, part: &mut Part) {
+pub fn cluster(cx: &Context, cluster: &Cluster, objects: &Siblings, is_new: bool, part: &mut Part) {
     let key = cx.key(Kind::Cluster, &cluster.name);
     for core in [&key, &key.sibling(Kind::ProxmoxCluster, &cluster.name), &cluster.control_plane.key] {
         if let Some(foreign) = cx.find(core).filter(|live| !live.belongs_to(&cx.desired.lab) && !live.is_paused()) {
@@ -45,7 +46,7 @@ pub fn cluster(cx: &Context, cluster: &Cluster, is_new: bool, part: &mut Part) {
     if is_new {
         lost_cluster(cx, cluster, part);
     } else {
-        let refusals = [fixed_fields(cx, cluster), Vec::from_iter(version_step(cx, cluster))].concat();
+        let refusals = [fixed_fields(cx, cluster, objects), Vec::from_iter(version_step(cx, cluster))].concat();
         refusals.into_iter().for_each(|refusal| part.report(refusal, everything));
         // An unseen group or add-on may be one whose omission, or whose hold, would have held these.
         let decisive = [Kind::Machine, Kind::MachineDeployment, Kind::KubeadmConfigTemplate, Kind::HelmChartProxy];
@@ -114,7 +115,7 @@ fn is_untagged_machine(cx: &Context, cluster: &Cluster, vm: &Guest) -> bool {
 }
 
 /// Upstream accepts these edits, and then does not carry them out, or breaks the cluster.
-fn fixed_fields(cx: &Context, cluster: &Cluster) -> Vec<Diagnostic> {
+fn fixed_fields(cx: &Context, cluster: &Cluster, objects: &Siblings) -> Vec<Diagnostic> {
     let network = cluster.path.join("network");
     let control_plane = &cluster.control_plane.path;
     let fields = [
@@ -125,7 +126,7 @@ fn fixed_fields(cx: &Context, cluster: &Cluster) -> Vec<Diagnostic> {
     ];
     let refusal = |(kind, pointer, noun, path): (Kind, &str, &str, Path)| {
         let key = cx.key(kind, &cluster.name);
-        let wanted = cx.desired.objects.iter().find(|object| object.key == key)?.body.pointer(pointer)?.as_str()?;
+        let wanted = objects.get(&key)?.body.pointer(pointer)?.as_str()?;
         // Without a service range kubeadm took its default, which is ours too.
         let current = cx.find(&key)?.text(pointer).or(pointer.contains("services").then_some("10.96.0.0/12"))?;
         (current != wanted).then(|| {
@@ -165,8 +166,7 @@ fn reinstalls(part: &mut Part) {
     for step in
         part.steps.iter_mut().filter(|step| step.action == Action::Update && step.kind == Kind::HelmChartProxy.name())
     {
-        let Some(sides) = &step.comparison else { continue };
-        let (Some(before), Some(after)) = (&sides.before, &sides.after) else { continue };
+        let Some(Comparison { before, after: Some(after) }) = step.comparison.as_deref() else { continue };
         let keys =
             [("chartName", "chart"), ("repoURL", "repo"), ("releaseName", "release name"), ("namespace", "namespace")];
         if let Some((key, noun)) = keys.iter().find(|(key, _)| before["spec"][key] != after["spec"][key]) {
@@ -190,29 +190,4 @@ pub fn hold_after_omission(cx: &Context, part: &mut Part) {
         };
         part.tighten(&Gate::Held(reason), |step| step.is_rollout() || (step.needs_whole_file() && !is_drift(step)));
     }
-}
-
-/// Entries of `removed` and `adopt` that have done their work. Left in place, they would approve a later accident.
-pub fn spent_entries(cx: &Context) -> Vec<Diagnostic> {
-    if cx.live.failure(&Kind::MANAGED).is_some() || cx.live.is_assumed() {
-        return Vec::new();
-    }
-    let spent = |section: &str, i: usize, message: String| {
-        Diagnostic::warning("spent-entry", &Path::parse(section).join(i), message).with_fix("delete this entry")
-    };
-    let mut found = Vec::new();
-    for (i, entry) in cx.desired.removed.iter().enumerate().filter(|(_, entry)| !is_attached(entry)) {
-        if !cx.ours_in(&entry.truncated(2)).iter().any(|live| entry.covers(&path_of(live))) {
-            found.push(spent("removed", i, format!("nothing is left of `{entry}`")));
-        }
-    }
-    for (i, entry) in cx.desired.adopt.iter().enumerate().filter(|(_, entry)| !is_attached(entry)) {
-        let mut covered = cx.desired.objects.iter().filter(|object| entry.covers(&object.path)).peekable();
-        if covered.peek().is_some()
-            && covered.filter_map(|object| cx.find(&object.key)).all(|live| live.belongs_to(&cx.desired.lab))
-        {
-            found.push(spent("adopt", i, format!("nothing is left to adopt in `{entry}`")));
-        }
-    }
-    found
 }

@@ -4,7 +4,7 @@
 
 mod addresses;
 mod assume;
-pub mod attached;
+mod attached;
 mod autoscaler;
 mod capacity;
 mod cluster;
@@ -17,6 +17,7 @@ mod pacing;
 pub mod proxmox;
 mod prune;
 mod room;
+mod spent;
 #[cfg(test)]
 mod tests;
 
@@ -25,17 +26,20 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde_json::json;
 
 pub use assume::assume;
+pub use attached::assume as assume_attached;
 pub use object::{drop_empty, essence, field_sets};
 
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
-use crate::model::attached::is_attached;
+use crate::model::attached::{Attachments, is_attached};
 use crate::model::capi::Fleet;
 use crate::model::desired::{Desired, Object};
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{DryRuns, Listing, Live, LiveObject, Presence};
 use crate::model::marks;
 use crate::model::plan::{Action, Gate, Needs, Plan, Step, StepId};
+
+const UNREADABLE: &str = "kubernetes-unreadable";
 
 /// What every part of the planner reads.
 struct Context<'a> {
@@ -86,7 +90,12 @@ fn path_of(object: &LiveObject) -> Path {
 }
 
 /// Applies without a dry run are predicted. Run them, and plan again, to confirm them.
-pub fn plan(desired: &Desired, live: &Live, dry_runs: &DryRuns) -> Plan {
+pub fn plan(desired: &Desired, live: &Live, attachments: &Attachments, dry_runs: &DryRuns) -> Plan {
+    attached::extend(built_clusters(desired, live, dry_runs), desired, live, attachments, dry_runs)
+}
+
+/// The plan without attached clusters.
+pub fn built_clusters(desired: &Desired, live: &Live, dry_runs: &DryRuns) -> Plan {
     let cx = Context::new(desired, live, dry_runs);
     let mut plan = Plan { lab: desired.lab.clone(), ..Plan::default() };
     plan.diagnostics.extend(unreadable_kinds(&cx));
@@ -129,7 +138,7 @@ pub fn plan(desired: &Desired, live: &Live, dry_runs: &DryRuns) -> Plan {
         plan.steps.push(retirement);
     }
     plan.diagnostics.extend(maintenance::still_running(&cx));
-    plan.diagnostics.extend(guards::spent_entries(&cx));
+    plan.diagnostics.extend(spent::in_built_clusters(&cx));
     plan.steps = order::settle(plan.steps);
     plan
 }
@@ -172,8 +181,7 @@ fn namespace(cx: &Context, steps: &mut Vec<Step>) -> Needs {
     match cx.live.get(&key) {
         Presence::Absent if !cx.desired.objects.is_empty() => {
             let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": key.name}});
-            let path = Path::parse("namespace");
-            let object = Object { key, path, body, forbidden_annotations: Vec::new(), after: Vec::new() };
+            let object = Object::new(key, &Path::parse("namespace"), body);
             let step = steps.push_mut(object::create(&object));
             Needs { after: vec![step.id.clone()], gate: Gate::Ready }
         }
@@ -198,7 +206,7 @@ fn unreadable_kinds(cx: &Context) -> Vec<Diagnostic> {
             [_] | [_, _] => format!("the plan leaves out {} objects: {reason}", crate::base::text::list(kinds)),
             _ => format!("the plan leaves out {} kinds of objects: {reason}", kinds.len()),
         };
-        Diagnostic::error("kubernetes-unreadable", &Path::root(), message)
+        Diagnostic::error(UNREADABLE, &Path::root(), message)
             .with_fix("check KUBECONFIG and --context; `labform doctor` tests the connection and the rights")
     };
     kinds_by_reason.into_iter().map(error).collect()

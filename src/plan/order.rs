@@ -2,42 +2,48 @@
 
 use std::collections::HashMap;
 
-use crate::model::plan::{Gate, Step, StepId};
+use crate::model::plan::{Step, StepId};
 
 /// Keeps the given order except where a step must come after a later one. Each step gets the strictest gate of
 /// those it comes after, and forgets the ones that are not in the plan, which are done.
-pub fn settle(steps: Vec<Step>) -> Vec<Step> {
-    let mut settled = Vec::with_capacity(steps.len());
-    let positions: HashMap<StepId, usize> = steps.iter().enumerate().map(|(i, step)| (step.id.clone(), i)).collect();
-    let mut unplaced: Vec<Option<Step>> = steps.into_iter().map(Some).collect();
-    let mut gates: Vec<Gate> = vec![Gate::Ready; unplaced.len()];
-    let mut stack = Vec::new();
-    for start in 0..unplaced.len() {
-        stack.extend(unplaced[start].take().map(|step| (start, step, 0)));
-        while let Some((position, mut step, next)) = stack.pop() {
-            if let Some(earlier) = step.after.get(next) {
-                let earlier = positions.get(earlier).and_then(|&i| Some((i, unplaced[i].take()?, 0)));
-                stack.push((position, step, next + 1));
-                stack.extend(earlier);
-                continue;
-            }
-            step.after.sort();
-            step.after.dedup();
-            step.after.retain(|id| positions.contains_key(id));
-            for id in &step.after {
-                step.gate.tighten(gates[positions[id]].clone());
-            }
-            gates[position] = step.gate.clone();
-            settled.push(step);
-        }
-    }
-    settled
+pub fn settle(mut steps: Vec<Step>) -> Vec<Step> {
+    let (order, earlier) = arrange(&mut steps);
+    let afters: Vec<Vec<StepId>> =
+        earlier.iter().map(|all| all.iter().map(|&i| steps[i].id.clone()).collect()).collect();
+    let mut unplaced: Vec<_> =
+        steps.into_iter().zip(afters).map(|(step, after)| Some(Step { after, ..step })).collect();
+    order.into_iter().filter_map(|i| unplaced[i].take()).collect()
 }
 
 /// Passes gates along without forgetting anything, for a part of a plan whose steps may come after others.
 pub fn pass_gates(steps: &mut [Step]) {
-    let gates: HashMap<StepId, Gate> = settle(steps.to_vec()).into_iter().map(|step| (step.id, step.gate)).collect();
-    for step in steps {
-        step.gate.tighten(gates.get(&step.id).cloned().unwrap_or_default());
+    arrange(steps);
+}
+
+/// Passes the gates. Returns the positions in running order, and for each step those it comes after, sorted by id.
+fn arrange(steps: &mut [Step]) -> (Vec<usize>, Vec<Vec<usize>>) {
+    let positions: HashMap<&StepId, usize> = steps.iter().enumerate().map(|(i, step)| (&step.id, i)).collect();
+    let planned = |step: &Step| step.after.iter().filter_map(|id| positions.get(id).copied()).collect();
+    let mut earlier: Vec<Vec<usize>> = steps.iter().map(planned).collect();
+    let (mut order, mut is_reached) = (Vec::with_capacity(steps.len()), vec![false; steps.len()]);
+    let mut reach = |position: usize| (!std::mem::replace(&mut is_reached[position], true)).then_some((position, 0));
+    let mut stack = Vec::new();
+    for start in 0..steps.len() {
+        stack.extend(reach(start));
+        while let Some((position, next)) = stack.pop() {
+            if let Some(&other) = earlier[position].get(next) {
+                stack.push((position, next + 1));
+                stack.extend(reach(other));
+                continue;
+            }
+            earlier[position].sort_by_key(|&other| &steps[other].id);
+            earlier[position].dedup();
+            for &other in &earlier[position] {
+                let gate = steps[other].gate.clone();
+                steps[position].gate.tighten(gate);
+            }
+            order.push(position);
+        }
     }
+    (order, earlier)
 }

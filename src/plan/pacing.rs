@@ -9,7 +9,7 @@ use super::{Context, Part};
 use crate::base::version::Version;
 use crate::model::desired::{Cluster, Group};
 use crate::model::kind::{Kind, ObjectKey};
-use crate::model::plan::{Action, Gate, Step, StepId};
+use crate::model::plan::{Action, Change, Gate, Step, StepId};
 
 pub fn pace(cx: &Context, cluster: &Cluster, room: &mut Room, part: &mut Part) {
     let is_rolling = |key: &ObjectKey| cx.find(key).is_some_and(|live| cx.fleet.is_rolling(live));
@@ -29,7 +29,7 @@ pub fn pace(cx: &Context, cluster: &Cluster, room: &mut Room, part: &mut Part) {
         let Some(group) = step.key().and_then(|key| workers.get(key)) else { continue };
         rollouts.push(step.id.clone());
         // Its version must never be ahead of the control plane's.
-        let is_upgrade = step.changes.iter().any(|change| change.field == "kubernetes");
+        let is_upgrade = step.changes_field(Change::KUBERNETES);
         // A group in mid-rollout has its turn already, and this change may be what unsticks it.
         if is_rolling(&group.key) && !is_upgrade {
             continue;
@@ -56,8 +56,7 @@ pub fn pace(cx: &Context, cluster: &Cluster, room: &mut Room, part: &mut Part) {
     for step in
         part.steps.iter_mut().filter(|step| step.action == Action::Update && step.kind == Kind::Deployment.name())
     {
-        let changes = |field: &str| step.changes.iter().any(|change| change.field == field);
-        let (is_upgrade, is_restart) = (changes("image"), changes("node shapes"));
+        let (is_upgrade, is_restart) = (step.changes_field(Change::IMAGE), step.changes_field(Change::NODE_SHAPES));
         if is_upgrade || is_restart {
             step.after.extend(rollouts.iter().cloned());
         }

@@ -4,20 +4,23 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::handover::Handovers;
-use super::{Context, Part, guards, object, path_of};
+use super::object::Siblings;
+use super::{Context, Part, guards, path_of};
 use crate::base::path::Path;
 use crate::base::text::count;
 use crate::model::capi::named_templates;
+use crate::model::comparison::{Comparison, presentable};
+use crate::model::desired::Cluster;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{LiveObject, Presence};
-use crate::model::plan::{Action, Comparison, Effect, Gate, Machine, Step, StepId, Write};
+use crate::model::plan::{Action, Effect, Gate, Machine, Step, StepId, Write};
 
 const TEMPLATE_USERS: [Kind; 3] = [Kind::MachineDeployment, Kind::MachineSet, Kind::KubeadmControlPlane];
 
 pub fn delete(live: &LiveObject) -> Step {
     let write = Write::Delete { uid: live.uid().to_owned(), resource_version: live.resource_version().to_owned() };
     let mut step = Step::kubernetes(Action::Delete, &live.key, &path_of(live), write);
-    step.comparison = Some(Arc::new(Comparison { before: Some(object::presentable(&live.body)), after: None }));
+    step.comparison = Some(Arc::new(Comparison { before: presentable(&live.body), after: None }));
     if live.is_paused() {
         step.gate = Gate::Held(format!("{} is paused", live.key));
     } else if live.is_terminating() {
@@ -48,13 +51,13 @@ fn require_removed(cx: &Context, step: &mut Step, what: &str, part: &mut Part) {
 }
 
 /// Deletes our objects in a declared cluster that it no longer wants.
-pub fn leftovers(cx: &Context, cluster: &Path, wanted: &HashSet<&ObjectKey>, handovers: &Handovers, part: &mut Part) {
+pub fn leftovers(cx: &Context, cluster: &Path, wanted: &Siblings, handovers: &Handovers, part: &mut Part) {
     let unwanted: Vec<&LiveObject> =
-        cx.ours_in(cluster).iter().copied().filter(|live| !wanted.contains(&live.key)).collect();
+        cx.ours_in(cluster).iter().copied().filter(|live| !wanted.contains_key(&live.key)).collect();
     if unwanted.is_empty() {
         return;
     }
-    let users = template_users(cx);
+    let users = Users::new(cx, cluster);
     let is_new_group = |step: &&Step| step.action == Action::Create && step.kind == Kind::MachineDeployment.name();
     let new_groups: Vec<StepId> = part.steps.iter().filter(is_new_group).map(|step| step.id.clone()).collect();
     // Dependants come later in the order of kinds, and go first.
@@ -85,7 +88,7 @@ pub fn leftovers(cx: &Context, cluster: &Path, wanted: &HashSet<&ObjectKey>, han
             Kind::ServiceAccount | Kind::Role | Kind::RoleBinding => {
                 step.after.push(deletion_of(&live.key.sibling(Kind::Deployment, &live.key.name)));
             }
-            Kind::ProxmoxMachineTemplate | Kind::KubeadmConfigTemplate => wait_for_users(cx, live, &users, &mut step),
+            Kind::ProxmoxMachineTemplate | Kind::KubeadmConfigTemplate => users.delay(cx, &live.key, &mut step),
             _ => {}
         }
         part.steps.push(step);
@@ -93,9 +96,9 @@ pub fn leftovers(cx: &Context, cluster: &Path, wanted: &HashSet<&ObjectKey>, han
 }
 
 /// Makes a step wait until an object that is on its way out has gone.
-fn after_gone(cx: &Context, step: &mut Step, other: &ObjectKey, wanted: &HashSet<&ObjectKey>) {
+fn after_gone(cx: &Context, step: &mut Step, other: &ObjectKey, wanted: &Siblings) {
     match cx.live.get(other) {
-        Presence::Present(live) if live.belongs_to(&cx.desired.lab) && !wanted.contains(other) => {
+        Presence::Present(live) if live.belongs_to(&cx.desired.lab) && !wanted.contains_key(other) => {
             step.after.push(deletion_of(other));
             step.gate.tighten(Gate::Waiting(format!("{other} must be gone first")));
         }
@@ -104,32 +107,39 @@ fn after_gone(cx: &Context, step: &mut Step, other: &ObjectKey, wanted: &HashSet
     }
 }
 
-/// Every object that names a template, whoever owns it.
-fn template_users<'a>(cx: &Context<'a>) -> HashMap<ObjectKey, Vec<&'a LiveObject>> {
-    let mut users: HashMap<_, Vec<_>> = HashMap::new();
-    for user in TEMPLATE_USERS.into_iter().flat_map(|kind| cx.live.all(kind)) {
-        named_templates(&user.key, &user.body).for_each(|template| users.entry(template).or_default().push(user));
-    }
-    users
+/// What may still need a template of one cluster.
+struct Users<'a> {
+    /// Every object that names a template, whoever owns it.
+    by_template: HashMap<ObjectKey, Vec<&'a LiveObject>>,
+    /// A control plane compares its machines with the template that they came from, and a group's controller may be
+    /// making a MachineSet that our list missed.
+    busy: Vec<&'a ObjectKey>,
 }
 
-fn wait_for_users(cx: &Context, template: &LiveObject, users: &HashMap<ObjectKey, Vec<&LiveObject>>, step: &mut Step) {
-    if let Some(reason) = cx.failure(&TEMPLATE_USERS) {
-        step.gate.tighten(Gate::Waiting(format!("its users are unknown: {reason}")));
+impl<'a> Users<'a> {
+    fn new(cx: &Context<'a>, cluster: &Path) -> Self {
+        let mut by_template: HashMap<_, Vec<_>> = HashMap::new();
+        for user in TEMPLATE_USERS.into_iter().flat_map(|kind| cx.live.all(kind)) {
+            named_templates(&user.key, &user.body).for_each(|key| by_template.entry(key).or_default().push(user));
+        }
+        let is_busy = |live: &&&LiveObject| {
+            let is_rolling = || live.key.kind == Kind::KubeadmControlPlane && cx.fleet.is_rolling(live);
+            TEMPLATE_USERS.contains(&live.key.kind) && (live.is_behind() || is_rolling())
+        };
+        Self { by_template, busy: cx.ours_in(cluster).iter().filter(is_busy).map(|live| &live.key).collect() }
     }
-    for user in users.get(&template.key).into_iter().flatten() {
-        step.after.extend([StepId::of_object(Action::Update, &user.key), deletion_of(&user.key)]);
-        step.gate.tighten(Gate::Waiting(format!("{} still uses an old template", user.key)));
-    }
-    // A control plane compares its machines with the template that they came from, and a group's controller may be
-    // making a MachineSet that our list missed.
-    let is_owner =
-        |live: &&&LiveObject| TEMPLATE_USERS.contains(&live.key.kind) && template.key.name.starts_with(&live.key.name);
-    let is_busy = |live: &&&LiveObject| {
-        live.is_behind() || (live.key.kind == Kind::KubeadmControlPlane && cx.fleet.is_rolling(live))
-    };
-    if let Some(busy) = cx.ours_in(&step.path.truncated(2)).iter().filter(is_owner).find(is_busy) {
-        step.gate.tighten(Gate::Waiting(format!("{} is still replacing machines", busy.key)));
+
+    fn delay(&self, cx: &Context, template: &ObjectKey, deletion: &mut Step) {
+        if let Some(reason) = cx.failure(&TEMPLATE_USERS) {
+            deletion.gate.tighten(Gate::Waiting(format!("its users are unknown: {reason}")));
+        }
+        for user in self.by_template.get(template).into_iter().flatten() {
+            deletion.after.extend([StepId::of_object(Action::Update, &user.key), deletion_of(&user.key)]);
+            deletion.gate.tighten(Gate::Waiting(format!("{} still uses an old template", user.key)));
+        }
+        if let Some(busy) = self.busy.iter().find(|owner| template.name.starts_with(&owner.name)) {
+            deletion.gate.tighten(Gate::Waiting(format!("{busy} is still replacing machines")));
+        }
     }
 }
 
@@ -157,7 +167,7 @@ pub fn cluster(cx: &Context, path: &Path) -> Part {
         |kinds: &'static [Kind]| ours.iter().map(|live| &live.key).filter(move |key| kinds.contains(&key.kind));
     let groups = || of_kinds(&[Kind::KubeadmControlPlane, Kind::MachineDeployment]);
     let is_ours = ours.iter().any(|live| live.key == key);
-    let users = template_users(cx);
+    let users = Users::new(cx, path);
     let mut confirmation = Step { path: path.clone(), ..delete(ours[0]) };
     confirmation.gate = Gate::Ready;
     require_removed(cx, &mut confirmation, "this cluster", &mut part);
@@ -175,9 +185,9 @@ pub fn cluster(cx: &Context, path: &Path) -> Part {
                 step.gate.tighten(Gate::Waiting(format!("its autoscaler is unknown: {reason}")));
             }
         } else if live.key.kind != Kind::Deployment {
-            after_gone(cx, &mut step, &key, &HashSet::new());
+            after_gone(cx, &mut step, &key, &Siblings::new());
             if !is_ours && live.key.kind.is_template() {
-                wait_for_users(cx, live, &users, &mut step);
+                users.delay(cx, &live.key, &mut step);
             } else if !is_ours && groups().any(|group| *group == live.key) {
                 step.effect = Effect::Deletes(machines_of(cx, [&live.key]));
             }
@@ -189,7 +199,7 @@ pub fn cluster(cx: &Context, path: &Path) -> Part {
 }
 
 /// How many machines stay in groups whose deletion is held. They keep their addresses.
-pub fn held_machines(cx: &Context, cluster: &crate::model::desired::Cluster) -> u64 {
+pub fn held_machines(cx: &Context, cluster: &Cluster) -> u64 {
     let handovers = Handovers::find(cx, cluster);
     let declared: HashSet<&ObjectKey> = cluster.workers.iter().map(|group| &group.key).collect();
     let groups = cx.ours_in(&cluster.path).iter().filter(|live| live.key.kind == Kind::MachineDeployment);

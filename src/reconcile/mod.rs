@@ -94,7 +94,7 @@ impl Reconciler {
         let mut live = Live { listings, proxmox };
         // A refusal may have been lifted since, and anything else has the object's version to tell if it is current.
         self.dry_runs.retain(|_, dry_run| matches!(dry_run.verdict, Verdict::Accepted(_)));
-        let mut plan = plan::attached::plan(desired, &live, &attachments, &self.dry_runs);
+        let mut plan = plan::plan(desired, &live, &attachments, &self.dry_runs);
 
         let mut is_outdated = self.confirm(&plan, mode).await | self.confirm_patches(&plan).await;
         if mode == Mode::Responsive && plan.steps.iter().any(depends_on_proxmox) {
@@ -103,12 +103,12 @@ impl Reconciler {
             live.proxmox = recent;
         }
         if is_outdated {
-            plan = plan::attached::plan(desired, &live, &attachments, &self.dry_runs);
+            plan = plan::plan(desired, &live, &attachments, &self.dry_runs);
         }
         // Any namespace may clone a VM template. That matters only before one is deleted.
         if plan.steps.iter().any(|step| step.key().is_none() && step.action == Action::Delete) {
             self.kubernetes.widen(Kind::ProxmoxMachineTemplate, &desired.lab, &mut live).await;
-            plan = plan::attached::plan(desired, &live, &attachments, &self.dry_runs);
+            plan = plan::plan(desired, &live, &attachments, &self.dry_runs);
         }
         self.dry_runs.retain(|key, dry_run| {
             live.get(key).present().map(|live| live.resource_version()) == dry_run.resource_version.as_deref()
@@ -116,7 +116,7 @@ impl Reconciler {
         // A slow answer is no error yet. It brings another pass when it comes.
         let awaits_proxmox = self.proxmox.is_awaited();
         if awaits_proxmox {
-            plan.diagnostics.retain(|finding| !finding.message.contains(proxmox_view::NOT_ANSWERED));
+            plan.diagnostics.retain(|finding| finding.code != plan::proxmox::UNREACHABLE);
         }
         Survey { live, attachments, awaits_proxmox, made_at: Instant::now(), plan: target.finish(plan) }
     }

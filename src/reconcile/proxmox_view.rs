@@ -11,6 +11,7 @@ use crate::model::proxmox::ProxmoxState;
 use crate::proxmox::Proxmox;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(60);
+const NOT_ANSWERED: &str = "Proxmox has not answered yet";
 const RECENT: Duration = Duration::from_secs(1);
 /// How long a responsive pass waits. A later answer brings another pass.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -103,5 +104,3 @@ impl ProxmoxView {
         state
     }
 }
-
-pub const NOT_ANSWERED: &str = "Proxmox has not answered yet";

@@ -25,8 +25,8 @@ impl Target {
     /// The plan from another manifest to this one, with no cluster. `None` stands for an empty lab.
     pub fn plan_against(&self, old: Option<&Target>) -> Plan {
         let old = old.map(|old| &*old.desired);
-        let attachments = plan::attached::assume(old, &self.desired);
-        self.finish(plan::attached::plan(&self.desired, &plan::assume(old), &attachments, &DryRuns::new()))
+        let attachments = plan::assume_attached(old, &self.desired);
+        self.finish(plan::plan(&self.desired, &plan::assume(old), &attachments, &DryRuns::new()))
     }
 
     /// Adds the offline warnings, gives every finding its line, and puts errors first.

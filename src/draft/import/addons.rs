@@ -3,7 +3,8 @@
 use serde_json::{Map, Value, json};
 
 use super::source::Source;
-use super::{Draft, compact, entries, goal, secrets};
+use super::{Draft, compact, entries, goal};
+use crate::base::credentials;
 use crate::base::yaml::{self, Content, Node};
 use crate::manifest::spec::CILIUM;
 use crate::model::kind::Kind;
@@ -63,7 +64,7 @@ fn addon<'a>(source: &Source, chart: &'a LiveObject) -> Result<(&'a str, Value),
     }
     let values = values(spec["valuesTemplate"].as_str().unwrap_or_default())?;
     if !source.is_ours(chart) {
-        if !source.request.show_secrets && secrets::holds_any(&values) {
+        if !source.request.show_secrets && !credentials::find(&values).is_empty() {
             return Err("its values seem to hold a credential".into());
         }
         // A patch would reach every chart of the cluster.

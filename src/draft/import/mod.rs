@@ -26,7 +26,7 @@ use serde_json::Value;
 
 use self::source::Source;
 use crate::base::diagnostic::Diagnostic;
-use crate::base::path::Path;
+use crate::base::path::{Path, pointer};
 use crate::expand::expand;
 use crate::manifest::Lab;
 use crate::model::desired::Desired;
@@ -141,10 +141,6 @@ fn compact(mut map: Value) -> Value {
         entries.retain(|_, value| !is_empty(value));
     }
     map
-}
-
-fn pointer<'a>(segments: impl IntoIterator<Item = &'a String>) -> String {
-    segments.into_iter().map(|segment| format!("/{}", segment.replace('~', "~0").replace('/', "~1"))).collect()
 }
 
 /// Takes the value at a JSON pointer out of its map or list.

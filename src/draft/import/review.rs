@@ -11,7 +11,7 @@ use crate::model::kind::Kind;
 use crate::model::live::DryRuns;
 use crate::model::marks;
 use crate::model::plan::{Action, Change, Effect, Step};
-use crate::plan::plan;
+use crate::plan::built_clusters;
 
 /// The tools that may delete what they applied: a mark of each, and how to make it let go.
 const FORMER_TOOLS: [(&str, &str, &str); 4] = [
@@ -31,7 +31,7 @@ const FORMER_TOOLS: [(&str, &str, &str); 4] = [
 
 /// Returns the verdict.
 pub fn review(source: &Source, desired: &Desired, draft: &mut Draft) -> String {
-    let plan = plan(desired, source.request.live, &DryRuns::new());
+    let plan = built_clusters(desired, source.request.live, &DryRuns::new());
     let is_adoption = |step: &&Step| step.apply().is_some_and(|apply| apply.adopt);
     let adopted = plan.steps.iter().filter(is_adoption).count();
     if adopted == 0 {

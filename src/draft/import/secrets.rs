@@ -1,61 +1,16 @@
-//! Finds what looks like a credential. It errs on the side of caution, and never quotes what it found.
+//! Credentials in an imported cluster. No message quotes one.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::Draft;
+use crate::base::credentials;
 use crate::base::diagnostic::Diagnostic;
-use crate::base::path::Path;
-
-/// How the name of a credential ends, in lower case and without separators.
-const NAMES: [&str; 16] = [
-    "accesskey",
-    "apikey",
-    "auth",
-    "authkey",
-    "authorization",
-    "credentials",
-    "keydata",
-    "pass",
-    "passphrase",
-    "passwd",
-    "password",
-    "privatekey",
-    "psk",
-    "secret",
-    "secretkey",
-    "token",
-];
-/// Names that end so, but are a setting or hold the name of a Kubernetes Secret.
-const HARMLESS: [&str; 7] =
-    ["bypass", "credentialssecret", "existingsecret", "imagepullsecret", "nopasswd", "oauth", "tlssecret"];
-const TELLTALES: [(&str, &str); 16] = [
-    ("PRIVATE KEY", "a private key"),
-    ("AGE-SECRET-KEY-", "a private key"),
-    ("$1$", "a password hash"),
-    ("$2a$", "a password hash"),
-    ("$2b$", "a password hash"),
-    ("$2y$", "a password hash"),
-    ("$5$", "a password hash"),
-    ("$6$", "a password hash"),
-    ("$y$", "a password hash"),
-    ("chpasswd", "a password"),
-    ("Bearer ", "a token"),
-    ("PVEAPIToken=", "a token"),
-    ("ghp_", "a token"),
-    ("github_pat_", "a token"),
-    ("glpat-", "a token"),
-    ("tskey-", "a token"),
-];
-const NAMED: &str = "a password or a token";
 
 /// Without consent a credential is an error: a file with a placeholder in its place would replace the machines.
 pub fn check(draft: &mut Draft, is_allowed: bool) -> Result<(), Vec<Diagnostic>> {
-    let mut found = Vec::new();
-    scan(&draft.document, &Path::root(), &mut found);
     let mut errors = Vec::new();
-    for (path, what) in found {
-        let parent = super::pointer(path.truncated(path.segments().len().saturating_sub(1)).segments());
+    for (path, what) in credentials::find(&draft.document) {
+        let parent = path.truncated(path.segments().len().saturating_sub(1)).pointer();
         let file = draft.document.pointer(&format!("{parent}/path")).and_then(Value::as_str);
         let message =
             format!("`{path}`{} seems to hold {what}", file.map(|file| format!(" ({file})")).unwrap_or_default());
@@ -71,103 +26,7 @@ pub fn check(draft: &mut Draft, is_allowed: bool) -> Result<(), Vec<Diagnostic>>
     if errors.is_empty() { Ok(()) } else { Err(errors) }
 }
 
-pub fn holds_any(value: &Value) -> bool {
-    let mut found = Vec::new();
-    scan(value, &Path::root(), &mut found);
-    !found.is_empty()
-}
-
 /// A message that may quote the cluster's text.
 pub fn quotable(message: &str) -> &str {
-    if in_text(message).is_some() { "a manifest does not allow its value" } else { message }
-}
-
-fn scan(value: &Value, path: &Path, found: &mut Vec<(Path, &'static str)>) {
-    match value {
-        Value::String(text) => found.extend(in_text(text).map(|what| (path.clone(), what))),
-        Value::Array(items) => items.iter().enumerate().for_each(|(i, item)| scan(item, &path.join(i), found)),
-        Value::Object(entries) => {
-            let mut parents = path.segments().iter().rev().take(2);
-            let is_reference = parents.any(|key| key == "contentFrom" || key == "resources");
-            for (key, inner) in entries {
-                // `{name: …, value: …}` and `{op: add, path: …, value: …}` name their value.
-                let label =
-                    [&value["name"], &value["path"]].into_iter().find_map(Value::as_str).filter(|_| key == "value");
-                let is_named = is_credential_name(label.unwrap_or(key)) && !is_reference && value["op"] != "test";
-                let what = match inner.as_str() {
-                    Some(content) if key == "content" && value["encoding"].is_string() => in_encoded(content),
-                    Some(text) if is_named && is_literal(text) => Some(NAMED),
-                    None if is_named && inner.is_number() => Some(NAMED),
-                    _ => {
-                        scan(inner, &path.join(key), found);
-                        None
-                    }
-                };
-                found.extend(what.map(|what| (path.join(key), what)));
-            }
-        }
-        _ => {}
-    }
-}
-
-fn in_encoded(content: &str) -> Option<&'static str> {
-    let bytes = BASE64_STANDARD.decode(content.split_whitespace().collect::<String>()).ok();
-    match bytes.and_then(|bytes| String::from_utf8(bytes).ok()) {
-        Some(text) => in_text(&text),
-        None => Some("encoded content that cannot be checked"),
-    }
-}
-
-fn is_credential_name(name: &str) -> bool {
-    let name = name.to_lowercase().replace(['-', '_'], "");
-    NAMES.iter().any(|ending| name.ends_with(ending)) && !HARMLESS.iter().any(|ending| name.ends_with(ending))
-}
-
-/// Not a switch, a variable or a file.
-fn is_literal(value: &str) -> bool {
-    let is_switch = ["", "true", "false", "yes", "no", "none", "null", "~"].contains(&value.to_lowercase().as_str());
-    let is_variable =
-        value.strip_prefix('$').is_some_and(|rest| rest.starts_with(|c: char| c.is_uppercase() || "{(".contains(c)));
-    !is_switch && !is_variable && !value.starts_with(['/', '{'])
-}
-
-fn in_text(text: &str) -> Option<&'static str> {
-    if let Some((_, what)) = TELLTALES.iter().find(|(telltale, _)| text.contains(telltale)) {
-        return Some(what);
-    }
-    let has_login = |rest: &str| {
-        let authority = rest.split(['/', ' ', '\n']).next().unwrap_or_default();
-        authority.rsplit_once('@').is_some_and(|(login, _)| login.contains(':'))
-    };
-    if text.split("://").skip(1).any(has_login) {
-        return Some("a password in a URL");
-    }
-    let spaced = text.replace(['"', '\''], "").replace('=', " = ").replace(": ", " = ").replace(":\n", " = \n");
-    let words: Vec<&str> =
-        spaced.split(|c: char| c.is_whitespace() || "{},".contains(c)).filter(|w| !w.is_empty()).collect();
-    (0..words.len()).find_map(|i| match words[i..] {
-        ["bgp_peers", "value", "=", ..] | ["bgp_peers", "=", ..] => {
-            let peers = words[i + 2..].iter().skip_while(|word| **word == "=").take_while(|word| word.contains(':'));
-            peers.into_iter().any(|peer| has_bgp_password(peer)).then_some("a BGP password")
-        }
-        // An empty value, followed by the next item of a list.
-        [_, "value", "=", "-", ..] => None,
-        [name, "=", value, ..] | [name, "value", "=", value, ..] if is_credential_name(name) => {
-            (is_literal(value) && value != "$").then_some(NAMED)
-        }
-        [flag, value, ..] if flag.starts_with("--") && is_credential_name(flag) && !value.starts_with('-') => {
-            is_literal(value).then_some(NAMED)
-        }
-        // JSON without spaces.
-        [pair, ..] => {
-            pair.split_once(':').filter(|(name, value)| is_credential_name(name) && is_literal(value)).map(|_| NAMED)
-        }
-        [] => None,
-    })
-}
-
-/// A peer is `address:AS:password:multihop`.
-fn has_bgp_password(peer: &str) -> bool {
-    let after_address = peer.split_once("]:").or(peer.split_once(':')).map_or("", |(_, rest)| rest);
-    after_address.split(':').nth(1).is_some_and(|password| !password.is_empty())
+    if credentials::in_text(message).is_some() { "a manifest does not allow its value" } else { message }
 }

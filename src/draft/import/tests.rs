@@ -13,7 +13,7 @@ use crate::model::kind::Kind;
 use crate::model::live::{DryRuns, Listing};
 use crate::model::plan::{Action, Effect, Plan};
 use crate::model::proxmox::ProxmoxState;
-use crate::plan::plan;
+use crate::plan::built_clusters;
 
 const HAND_MADE: &str = include_str!("../../../tests/fixtures/hand-made.yaml");
 const EXTRAS: &str = include_str!("../../../tests/fixtures/hand-made-extras.yaml");
@@ -71,7 +71,7 @@ fn load(text: &str) -> Desired {
 }
 
 fn plan_for(text: &str, objects: &[Value]) -> Plan {
-    plan(&load(text), &live(objects), &DryRuns::new())
+    built_clusters(&load(text), &live(objects), &DryRuns::new())
 }
 
 /// Asserts that the import only updates objects and costs no machine, and that the plan after it is empty.
@@ -173,9 +173,9 @@ const SIZES: [&str; 4] = [
 
 fn made_by_labform(manifest: &str) -> Imported {
     let original = load(manifest);
-    let objects: Vec<Value> = original.objects.iter().map(|object| object.body.clone()).collect();
+    let objects: Vec<Value> = original.objects.iter().map(|object| Value::clone(&object.body)).collect();
     let imported = import_from(&objects, false).unwrap();
-    let bodies: Vec<Value> = load(&imported.text).objects.into_iter().map(|object| object.body).collect();
+    let bodies: Vec<Value> = load(&imported.text).objects.iter().map(|object| Value::clone(&object.body)).collect();
     assert_eq!(bodies, objects, "{}", imported.text);
     assert!(!imported.text.contains("patches:") && !imported.text.contains("adopt:"), "{}", imported.text);
     imported
@@ -377,6 +377,6 @@ fn a_credential_is_printed_only_on_request_and_never_silently() {
     for harmless in
         ["TOKEN=$(cat /run/a)", "PasswordAuthentication no", "--token-file /a", "bgp_peers=192.0.2.1:1::true"]
     {
-        assert!(!secrets::holds_any(&json!(harmless)), "{harmless}");
+        assert!(crate::base::credentials::find(&json!(harmless)).is_empty(), "{harmless}");
     }
 }

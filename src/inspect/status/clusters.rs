@@ -150,7 +150,7 @@ fn add_group<'c>(
 
 fn addon(live: &Live, chart: &Object) -> Addon {
     let presence = live.get(&chart.key);
-    let spec = &presence.present().map_or(&chart.body, |live| &live.body)["spec"];
+    let spec = &presence.present().map_or(&*chart.body, |live| &live.body)["spec"];
     let text = |key: &str| spec[key].as_str().unwrap_or_default().to_owned();
     let state = judge(presence, |live| readiness(live, &["Ready"], ("ready", "not-ready")));
     Addon { name: text("releaseName"), version: text("version"), state }

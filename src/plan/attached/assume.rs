@@ -8,20 +8,20 @@ use super::claim;
 use crate::expand::attached::{Facts, autoscaler_objects};
 use crate::model::attached::{Attached, Attachments, Form, Slot};
 use crate::model::desired::{Desired, Object};
-use crate::model::kind::{Kind, ObjectKey};
+use crate::model::kind::Kind;
 use crate::model::live::{Listing, Live, LiveObject};
 
 /// The clusters and pools of both manifests exist. Only those of `old` have bounds and an autoscaler.
 pub fn assume(old: Option<&Desired>, new: &Desired) -> Attachments {
     let mut sites: BTreeMap<String, Vec<LiveObject>> = BTreeMap::new();
     let old_ones = || old.into_iter().flat_map(|old| old.attached.iter().map(|attached| (old.lab.as_str(), attached)));
-    let applied = |object: &Object| live(object.key.clone(), object.body.clone());
+    let applied = |object: &Object| LiveObject::new(object.key.clone(), Value::clone(&object.body));
     for attached in new.attached.iter().chain(old_ones().map(|(_, attached)| attached)) {
         let same = |other: &&Attached| other.cluster == attached.cluster;
         let new_pools = new.attached.iter().filter(same).flat_map(|attached| &attached.pools);
         let mut pools: BTreeMap<&str, Value> = new_pools.map(|pool| (pool.name.as_str(), json!({}))).collect();
         let site = sites.entry(attached.cluster.namespace.clone()).or_default();
-        let (key, blank) = (attached.cluster.key(), live(attached.cluster.key(), json!({})));
+        let (key, blank) = (attached.cluster.key(), LiveObject::new(attached.cluster.key(), json!({})));
         if let Some((lab, before)) = old_ones().find(|(_, before)| same(before)) {
             let slot = Slot { name: "", form: Form::Deployment, holder: &blank, entry: &blank.body, deployment: None };
             pools.extend(
@@ -34,14 +34,14 @@ pub fn assume(old: Option<&Desired>, new: &Desired) -> Attachments {
         }
         if attached.cluster.is_rancher {
             let pool = |(name, annotations)| json!({"name": name, "machineDeploymentAnnotations": annotations});
-            site.push(live(
+            site.push(LiveObject::new(
                 key,
                 json!({"spec": {"rkeConfig": {"machinePools": pools.into_iter().map(pool).collect::<Value>()}}}),
             ));
         } else {
             site.extend(pools.into_iter().map(|(name, annotations)| {
                 let body = json!({"metadata": {"annotations": annotations}, "spec": {"clusterName": key.name}});
-                live(key.sibling(Kind::MachineDeployment, name), body)
+                LiveObject::new(key.sibling(Kind::MachineDeployment, name), body)
             }));
             site.push(blank);
         }
@@ -51,10 +51,6 @@ pub fn assume(old: Option<&Desired>, new: &Desired) -> Attachments {
         home: listed(&records.map(applied).collect::<Vec<_>>()),
         sites: sites.into_iter().map(|(namespace, objects)| (namespace, listed(&objects))).collect(),
     }
-}
-
-fn live(key: ObjectKey, body: Value) -> LiveObject {
-    LiveObject { key, body, applied_fields: Vec::new() }
 }
 
 fn listed(objects: &[LiveObject]) -> Live {

@@ -10,11 +10,11 @@ use crate::base::digest;
 use crate::base::path::Path;
 use crate::expand::attached::field_name;
 use crate::model::attached::{Annotations, Form, Pool, Slot};
+use crate::model::comparison::{Comparison, presentable};
 use crate::model::kind::ObjectKey;
 use crate::model::live::{LiveObject, Verdict};
 use crate::model::marks;
-use crate::model::plan::{Action, Change, Comparison, Effect, Gate, Patch, Step, Write};
-use crate::plan::object::presentable;
+use crate::model::plan::{Action, Change, Effect, Gate, Patch, Step, Write};
 use crate::plan::{Context, Part};
 
 /// New annotations for one pool.
@@ -93,7 +93,7 @@ fn step(cx: &Context, first: &Rewrite, others: &[&Rewrite]) -> Step {
         step.summary = "note which of its bounds are this lab's".into();
     }
     step.comparison =
-        Some(Arc::new(Comparison { before: Some(excerpt(form, &holder.body)), after: Some(excerpt(form, &after)) }));
+        Some(Arc::new(Comparison { before: excerpt(form, &holder.body), after: Some(excerpt(form, &after)) }));
     step.gate = gate(holder);
     step
 }

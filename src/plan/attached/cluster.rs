@@ -71,7 +71,7 @@ impl Planner<'_> {
         self.part.steps.iter_mut().for_each(|step| step.after.extend(object::writes_to(&wanted.record)));
         for record in self.cx.desired.objects.iter().filter(|object| object.key == wanted.record) {
             let mut own = Part::default();
-            object::converge(self.home, record, &[], &mut own);
+            object::converge(self.home, record, &object::Siblings::new(), &mut own);
             for step in &mut own.steps {
                 step.summary = format!("attach {} in the namespace {}", self.cluster.key(), self.cluster.namespace);
                 step.after.extend(object::writes_to(&ObjectKey::new(Kind::Namespace, "", &record.key.namespace)));
@@ -146,7 +146,7 @@ impl Planner<'_> {
             if cx.find(&object.key).is_some_and(|live| !live.belongs_to(&cx.desired.lab)) {
                 self.in_use.push(object.path.clone());
             }
-            object::converge(cx, object, &[], &mut self.part);
+            object::converge(cx, object, &object::Siblings::new(), &mut self.part);
         }
         for step in self.part.steps.iter_mut().filter(|step| step.path == policy.path) {
             let earlier = objects.iter().take_while(|object| step.key() != Some(&object.key));

@@ -10,7 +10,7 @@ mod facts;
 
 pub use assume::assume;
 
-use super::{Context, Part, order};
+use super::{Context, Part, UNREADABLE, order, spent};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::model::attached::{Attachments, is_attached};
@@ -20,11 +20,8 @@ use crate::model::live::{DryRuns, Live};
 use crate::model::plan::{Gate, Plan};
 use cluster::Planner;
 
-const UNREADABLE: &str = "kubernetes-unreadable";
-
-/// The plan for the whole lab: for the clusters that it builds, and for those that are attached.
-pub fn plan(desired: &Desired, live: &Live, attachments: &Attachments, dry_runs: &DryRuns) -> Plan {
-    let mut plan = super::plan(desired, live, dry_runs);
+/// Adds them to the plan for the clusters that the lab builds.
+pub fn extend(mut plan: Plan, desired: &Desired, live: &Live, attachments: &Attachments, dry_runs: &DryRuns) -> Plan {
     let is_concerned = !desired.attached.is_empty() || desired.removed.iter().any(is_attached);
     if !is_concerned && attachments.sites.is_empty() {
         return plan;
@@ -64,7 +61,7 @@ pub fn plan(desired: &Desired, live: &Live, attachments: &Attachments, dry_runs:
         plan.diagnostics.extend(part.diagnostics);
     }
     if !live.is_assumed() {
-        plan.diagnostics.extend(spent_entries(desired, &in_use, &faulty));
+        plan.diagnostics.extend(spent::in_attached_clusters(desired, &in_use, &faulty));
     }
     plan.steps = order::settle(plan.steps);
     plan
@@ -77,21 +74,4 @@ fn unreadable(path: &Path, kind: Kind, reason: &str) -> Diagnostic {
         format!("the plan leaves out `{path}`, since {kind} objects are unknown: {reason}"),
     )
     .with_fix("check KUBECONFIG and --context, and the rights in docs/autoscaling.md")
-}
-
-/// `in_use` holds the paths that need an entry of `removed` or `adopt`.
-fn spent_entries(desired: &Desired, in_use: &[Path], faulty: &[Path]) -> Vec<Diagnostic> {
-    let is_spent = |entry: &Path| {
-        is_attached(entry) && !faulty.contains(&entry.truncated(2)) && !in_use.iter().any(|path| entry.covers(path))
-    };
-    let is_declared = |entry: &Path| desired.attached.iter().any(|attached| attached.cluster.path().covers(entry));
-    let spent = |section: &str, i: usize, message: String| {
-        Diagnostic::warning("spent-entry", &Path::parse(section).join(i), message).with_fix("delete this entry")
-    };
-    let removed = desired.removed.iter().enumerate().filter(|(_, entry)| is_spent(entry));
-    let adopted = desired.adopt.iter().enumerate().filter(|(_, entry)| is_spent(entry) && is_declared(entry));
-    removed
-        .map(|(i, entry)| spent("removed", i, format!("nothing is left of `{entry}`")))
-        .chain(adopted.map(|(i, entry)| spent("adopt", i, format!("nothing is left to adopt in `{entry}`"))))
-        .collect()
 }

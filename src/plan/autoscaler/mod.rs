@@ -28,7 +28,7 @@ pub fn check(cx: &Context, objects: &[Cow<Object>], part: &mut Part) {
         .collect();
     check_surroundings(
         ours,
-        groups.iter().map(|group| &group.body).collect(),
+        groups.iter().map(|group| &*group.body).collect(),
         cx.live.all(Kind::Deployment),
         cx.live,
         part,

@@ -98,11 +98,11 @@ impl<'a> Handovers<'a> {
     pub fn keep_sizes(&self, cx: &Context, objects: &mut [Cow<Object>]) {
         for object in objects.iter_mut().filter(|object| self.sizes(&object.key)).map(Cow::to_mut) {
             let live = cx.find(&object.key);
-            if let Some(replicas) = object.body.pointer_mut("/spec/replicas") {
+            if let Some(replicas) = object.body_mut().pointer_mut("/spec/replicas") {
                 *replicas = json!(live.map_or(0, LiveObject::replicas));
             }
             object.forbidden_annotations.retain(|key| ![marks::MIN_SIZE, marks::MAX_SIZE].contains(key));
-            let Some(annotations) = object.body["metadata"]["annotations"].as_object_mut() else { continue };
+            let Some(annotations) = object.body_mut()["metadata"]["annotations"].as_object_mut() else { continue };
             let Some(live) = live else {
                 annotations.entry(marks::MIN_SIZE).and_modify(|min| *min = json!("0"));
                 annotations.insert(marks::HANDOVER.to_owned(), Record::Successor {}.to_text().into());

@@ -29,7 +29,7 @@ fn keep_selected_labels(live: &LiveObject, objects: &mut [Cow<Object>]) {
     let Some(cluster) = objects.iter_mut().find(|object| object.key == live.key) else { return };
     for (key, value) in kept {
         if cluster.body["metadata"]["labels"][&key].is_null() {
-            cluster.to_mut().body["metadata"]["labels"][key] = json!(value);
+            cluster.to_mut().body_mut()["metadata"]["labels"][key] = json!(value);
             cluster.to_mut().seal();
         }
     }
@@ -71,8 +71,9 @@ fn keep_selector(cx: &Context, object: &mut Cow<Object>) {
         return;
     }
     let object = object.to_mut();
-    object.body["spec"][key] = selector.clone();
-    if let Some(labels) = object.body.pointer_mut("/spec/template/metadata/labels").and_then(Value::as_object_mut) {
+    object.body_mut()["spec"][key] = selector.clone();
+    if let Some(labels) = object.body_mut().pointer_mut("/spec/template/metadata/labels").and_then(Value::as_object_mut)
+    {
         labels.extend(selector["matchLabels"].as_object().cloned().unwrap_or_default());
     }
     object.seal();
@@ -80,7 +81,7 @@ fn keep_selector(cx: &Context, object: &mut Cow<Object>) {
 
 fn renamed(object: &Object, live: &LiveObject) -> Object {
     let mut renamed = Object { key: live.key.clone(), ..object.clone() };
-    renamed.body["metadata"]["name"] = json!(live.key.name);
+    renamed.body_mut()["metadata"]["name"] = json!(live.key.name);
     renamed.seal();
     renamed
 }
@@ -90,6 +91,7 @@ fn bind_templates<'a>(cx: &Context, objects: &[&'a Object]) -> Vec<Cow<'a, Objec
     let positions: HashMap<&ObjectKey, usize> =
         objects.iter().enumerate().map(|(i, object)| (&object.key, i)).collect();
     let mut bound: Vec<Cow<Object>> = objects.iter().map(|object| Cow::Borrowed(*object)).collect();
+    let mut holders: HashMap<ObjectKey, usize> = HashMap::new();
     for (i, user) in objects.iter().enumerate() {
         let Some(live_user) = cx.find(&user.key) else { continue };
         for (kind, pointer) in template_references(user.key.kind) {
@@ -101,14 +103,15 @@ fn bind_templates<'a>(cx: &Context, objects: &[&'a Object]) -> Vec<Cow<'a, Objec
             };
             // A hand edit that an earlier group repairs is no reason for the others that share the template to leave.
             let wanted = objects[position];
-            let shares = |other: &&Cow<Object>| {
-                other.key == theirs && essence(*kind, &other.body["spec"]) == essence(*kind, &wanted.body["spec"])
-            };
-            let shared = || bound.iter().find(shares).map(|other| Object::clone(other));
+            let means_the_same =
+                |other: &&Object| essence(*kind, &other.body["spec"]) == essence(*kind, &wanted.body["spec"]);
+            let holder = holders.get(&theirs).or(positions.get(&theirs)).map(|&holder| &*bound[holder]);
+            let shared = || holder.filter(|other| other.key == theirs).filter(means_the_same).cloned();
             let Some(kept) = keep(wanted, live).or_else(shared) else { continue };
             bound[position] = Cow::Owned(kept);
+            holders.entry(theirs.clone()).or_insert(position);
             let user = bound[i].to_mut();
-            if let Some(name) = user.body.pointer_mut(pointer) {
+            if let Some(name) = user.body_mut().pointer_mut(pointer) {
                 *name = json!(theirs.name);
             }
             user.seal();
@@ -122,13 +125,13 @@ fn bind_templates<'a>(cx: &Context, objects: &[&'a Object]) -> Vec<Cow<'a, Objec
 
 /// The template under the live one's name, if they are the same template.
 fn keep(template: &Object, live: &LiveObject) -> Option<Object> {
-    let mut renamed = renamed(template, live);
     if live.is_terminating() {
         return None;
     }
+    let mut renamed = renamed(template, live);
     if essence(live.key.kind, &live.body["spec"]) == essence(live.key.kind, &template.body["spec"]) {
         // CAPMOX refuses even a change of order.
-        renamed.body["spec"] = live.body["spec"].clone();
+        renamed.body_mut()["spec"] = live.body["spec"].clone();
         return Some(renamed);
     }
     // It was ours with this content, so the difference is a hand edit: repair it, and replace no machine.

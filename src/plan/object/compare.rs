@@ -83,21 +83,6 @@ fn owns_item(fields: &Value, item: &Value) -> bool {
         .any(|identity: Value| contains(item, &identity))
 }
 
-/// An object as people should compare it: without its status and bookkeeping.
-pub fn presentable(body: &Value) -> Value {
-    let mut body = body.clone();
-    let Some(object) = body.as_object_mut() else { return body };
-    object.remove("status");
-    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-        metadata.retain(|key, _| ["name", "namespace", "labels", "annotations"].contains(&key.as_str()));
-        if let Some(annotations) = metadata.get_mut("annotations").and_then(Value::as_object_mut) {
-            annotations.remove(marks::HASH);
-            annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
-        }
-    }
-    body
-}
-
 #[derive(Debug)]
 pub struct Difference<'a> {
     /// A JSON pointer.

@@ -1,16 +1,16 @@
 //! Differences between objects, in the words of the manifest.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+use super::Siblings;
 use super::bind::drop_empty;
 use super::compare::{Difference, differences};
 use super::rollout::causes_rollout;
 use crate::base::units::format_mib;
+use crate::base::{credentials, digest};
 use crate::model::capi::template_references;
-use crate::model::desired::Object;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::marks;
 use crate::model::plan::Change;
@@ -37,14 +37,14 @@ const NAMES: [(&str, &str); 40] = [
     ("/kubeletExtraArgs", "kubelet"),
     ("/nodeRegistration/taints", "taints"),
     ("/spec/replicas", "replicas"),
-    ("-node-group-min-size", "min"),
+    ("-node-group-min-size", Change::MIN),
     ("-node-group-max-size", "max"),
     ("/rollingUpdate/maxSurge", "maxSurge"),
     ("/rollingUpdate/maxUnavailable", "maxUnavailable"),
     ("/nodeDrainTimeoutSeconds", "drainTimeout seconds"),
     ("/nodeStartupTimeoutSeconds", "startupTimeout seconds"),
     ("/unhealthyNodeConditions", "healthCheck"),
-    ("/ipv4Config/addresses", "addresses"),
+    ("/ipv4Config/addresses", Change::ADDRESSES),
     ("/ipv4Config/gateway", "gateway"),
     ("/ipv4Config/prefix", "subnet prefix"),
     ("/dnsServers", "dns"),
@@ -56,13 +56,13 @@ const NAMES: [(&str, &str); 40] = [
     ("/valuesTemplate", "values"),
     ("/repoURL", "repo"),
     ("/chartName", "chart"),
-    ("labform.dev~1shapes", "node shapes"),
+    ("labform.dev~1shapes", Change::NODE_SHAPES),
     ("labform.dev~1renamed-from", "renamedFrom"),
 ];
 const CAPACITY: &str = "/metadata/annotations/capacity.cluster-autoscaler.kubernetes.io~1";
 const LONGEST_VALUE: usize = 72;
 
-pub fn changes(cx: &Context, key: &ObjectKey, found: &[Difference], siblings: &[Cow<Object>]) -> Vec<Change> {
+pub fn changes(cx: &Context, key: &ObjectKey, found: &[Difference], siblings: &Siblings) -> Vec<Change> {
     let is_rollout = found.iter().any(|difference| causes_rollout(key.kind, difference));
     let mut changes = BTreeSet::new();
     for difference in found {
@@ -82,16 +82,11 @@ fn is_our_mark(difference: &Difference) -> bool {
 }
 
 /// A new template name says nothing, so compare the two templates.
-fn within_template(
-    cx: &Context,
-    key: &ObjectKey,
-    difference: &Difference,
-    siblings: &[Cow<Object>],
-) -> Option<Vec<Change>> {
+fn within_template(cx: &Context, key: &ObjectKey, difference: &Difference, siblings: &Siblings) -> Option<Vec<Change>> {
     let (kind, _) = template_references(key.kind).iter().find(|(_, pointer)| *pointer == difference.at)?;
     let new = key.sibling(*kind, difference.to?.as_str()?);
     let mut before = cx.find(&key.sibling(*kind, difference.from?.as_str()?))?.body["spec"].clone();
-    let mut after = siblings.iter().find(|object| object.key == new)?.body["spec"].clone();
+    let mut after = siblings.get(&new)?.body["spec"].clone();
     drop_empty(&mut before);
     drop_empty(&mut after);
     let changes: Vec<_> =
@@ -102,7 +97,7 @@ fn within_template(
 fn describe(kind: Kind, difference: &Difference, replaces: bool) -> Vec<Change> {
     let field = field_name(kind, &difference.at);
     // Two digests would tell the reader nothing.
-    if field == "node shapes" {
+    if field == Change::NODE_SHAPES {
         return vec![Change { field, from: None, to: None, replaces }];
     }
     let (before, after) = (parts(&field, difference.from), parts(&field, difference.to));
@@ -129,7 +124,7 @@ fn field_name(kind: Kind, at: &str) -> String {
     if let Some((_, name)) = NAMES.iter().find(|(ending, _)| at.ends_with(ending)) {
         (*name).to_owned()
     } else if at.ends_with("/spec/version") {
-        if kind == Kind::HelmChartProxy { "version" } else { "kubernetes" }.to_owned()
+        if kind == Kind::HelmChartProxy { "version" } else { Change::KUBERNETES }.to_owned()
     } else if let Some(resource) = at.strip_prefix(CAPACITY) {
         format!("allocatable {resource}")
     } else if let Some(label) = at.strip_prefix("/spec/template/metadata/labels") {
@@ -193,11 +188,11 @@ fn container_parts(container: &Value) -> BTreeMap<String, Value> {
         let (flag, value) = argument.split_once('=').unwrap_or((argument, "true"));
         flags.entry(flag.to_owned()).or_default().push(value.into());
     }
-    let image = ("image".to_owned(), container["image"].clone());
+    let image = (Change::IMAGE.to_owned(), container["image"].clone());
     flags.into_iter().map(|(flag, values)| (flag, values.into())).chain([image]).collect()
 }
 
-/// A value in a few words. A long one shows as its size and a digest, which still tells two apart.
+/// A value in a few words. A long one, or a credential, shows as a digest, which still tells two apart.
 fn shown(field: &str, value: &Value) -> String {
     let text = match (field, value) {
         (_, Value::Null) => return String::new(),
@@ -218,8 +213,11 @@ fn shown(field: &str, value: &Value) -> String {
         }
         _ => value.to_string(),
     };
+    if credentials::in_text(&text).is_some() {
+        return format!("<hidden {:.3}>", digest::of_bytes(text.as_bytes()));
+    }
     if text.chars().count() <= LONGEST_VALUE && !text.trim_end().contains('\n') && !field.starts_with("file ") {
         return text.trim_end().to_owned();
     }
-    format!("<content {}>", &crate::base::digest::of_bytes(text.as_bytes())[..7])
+    format!("<content {}>", &digest::of_bytes(text.as_bytes())[..7])
 }

@@ -5,22 +5,26 @@ mod compare;
 mod describe;
 mod rollout;
 
-use std::borrow::Cow;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde_json::Value;
 
 pub use bind::{bind, drop_empty, essence};
-pub use compare::{field_sets, presentable};
+pub use compare::field_sets;
 
 use super::{Context, Part};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
+use crate::model::comparison::{Comparison, presentable};
 use crate::model::desired::Object;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{Listing, LiveObject, Presence, Verdict};
 use crate::model::marks;
-use crate::model::plan::{Action, Apply, Comparison, Effect, Gate, Step, StepId, Work, Write};
+use crate::model::plan::{Action, Apply, Effect, Gate, Step, StepId, Write};
+
+/// The wanted objects of one cluster.
+pub type Siblings<'a> = HashMap<&'a ObjectKey, &'a Object>;
 
 /// The ids that a step which applies this object can have.
 pub fn writes_to(key: &ObjectKey) -> [StepId; 2] {
@@ -41,8 +45,8 @@ pub fn access(cx: &Context, live: &LiveObject, path: &Path) -> Gate {
     }
 }
 
-/// Adds the step that makes the live object match, if one is needed. `siblings` are the cluster's other objects.
-pub fn converge(cx: &Context, object: &Object, siblings: &[Cow<Object>], part: &mut Part) {
+/// Adds the step that makes the live object match, if one is needed.
+pub fn converge(cx: &Context, object: &Object, siblings: &Siblings, part: &mut Part) {
     // Without its templates we cannot tell which names it should have, nor what a change would replace.
     let template_kinds: Vec<Kind> =
         crate::model::capi::template_references(object.key.kind).iter().map(|r| r.0).collect();
@@ -96,12 +100,12 @@ fn not_served(kind: Kind) -> Diagnostic {
 fn verdict<'a>(cx: &Context<'a>, object: &Object) -> Option<&'a Verdict> {
     let version = cx.find(&object.key).map(LiveObject::resource_version);
     let dry_run = cx.dry_runs.get(&object.key)?;
-    (dry_run.resource_version.as_deref() == version && *dry_run.body == object.body).then_some(&dry_run.verdict)
+    (dry_run.resource_version.as_deref() == version && dry_run.body == object.body).then_some(&dry_run.verdict)
 }
 
 fn apply_of(object: &Object) -> Apply {
     Apply {
-        body: Arc::new(object.body.clone()),
+        body: object.body.clone(),
         hash: object.hash().to_owned(),
         resource_version: None,
         adopt: false,
@@ -112,7 +116,6 @@ fn apply_of(object: &Object) -> Apply {
 
 pub fn create(object: &Object) -> Step {
     let mut step = Step::kubernetes(Action::Create, &object.key, &object.path, Write::Apply(apply_of(object)));
-    step.comparison = Some(Arc::new(Comparison { before: None, after: Some(presentable(&object.body)) }));
     if matches!(object.key.kind, Kind::MachineDeployment | Kind::KubeadmControlPlane) {
         let least = object.body["metadata"]["annotations"][marks::MIN_SIZE].as_str().and_then(|min| min.parse().ok());
         step.effect = Effect::Resizes { from: 0, to: stated_replicas(&object.body).or(least).unwrap_or(0) };
@@ -124,7 +127,7 @@ fn stated_replicas(body: &Value) -> Option<u32> {
     body["spec"]["replicas"].as_u64()?.try_into().ok()
 }
 
-fn update(cx: &Context, object: &Object, live: &LiveObject, siblings: &[Cow<Object>]) -> Option<Step> {
+fn update(cx: &Context, object: &Object, live: &LiveObject, siblings: &Siblings) -> Option<Step> {
     let strip: Vec<_> =
         object.forbidden_annotations.iter().copied().filter(|key| live.annotation(key).is_some()).collect();
     // The recorded hash is among the values, so this also notices a field that has left the manifest.
@@ -135,7 +138,7 @@ fn update(cx: &Context, object: &Object, live: &LiveObject, siblings: &[Cow<Obje
     let applied_fields = compare::field_sets(live);
     let mut outcome = match verdict(cx, object) {
         Some(Verdict::Accepted(outcome)) => outcome.clone(),
-        _ if cx.live.is_assumed() => object.body.clone(),
+        _ if cx.live.is_assumed() => Value::clone(&object.body),
         _ => compare::predict(&live.body, &object.body, &applied_fields),
     };
     if adopt {
@@ -150,8 +153,8 @@ fn update(cx: &Context, object: &Object, live: &LiveObject, siblings: &[Cow<Obje
         spec.extend(live.body["spec"].get("replicas").map(|count| ("replicas".to_owned(), count.clone())));
     }
 
-    let comparison = Comparison { before: Some(presentable(&live.body)), after: Some(presentable(&outcome)) };
-    let differences = compare::differences(comparison.before.as_ref()?, comparison.after.as_ref()?, Some(&object.body));
+    let (before, after) = (presentable(&live.body), presentable(&outcome));
+    let differences = compare::differences(&before, &after, Some(&object.body));
     if differences.is_empty() && live.annotation(marks::HASH) == Some(object.hash()) {
         return None;
     }
@@ -167,8 +170,8 @@ fn update(cx: &Context, object: &Object, live: &LiveObject, siblings: &[Cow<Obje
     step.gate = access(cx, live, &object.path);
     step.changes = describe::changes(cx, &object.key, &differences, siblings);
     step.effect = rollout::effect(cx, live, &outcome, &differences);
-    step.comparison = Some(Arc::new(comparison));
-    if let Work::Kubernetes(_, Write::Apply(Apply { adopt: true, .. })) = step.work {
+    step.comparison = Some(Arc::new(Comparison { before, after: Some(after) }));
+    if adopt {
         step.summary = format!("adopt {}", object.key);
     }
     Some(step)

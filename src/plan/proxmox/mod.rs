@@ -23,6 +23,8 @@ use crate::model::plan::{Gate, Needs, Step, StepId, Work};
 use crate::model::proxmox::rights::{Rights, Role};
 use crate::model::proxmox::{Observation, ProxmoxState, WantedProxmox};
 
+pub const UNREACHABLE: &str = "proxmox-unreachable";
+
 #[derive(Debug, Default)]
 pub struct ProxmoxPlan {
     pub steps: Vec<Step>,
@@ -37,7 +39,7 @@ pub fn plan(desired: &Desired, live: &Live) -> ProxmoxPlan {
         ProxmoxState::Unused => ProxmoxPlan::default(),
         ProxmoxState::Assumed(old) => assumed::plan(desired, wanted, old, &Usage::new(desired, live)),
         ProxmoxState::Unknown(reason) => {
-            let error = Diagnostic::error("proxmox-unreachable", &Path::parse("proxmox"), reason)
+            let error = Diagnostic::error(UNREACHABLE, &Path::parse("proxmox"), reason)
                 .with_fix("no machine is made until Proxmox answers; `labform doctor` checks the connection");
             stand_still(desired, error, Gate::Waiting("Proxmox cannot be read".to_owned()))
         }

@@ -65,7 +65,7 @@ impl<'a> Usage<'a> {
                 named.entry(vmid).or_default().push(template);
             }
         }
-        let objects = desired.objects.iter().map(|object| (&object.key, &object.body)).collect();
+        let objects = desired.objects.iter().map(|object| (&object.key, &*object.body)).collect();
         Self { desired, live, doubt: doubt(&desired.lab, live), objects, named }
     }
 

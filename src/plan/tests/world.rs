@@ -68,7 +68,7 @@ fn field_set(applied: &Value) -> Value {
 
 impl World {
     pub fn plan(&self, desired: &Desired) -> Plan {
-        crate::plan::plan(desired, &self.live(), &DryRuns::new())
+        crate::plan::built_clusters(desired, &self.live(), &DryRuns::new())
     }
 
     fn live(&self) -> Live {
@@ -204,7 +204,7 @@ impl World {
 
     pub fn add_foreign(&mut self, key: &ObjectKey, spec: Value) {
         let body = json!({"metadata": {"labels": {marks::CLUSTER_NAME: "lab1"}}, "spec": spec});
-        self.objects.insert(key.clone(), LiveObject { key: key.clone(), body, applied_fields: Vec::new() });
+        self.objects.insert(key.clone(), LiveObject::new(key.clone(), body));
     }
 
     pub fn remove(&mut self, key: &ObjectKey) {

@@ -1,0 +1,27 @@
+//! An object before and after a step, as people should see it.
+
+use serde_json::Value;
+
+use super::marks;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Comparison {
+    pub before: Value,
+    /// None if the step deletes it.
+    pub after: Option<Value>,
+}
+
+/// Without its status and bookkeeping.
+pub fn presentable(body: &Value) -> Value {
+    let mut body = body.clone();
+    let Some(object) = body.as_object_mut() else { return body };
+    object.remove("status");
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.retain(|key, _| ["name", "namespace", "labels", "annotations"].contains(&key.as_str()));
+        if let Some(annotations) = metadata.get_mut("annotations").and_then(Value::as_object_mut) {
+            annotations.remove(marks::HASH);
+            annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        }
+    }
+    body
+}
