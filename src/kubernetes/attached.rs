@@ -39,7 +39,7 @@ impl Kubernetes {
             if kind.api().group == Kind::Cluster.api().group {
                 match version {
                     Ok(version) => version.clone_into(&mut query.api_version),
-                    Err(error) => return (kind, self.unlisted(error, namespace)),
+                    Err(error) => return (kind, self.unlisted(&query, error).await),
                 }
             }
             (kind, self.listing_of(&query, lab).await)
@@ -56,7 +56,7 @@ impl Kubernetes {
     }
 
     pub async fn dry_run_patch(&self, key: &ObjectKey, patch: &Patch) -> Verdict {
-        super::write::verdict(self.patch(key, patch, "&dryRun=All").await)
+        super::write::verdict(self.patch(key, patch, super::DRY_RUN).await)
     }
 
     pub(super) async fn patch(&self, key: &ObjectKey, patch: &Patch, options: &str) -> Result<Value, Error> {

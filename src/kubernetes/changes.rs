@@ -2,18 +2,15 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
 use kube::api::{Api, ApiResource, DynamicObject, ObjectMeta, PartialObjectMeta};
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{self, Event};
+use kube::runtime::watcher::Event;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
-use super::{Kubernetes, api_resource};
+use super::{Kubernetes, api_resource, events};
 use crate::model::desired::Desired;
 use crate::model::kind::Kind;
 use crate::model::marks;
@@ -88,45 +85,34 @@ impl Kubernetes {
 
     async fn watch(self, (kind, namespace, lab): Subject, changed: Arc<Notify>) {
         let resource = self.resource_to_watch(kind, lab.is_none()).await;
-        let config =
-            watcher::Config { label_selector: lab.map(|lab| format!("{}={lab}", marks::LAB)), ..Default::default() };
-        follow(kind, Api::namespaced_with(self.client, &namespace, &resource), config, changed).await;
+        let objects: Api<PartialObjectMeta<DynamicObject>> = Api::namespaced_with(self.client, &namespace, &resource);
+        let mut fingerprints = HashMap::new();
+        let note = |event| {
+            if is_change(&mut fingerprints, event) {
+                changed.notify_one();
+            }
+        };
+        events::follow(kind, objects, lab.map(|lab| format!("{}={lab}", marks::LAB)), note).await;
     }
 }
 
-async fn follow(
-    kind: Kind,
-    objects: Api<PartialObjectMeta<DynamicObject>>,
-    config: watcher::Config,
-    changed: Arc<Notify>,
-) {
-    let mut fingerprints = HashMap::new();
-    let mut events = pin!(watcher::watcher(objects, config).default_backoff());
-    while let Some(event) = events.next().await {
-        let is_change = match event {
-            Ok(Event::Init) => {
-                fingerprints.clear();
-                false
-            }
-            Ok(Event::InitApply(object)) => {
-                fingerprints.insert(object.metadata.name.clone(), fingerprint(&object.metadata));
-                false
-            }
-            // Anything may have happened while the watch was not there.
-            Ok(Event::InitDone) => true,
-            Ok(Event::Apply(object)) => {
-                let new = fingerprint(&object.metadata);
-                fingerprints.insert(object.metadata.name, new) != Some(new)
-            }
-            Ok(Event::Delete(object)) => fingerprints.remove(&object.metadata.name).is_some(),
-            Err(error) => {
-                tracing::debug!("the watch on {kind} failed, and is retried: {error}");
-                false
-            }
-        };
-        if is_change {
-            changed.notify_one();
+fn is_change(fingerprints: &mut HashMap<Option<String>, u64>, event: Event<PartialObjectMeta<DynamicObject>>) -> bool {
+    match event {
+        Event::Init => {
+            fingerprints.clear();
+            false
         }
+        Event::InitApply(object) => {
+            fingerprints.insert(object.metadata.name.clone(), fingerprint(&object.metadata));
+            false
+        }
+        // Anything may have happened while the watch was not there.
+        Event::InitDone => true,
+        Event::Apply(object) => {
+            let new = fingerprint(&object.metadata);
+            fingerprints.insert(object.metadata.name, new) != Some(new)
+        }
+        Event::Delete(object) => fingerprints.remove(&object.metadata.name).is_some(),
     }
 }
 

@@ -93,13 +93,6 @@ impl Kubernetes {
         Ok(denied)
     }
 
-    async fn find(&self, path: &str) -> Result<Option<Value>, Error> {
-        match self.get(path).await {
-            Err(error) if error.is_not_found() => Ok(None),
-            outcome => outcome.map(Some),
-        }
-    }
-
     async fn secret(&self, namespace: &str, name: &str) -> Result<Option<Data>, Error> {
         let secret = self.find(&format!("/api/v1/namespaces/{namespace}/secrets/{name}")).await?;
         let decode = |(key, value): (&String, &Value)| {

@@ -32,6 +32,17 @@ impl Error {
         self.has_code(409)
     }
 
+    /// Whether the same request may well succeed a moment later. A write may have happened.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::Refused { code: 429 | 500.., .. }) && !self.is_invalid()
+    }
+
+    /// Whether the server objects to the body. A field that the schema lacks is reported as a server error.
+    pub fn is_invalid(&self) -> bool {
+        let Self::Refused { code, message } = self else { return false };
+        [400, 403, 413, 422].contains(code) || message.contains("typed patch object")
+    }
+
     /// Whether the credentials lack the right, as opposed to an admission policy objecting, which is a 403 too.
     pub fn is_unauthorized(&self) -> bool {
         matches!(self, Self::Refused { code: 403, message } if message.contains("User \"") && message.contains(" cannot "))

@@ -50,8 +50,8 @@ impl Kubernetes {
     pub async fn widen(&self, kind: Kind, lab: &str, live: &mut Live) {
         let listing = match self.list(&Query::new(kind, ""), lab).await {
             Ok(objects) => Listing::Listed(objects),
-            Err(error) if error.is_unauthorized() || error.is_not_found() => return,
-            Err(error) => Listing::Failed(error.to_string()),
+            Err(error) if error.is_unauthorized() => return,
+            Err(error) => self.unlisted(&Query::new(kind, ""), &error).await,
         };
         live.listings.insert(kind, listing);
     }
@@ -67,34 +67,14 @@ impl Kubernetes {
         };
         match listed {
             Ok(listing) => listing,
-            // Another version of the kind may be served, and hold objects that we would then take for absent.
-            Err(error) if error.is_not_found() => self.unserved(kind).await,
-            Err(error) => self.unlisted(&error, namespace),
+            Err(error) => self.unlisted(&Query::new(kind, namespace), &error).await,
         }
     }
 
     pub(super) async fn listing_of(&self, query: &Query<'_>, lab: &str) -> Listing {
-        self.list(query, lab).await.map_or_else(|error| self.unlisted(&error, query.namespace), Listing::Listed)
-    }
-
-    pub(super) fn unlisted(&self, error: &Error, namespace: &str) -> Listing {
-        Listing::Failed(match error {
-            _ if error.is_not_found() => return Listing::NotServed,
-            _ if error.is_unauthorized() => format!("the credentials may not list them in the namespace {namespace}"),
-            _ if error.has_code(401) => format!("{} does not accept the credentials", self.server),
-            _ => error.to_string(),
-        })
-    }
-
-    async fn unserved(&self, kind: Kind) -> Listing {
-        let api = kind.api();
-        if !matches!(kind, Kind::Cluster | Kind::MachineDeployment | Kind::Machine) {
-            return Listing::NotServed;
-        }
-        match self.get(&format!("/apis/{}", api.group)).await {
-            Err(error) if error.is_not_found() => Listing::NotServed,
-            Err(error) => Listing::Failed(error.to_string()),
-            Ok(_) => Listing::Failed(format!("the management cluster's Cluster API does not serve {}", api.version)),
+        match self.list(query, lab).await {
+            Ok(objects) => Listing::Listed(objects),
+            Err(error) => self.unlisted(query, &error).await,
         }
     }
 

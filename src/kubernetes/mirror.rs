@@ -1,16 +1,13 @@
 //! A copy of the lab's groups and machines that watches keep current, so that reading it costs no request.
 
 use std::collections::BTreeMap;
-use std::pin::pin;
 
-use futures::StreamExt;
 use kube::api::{Api, DynamicObject};
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{self, Event};
+use kube::runtime::watcher::Event;
 use tokio::sync::watch::Sender;
 use tokio::task::JoinSet;
 
-use super::Kubernetes;
+use super::{Kubernetes, events};
 use crate::model::desired::Desired;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{Listing, Live, LiveObject};
@@ -70,24 +67,21 @@ async fn reflect(kind: Kind, namespace: &str, objects: Api<DynamicObject>, live:
         Some((key.clone(), LiveObject::new(key, serde_json::to_value(object).ok()?)))
     };
     let mut listed = BTreeMap::new();
-    let mut events = pin!(watcher::watcher(objects, watcher::Config::default()).default_backoff());
-    while let Some(event) = events.next().await {
-        match event {
-            Ok(Event::Init) => listed.clear(),
-            Ok(Event::InitApply(object)) => listed.extend(convert(object)),
-            Ok(event) => live.send_modify(|live| {
-                let listing = live.listings.entry(kind).or_insert_with(|| Listing::Listed(BTreeMap::new()));
-                let Listing::Listed(known) = listing else { return };
-                match event {
-                    Event::Apply(object) => known.extend(convert(object)),
-                    Event::Delete(object) => drop(convert(object).map(|(key, _)| known.remove(&key))),
-                    _ => {
-                        known.retain(|key, _| key.namespace != namespace);
-                        known.append(&mut listed);
-                    }
+    let note = |event| match event {
+        Event::Init => listed.clear(),
+        Event::InitApply(object) => listed.extend(convert(object)),
+        event => live.send_modify(|live| {
+            let listing = live.listings.entry(kind).or_insert_with(|| Listing::Listed(BTreeMap::new()));
+            let Listing::Listed(known) = listing else { return };
+            match event {
+                Event::Apply(object) => known.extend(convert(object)),
+                Event::Delete(object) => drop(convert(object).map(|(key, _)| known.remove(&key))),
+                _ => {
+                    known.retain(|key, _| key.namespace != namespace);
+                    known.append(&mut listed);
                 }
-            }),
-            Err(error) => tracing::debug!("the status page's watch on {kind} failed, and is retried: {error}"),
-        }
-    }
+            }
+        }),
+    };
+    events::follow(kind, objects, None, note).await;
 }

@@ -4,15 +4,17 @@ mod attached;
 mod changes;
 mod checkup;
 mod error;
+mod events;
 mod lease;
 mod list;
 mod mirror;
 mod ownership;
+mod unlisted;
 mod wire;
 mod workload;
 mod write;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::header::{CONTENT_TYPE, HeaderValue, USER_AGENT};
 use http::{Method, Request};
@@ -34,6 +36,10 @@ use crate::model::marks;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(45);
 
+/// After each passing fault. kube itself waits out 429, 503 and 504.
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(400)];
+
+const DRY_RUN: &str = "&dryRun=All";
 const APPLY: &str = "application/apply-patch+yaml";
 const MERGE: &str = "application/merge-patch+json";
 const JSON: &str = "application/json";
@@ -85,6 +91,13 @@ impl Kubernetes {
         self.send(Method::GET, path, JSON, None).await
     }
 
+    async fn find(&self, path: &str) -> Result<Option<Value>, Error> {
+        match self.get(path).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
     async fn send(&self, method: Method, path: &str, content_type: &str, body: Option<&Value>) -> Result<Value, Error> {
         self.parse(&self.exchange(method, path, content_type, body).await?)
     }
@@ -95,7 +108,19 @@ impl Kubernetes {
         serde_json::from_str(reply).map_err(|_| Error::Unreachable { server: self.server.clone(), reason: reason() })
     }
 
+    /// A write is sent once. Whether it is still wanted after a fault is for the next plan to say.
     async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: Option<&Value>,
+    ) -> Result<String, Error> {
+        let attempt = || self.exchange_once(method.clone(), path, content_type, body);
+        if method == Method::GET || path.contains(DRY_RUN) { retried(attempt).await } else { attempt().await }
+    }
+
+    async fn exchange_once(
         &self,
         method: Method,
         path: &str,
@@ -119,6 +144,18 @@ impl Kubernetes {
             Err(_) => Err(unreachable(format!("no answer within {} s", REQUEST_TIMEOUT.as_secs()))),
         }
     }
+}
+
+/// For a request that is safe to repeat. One that has used up a time-out is not given another.
+async fn retried<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn() -> F) -> Result<T, Error> {
+    let started = Instant::now();
+    for pause in RETRY_PAUSES {
+        match attempt().await {
+            Err(error) if error.is_passing() && started.elapsed() < CONNECT_TIMEOUT => tokio::time::sleep(pause).await,
+            outcome => return outcome,
+        }
+    }
+    attempt().await
 }
 
 /// An empty namespace stands for all of them, or for a kind that has none.

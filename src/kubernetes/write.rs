@@ -3,7 +3,7 @@
 use http::Method;
 use serde_json::{Map, Value, json};
 
-use super::{APPLY, Error, JSON, Kubernetes, MERGE, object_path, ownership, wire};
+use super::{APPLY, DRY_RUN, Error, JSON, Kubernetes, MERGE, object_path, ownership, wire};
 use crate::model::kind::ObjectKey;
 use crate::model::live::Verdict;
 use crate::model::marks::FIELD_MANAGER;
@@ -14,7 +14,7 @@ const VERSION_OF_NOTHING: &str = "1";
 
 impl Kubernetes {
     pub async fn dry_run(&self, key: &ObjectKey, body: &Value) -> Verdict {
-        verdict(self.server_side_apply(key, body, "&dryRun=All").await)
+        verdict(self.server_side_apply(key, body, DRY_RUN).await)
     }
 
     pub async fn write(&self, key: &ObjectKey, write: &Write) -> Result<(), Error> {
@@ -98,12 +98,7 @@ pub(super) fn verdict(reply: Result<Value, Error>) -> Verdict {
             Verdict::Accepted(outcome)
         }
         Err(error) if error.is_unauthorized() => Verdict::Untried("the credentials are read-only".into()),
-        // A field that the schema lacks is reported as a server error.
-        Err(Error::Refused { code, message })
-            if [400, 403, 413, 422].contains(&code) || message.contains("typed patch object") =>
-        {
-            Verdict::Rejected(message)
-        }
+        Err(error) if error.is_invalid() => Verdict::Rejected(error.to_string()),
         Err(error) => Verdict::Untried(error.to_string()),
     }
 }

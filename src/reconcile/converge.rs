@@ -55,7 +55,7 @@ struct Run<'a> {
     approvals: HashMap<StepId, String>,
     /// The latest survey that saw as much as the first, so that a step missing from it is really done.
     last: Survey,
-    /// A step is tried once: the user is there to read why it failed.
+    /// A step that has failed is not tried again: the user is there to read why it failed.
     failures: HashMap<StepId, String>,
 }
 
@@ -121,6 +121,9 @@ impl Run<'_> {
 
     /// What is worth waiting for. An unreadable server is not: its error says what to do, and a wait would hide that.
     fn awaited(&self) -> Option<String> {
+        if self.last.plan.steps.iter().any(|step| step.is_ready() && self.reconciler.executor.is_retrying(&step.id)) {
+            return Some("a server has met a fault".into());
+        }
         if self.wait == Wait::None || blind_spots(&self.last.live) > 0 {
             return None;
         }

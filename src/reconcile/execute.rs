@@ -13,19 +13,14 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, timeout};
 
 use super::CONCURRENT_REQUESTS;
-use crate::base::text::error_chain;
+use super::attempts::{Attempts, Fault};
 use crate::kubernetes::{Kubernetes, Permit};
 use crate::model::outcome::{Event, Listener};
 use crate::model::plan::{Plan, Step, StepId, Work};
 use crate::model::proxmox::ProxmoxWork;
 use crate::proxmox::Proxmox;
 
-/// How often a step may succeed and come straight back before that counts as a fight with another writer.
-const MOST_RETURNS: u32 = 5;
-/// A busy controller can win a few races. More than this is no race.
-const MOST_CONFLICTS: u32 = 25;
 const LAST_CHECK: Duration = Duration::from_secs(2);
-const LONGEST_BACKOFF: Duration = Duration::from_mins(5);
 
 pub struct Executor {
     kubernetes: Kubernetes,
@@ -43,17 +38,7 @@ pub struct Executor {
 }
 
 /// A background step, with no result if the permit ran out.
-type Ended = (Step, Option<Result<(), String>>);
-
-#[derive(Default)]
-struct Attempts {
-    digest: String,
-    successes: u32,
-    conflicts: u32,
-    failures: u32,
-    /// The last error, and when to try again.
-    failure: Option<(String, Instant)>,
-}
+type Ended = (Step, Option<Result<(), Fault>>);
 
 impl Executor {
     pub(super) fn new(kubernetes: Kubernetes, proxmox: Result<Proxmox, String>, listener: Listener) -> Self {
@@ -93,14 +78,19 @@ impl Executor {
         (self.listener)(event);
     }
 
-    /// Why the step's last attempt failed.
+    /// Why the step has failed, if it has.
     pub fn failure(&self, step: &StepId) -> Option<&str> {
-        self.attempts.get(step)?.failure.as_ref().map(|(error, _)| error.as_str())
+        self.attempts.get(step)?.failure()
     }
 
-    /// When the first failed step may be tried again.
+    /// When the first step that met a fault may be tried again.
     pub fn next_retry(&self) -> Option<Instant> {
-        self.attempts.values().filter_map(|attempts| attempts.failure.as_ref()).map(|(_, at)| *at).min()
+        self.attempts.values().filter_map(Attempts::retry_at).min()
+    }
+
+    /// Whether its last attempt met a fault that may well pass.
+    pub(super) fn is_retrying(&self, step: &StepId) -> bool {
+        self.attempts.get(step).is_some_and(|attempts| attempts.retry_at().is_some() && attempts.failure().is_none())
     }
 
     pub fn has_finished(&self, step: &StepId) -> bool {
@@ -175,7 +165,7 @@ impl Executor {
                 return has_changed;
             };
             let Some(result) = result else { return true };
-            if result.as_ref().is_err_and(|error| error.is_stale()) && self.may_replan(step) {
+            if result.as_ref().is_err_and(|error| error.is_stale()) && self.attempts_of(step).note_conflict() {
                 has_changed = true;
                 continue;
             }
@@ -183,13 +173,13 @@ impl Executor {
                 has_changed = true;
                 done.insert(&step.id);
             }
-            self.record(step, result.map_err(|error| error.to_string()));
+            self.record(step, result.map_err(Fault::from));
         }
     }
 
     fn is_due(&self, step: &Step) -> bool {
         let backs_off = |attempts: &Attempts| {
-            attempts.failure.as_ref().is_some_and(|(_, at)| *at > Instant::now()) && attempts.digest == step.digest()
+            attempts.retry_at().is_some_and(|at| at > Instant::now()) && attempts.digest == step.digest()
         };
         !self.is_running(&step.id) && !self.attempts.get(&step.id).is_some_and(backs_off)
     }
@@ -197,52 +187,34 @@ impl Executor {
     fn attempts_of(&mut self, step: &Step) -> &mut Attempts {
         let (digest, attempts) = (step.digest(), self.attempts.entry(step.id.clone()).or_default());
         if attempts.digest != digest {
-            *attempts = Attempts { digest, ..Attempts::default() };
+            *attempts = Attempts::of(digest);
         }
         attempts
     }
 
-    fn may_replan(&mut self, step: &Step) -> bool {
+    fn record(&mut self, step: &Step, result: Result<(), Fault>) {
         let attempts = self.attempts_of(step);
-        attempts.conflicts += 1;
-        attempts.conflicts <= MOST_CONFLICTS
-    }
-
-    fn record(&mut self, step: &Step, mut result: Result<(), String>) {
-        let attempts = self.attempts_of(step);
-        // A handover's step makes many moves.
-        if result.is_ok() && !step.is_move() {
-            attempts.successes += 1;
-            if attempts.successes > MOST_RETURNS {
-                result = Err("something else keeps undoing it; look for another tool that manages this object".into());
-            }
-        }
-        match result {
-            Ok(()) => {
-                (attempts.failure, attempts.conflicts) = (None, 0);
-                self.finished.extend(step.key().is_none().then(|| step.id.clone()));
-                self.tell(Event::Done(step));
-            }
-            Err(error) => {
-                let backoff =
-                    Duration::from_millis(500).saturating_mul(1 << attempts.failures.min(16)).min(LONGEST_BACKOFF);
-                attempts.failures += 1;
-                attempts.failure =
-                    Some((error.clone(), Instant::now() + backoff.mul_f64(0.75 + fastrand::f64() / 2.0)));
-                self.tell(Event::Failed(step, &error));
-            }
+        let Err(fault) = result.and_then(|()| attempts.note_success(step.is_move())) else {
+            self.finished.extend(step.key().is_none().then(|| step.id.clone()));
+            return self.tell(Event::Done(step));
+        };
+        let message = fault.message.clone();
+        attempts.note_fault(fault);
+        match attempts.failure() {
+            Some(_) => self.tell(Event::Failed(step, &message)),
+            None => self.tell(Event::Progress(step, &format!("trying again: {message}"))),
         }
     }
 
     fn start_in_background(&mut self, step: &Step, work: ProxmoxWork) {
-        self.attempts_of(step).failure = None;
+        self.attempts_of(step).note_start();
         let (proxmox, listener, own) = (self.proxmox.clone(), self.listener.clone(), step.clone());
         let permit = self.permit.clone();
         let task = self.background.spawn(async move {
             let progress = |text: &str| listener(Event::Progress(&own, text));
             let result = match proxmox {
-                Ok(proxmox) => permit.guard(proxmox.run(&work, &progress).map_err(|error| error_chain(&error))).await,
-                Err(reason) => Some(Err(reason)),
+                Ok(proxmox) => permit.guard(proxmox.run(&work, &progress).map_err(Fault::from)).await,
+                Err(reason) => Some(Err(Fault::lasting(reason))),
             };
             (own, result)
         });

@@ -3,6 +3,7 @@
 //! Nothing is remembered between passes that a restart would miss, so resuming is just planning again.
 
 mod admission;
+mod attempts;
 mod converge;
 mod execute;
 mod health;
@@ -113,6 +114,7 @@ impl Reconciler {
         self.dry_runs.retain(|key, dry_run| {
             live.get(key).present().map(|live| live.resource_version()) == dry_run.resource_version.as_deref()
         });
+        self.proxmox.is_doubted = plan.has_errors();
         // A slow answer is no error yet. It brings another pass when it comes.
         let awaits_proxmox = self.proxmox.is_awaited();
         if awaits_proxmox {

@@ -11,6 +11,8 @@ use crate::model::proxmox::ProxmoxState;
 use crate::proxmox::Proxmox;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(60);
+/// While it cannot be read. Such a look is one request.
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 const NOT_ANSWERED: &str = "Proxmox has not answered yet";
 const RECENT: Duration = Duration::from_secs(1);
 /// How long a responsive pass waits. A later answer brings another pass.
@@ -33,11 +35,13 @@ pub struct ProxmoxView {
     pending: JoinSet<ProxmoxState>,
     /// Whether a pass has gone on without the pending look.
     is_awaited: bool,
+    /// Whether the last plan had an error, which a new revision must not inherit from an old look.
+    pub is_doubted: bool,
 }
 
 impl ProxmoxView {
     pub fn new(client: Result<Proxmox, String>) -> Self {
-        Self { client, subject: None, latest: None, pending: JoinSet::new(), is_awaited: false }
+        Self { client, subject: None, latest: None, pending: JoinSet::new(), is_awaited: false, is_doubted: false }
     }
 
     pub fn is_awaited(&self) -> bool {
@@ -53,9 +57,12 @@ impl ProxmoxView {
         if desired.proxmox.is_none() {
             return Arc::new(ProxmoxState::Unused);
         }
-        if freshness == Freshness::Now || !self.subject.as_ref().is_some_and(|subject| Arc::ptr_eq(subject, desired)) {
+        let still_serves = |subject: Arc<Desired>| {
+            let asks_the_same = || subject.lab == desired.lab && subject.proxmox == desired.proxmox;
+            Arc::ptr_eq(&subject, desired) || (!self.is_doubted && asks_the_same())
+        };
+        if !self.subject.replace(desired.clone()).is_some_and(still_serves) || freshness == Freshness::Now {
             self.invalidate();
-            self.subject = Some(desired.clone());
         }
         if let Some((_, state)) =
             self.latest.as_ref().filter(|(at, _)| freshness == Freshness::Any || at.elapsed() < RECENT)
@@ -79,8 +86,9 @@ impl ProxmoxView {
         }
         loop {
             let known = self.latest.clone().filter(|_| !self.is_awaited);
-            if let Some((at, _)) = known.as_ref().filter(|_| self.pending.is_empty()) {
-                sleep_until(*at + POLL_INTERVAL).await;
+            if let Some((at, state)) = known.as_ref().filter(|_| self.pending.is_empty()) {
+                let is_unread = matches!(**state, ProxmoxState::Unknown(_));
+                sleep_until(*at + if is_unread { RETRY_INTERVAL } else { POLL_INTERVAL }).await;
             }
             if Some(self.look(desired).await) != known.map(|(_, state)| state) {
                 return;

@@ -208,3 +208,17 @@ fn a_cluster_that_labform_made_imports_with_no_patches_and_an_empty_plan() {
     lab.launch(blind.env_remove("PROXMOX_URL")).wait().exits(0).says("its plan is empty").says(lab.name());
     lab.run(&["import", "lab2", "-n", lab.namespace()]).exits(1).says("it has lab1");
 }
+
+#[test]
+fn the_plan_of_an_adoption_hides_the_credentials_that_the_cluster_came_with() {
+    let lab = start();
+    objects(HAND_MADE).into_iter().for_each(|object| create(&lab, Tool::Kubectl, object));
+    import(&lab, "attic");
+    let config =
+        json!({"users": [{"name": "ops", "passwd": "hunter2"}], "postKubeadmCommands": ["up --token hunter2"]});
+    lab.kube.patch("KubeadmControlPlane", "attic-control-plane", json!({"spec": {"kubeadmConfigSpec": config}}));
+    for format in ["text", "json", "markdown"] {
+        let output = lab.run(&["plan", "--diff", "-o", format]).says("<hidden ");
+        assert!(!output.stdout.contains("hunter2"), "{output}");
+    }
+}

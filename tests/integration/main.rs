@@ -7,6 +7,7 @@ mod autoscaler;
 mod day_two;
 mod demo;
 mod doctor;
+mod faults;
 mod import;
 mod init;
 mod install;

@@ -122,3 +122,20 @@ fn a_commit_that_mends_a_hung_rollout_is_acted_on_at_once() {
     watch.wait_for_output(&format!("converged {}", &mended[..7]));
     assert_ne!(lab.wait_for_machines("lab1-workers", 1), machines);
 }
+
+#[test]
+fn an_idle_watch_asks_for_nothing_but_its_lease() {
+    let lab = TestLab::running(HOMELAB, &[(ON_2, 1)]);
+    let mut watch = lab.spawn(&["watch", "--listen", "0"]);
+    let site = Site::of(&mut watch);
+    watch.wait_for_output("converged");
+    lab.wait_for_renewal();
+    let mark = lab.mark();
+    // Neither a controller's report nor a reader of the page is a reason for a request.
+    lab.kube.patch("MachineDeployment", &format!("{ON_2}/status"), json!({"status": {"phase": "Unknown"}}));
+    assert_eq!(site.get("/").0, 200);
+    lab.wait_for_renewal();
+    let requests = lab.requests_since(mark);
+    assert!(!requests.is_empty() && requests.iter().all(|request| request.path.contains("/leases/")), "{requests:#?}");
+    assert_eq!(lab.pve_requests_since(mark), []);
+}

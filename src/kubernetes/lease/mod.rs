@@ -18,7 +18,7 @@ use self::holder::Holder;
 use self::permit::Deadline;
 pub use self::permit::Permit;
 pub use self::tenure::Tenure;
-use super::{Error, JSON, Kubernetes, MERGE, collection_path};
+use super::{Error, JSON, Kubernetes, MERGE, collection_path, retried};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::base::text::printable;
@@ -104,10 +104,7 @@ impl Kubernetes {
     }
 
     async fn read_lease(&self, lab: &str, namespace: &str) -> Result<Value, Error> {
-        match self.get(&lease_path(lab, namespace)).await {
-            Err(error) if error.is_not_found() => Ok(Value::Null),
-            reply => self.checked(reply?),
-        }
+        self.find(&lease_path(lab, namespace)).await?.map_or(Ok(Value::Null), |lease| self.checked(lease))
     }
 
     /// A proxy's page of JSON must pass neither for a free Lease nor for a renewal.
@@ -207,21 +204,40 @@ impl Lease {
         });
         set(&mut lease.object["metadata"]["annotations"], marks::PROCESS, self.me.process());
         let deadline = Deadline::from_now();
-        let made_namespace = match lease.swap(&record, true).await {
+        let made_namespace = match lease.claim(&record).await {
             Err(error) if error.is_not_found() && self.object.is_null() => {
                 self.make_namespace().await?;
-                lease.swap(&record, true).await.map(|()| true)
+                lease.claim(&record).await.map(|()| true)
             }
             outcome => outcome.map(|()| false),
         }?;
         Ok(Tenure::start(lease, record, deadline, made_namespace))
     }
 
+    /// The first swap. Sending it again is safe, and then a conflict may be with the attempt whose reply was lost.
+    async fn claim(&mut self, record: &Record) -> Result<(), Error> {
+        let attempt = || async {
+            let mut lease = self.clone();
+            lease.swap(record, true).await.map(|()| lease.object)
+        };
+        let outcome = retried(attempt).await;
+        if outcome.as_ref().is_err_and(Error::is_stale) {
+            let found = self.kubernetes.read_lease(&self.lab, &self.namespace).await?;
+            if holder_in(&found) == Some(&self.me.name)
+                && found["spec"]["acquireTime"] == self.object["spec"]["acquireTime"]
+            {
+                self.object = found;
+                return Ok(());
+            }
+        }
+        outcome.map(|object| self.object = object)
+    }
+
     /// The one write that needs no Lease, since the Lease lives in it.
     async fn make_namespace(&self) -> Result<(), Error> {
         let path = format!("{}?fieldManager={FIELD_MANAGER}", collection_path(Kind::Namespace, ""));
         let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}});
-        match self.kubernetes.send(Method::POST, &path, JSON, Some(&body)).await {
+        match retried(|| self.kubernetes.send(Method::POST, &path, JSON, Some(&body))).await {
             Err(error) if !error.is_stale() => Err(error),
             _ => Ok(()),
         }

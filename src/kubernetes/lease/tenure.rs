@@ -173,7 +173,7 @@ impl Renewer {
             let outcome = timeout(ATTEMPT_TIMEOUT, self.renew(&wish)).await;
             match outcome.unwrap_or_else(|_| Err(Setback::Passing("the API server does not answer".into()))) {
                 Err(Setback::Lost(reason)) => return Some(reason),
-                _ if !wish.keep => return None,
+                Ok(()) if !wish.keep => return None,
                 Ok(()) => {
                     // A permit that was withdrawn during the request stays so.
                     self.deadline.send_modify(|current| *current = current.and(Some(deadline)));

@@ -27,6 +27,7 @@ struct Log {
     fetches: usize,
     statuses: Vec<(String, Value)>,
     statuses_hang: bool,
+    is_away: bool,
 }
 
 impl Forge {
@@ -52,6 +53,11 @@ impl Forge {
         log.statuses.iter().filter(|(id, _)| id == commit).map(|(_, body)| body.clone()).collect()
     }
 
+    /// While it is away, a fetch gets a 502.
+    pub fn set_away(&self, is_away: bool) {
+        self.log.lock().unwrap().is_away = is_away;
+    }
+
     /// From now on, a status gets no answer.
     pub fn hang_statuses(&self) {
         self.log.lock().unwrap().statuses_hang = true;
@@ -66,8 +72,11 @@ impl Drop for Forge {
 
 type GitReply = ([(&'static str, &'static str); 1], Vec<u8>);
 
-async fn advertise(State(log): State<Shared>) -> GitReply {
+async fn advertise(State(log): State<Shared>) -> Result<GitReply, http::StatusCode> {
     let mut log = log.lock().unwrap();
+    if log.is_away {
+        return Err(http::StatusCode::BAD_GATEWAY);
+    }
     log.fetches += 1;
     let tip = git2::Repository::open(&log.repository).unwrap().refname_to_id("HEAD").unwrap();
     let [service, head, branch] = [
@@ -77,7 +86,7 @@ async fn advertise(State(log): State<Shared>) -> GitReply {
     ]
     .map(|line| format!("{:04x}{line}\n", line.len() + 5));
     let body = format!("{service}0000{head}{branch}0000");
-    ([("content-type", "application/x-git-upload-pack-advertisement")], body.into())
+    Ok(([("content-type", "application/x-git-upload-pack-advertisement")], body.into()))
 }
 
 /// Acknowledges nothing, and sends the whole history once the client has finished asking.

@@ -9,7 +9,7 @@ use tokio::runtime::Runtime;
 use super::PATIENCE;
 use super::subnets::Subnets;
 
-pub(super) static RUNTIME: LazyLock<Runtime> =
+pub static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap());
 
 #[derive(Clone)]
@@ -41,6 +41,10 @@ impl Server {
         let client = reqwest::Client::builder().tls_certs_only([Certificate::from_pem(ca_pem).unwrap()]);
         let client = client.no_proxy().user_agent("harness").timeout(PATIENCE).build().unwrap();
         Self { client, url: url.trim_end_matches('/').to_owned(), authorization, subnets: None }
+    }
+
+    pub fn connection(&self) -> (reqwest::Client, String) {
+        (self.client.clone(), self.url.clone())
     }
 
     pub fn request(&self, method: &str, path: &str) -> RequestBuilder {

@@ -36,6 +36,11 @@ impl Kube {
         Self { server, kubeconfig, namespace: namespace.to_owned() }
     }
 
+    /// A client that trusts the server and has no credentials, and the server's URL.
+    pub fn connection(&self) -> (reqwest::Client, String) {
+        self.server.connection()
+    }
+
     pub fn in_namespace(&self, namespace: &str) -> Self {
         Self { namespace: namespace.to_owned(), ..self.clone() }
     }

@@ -217,6 +217,13 @@ impl TestLab {
         if name == "KUBECONFIG" { self.kubeconfig.to_str().unwrap() } else { &self.sandbox.env[name] }
     }
 
+    /// This lab's kubeconfig, with another way to the API server.
+    pub fn kubeconfig_for(&self, url: &str) -> PathBuf {
+        let (text, path) = (fs::read_to_string(&self.kubeconfig).unwrap(), scratch().join("kubeconfig"));
+        fs::write(&path, text.replace(&self.kube.connection().1, url)).unwrap();
+        path
+    }
+
     pub fn launch(&self, command: &mut Command) -> Running {
         Running::start(command).translated(&self.subnets)
     }

@@ -30,6 +30,7 @@ use std::time::{Duration, Instant};
 pub use browser::Browser;
 pub use forge::Forge;
 pub use git::Repository;
+pub use http::RUNTIME;
 pub use kube::Kube;
 pub use lab::TestLab;
 pub use logs::Mark;
@@ -51,6 +52,11 @@ pub const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-m
 pub fn step(plan: &serde_json::Value, action: &str, kind: &str) -> serde_json::Value {
     let found = plan["steps"].as_array().unwrap().iter().find(|step| step["action"] == action && step["kind"] == kind);
     found.unwrap_or_else(|| panic!("no step to {action} a {kind} in {plan:#}")).clone()
+}
+
+/// For a test's random choices. `LABFORM_SEED` tries others.
+pub fn seed() -> u64 {
+    std::env::var("LABFORM_SEED").map_or(1, |seed| seed.parse().unwrap())
 }
 
 /// Only a failing test waits this long.

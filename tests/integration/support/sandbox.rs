@@ -51,7 +51,7 @@ impl Sandbox {
     }
 
     /// The one whose API server all labs use. It has no stand-ins: each lab brings its own.
-    pub(super) fn shared() -> &'static Self {
+    pub fn shared() -> &'static Self {
         static SHARED: OnceLock<Result<Sandbox, String>> = OnceLock::new();
         let started = SHARED.get_or_init(|| {
             let dir = scratch();

@@ -1,0 +1,43 @@
+//! What a failed list means: that the objects are unknown, or that their kind does not exist.
+
+use super::list::Query;
+use super::{Error, Kubernetes};
+use crate::model::kind::Kind;
+use crate::model::live::Listing;
+
+impl Kubernetes {
+    pub(super) async fn unlisted(&self, query: &Query<'_>, error: &Error) -> Listing {
+        Listing::Failed(match error {
+            _ if error.is_not_found() => match self.doubt_about_absence(query).await {
+                Ok(None) => return Listing::NotServed,
+                Ok(Some(doubt)) => doubt,
+                Err(error) => error.to_string(),
+            },
+            _ if error.is_unauthorized() => {
+                format!("the credentials may not list them in the namespace {}", query.namespace)
+            }
+            _ if error.has_code(401) => format!("{} does not accept the credentials", self.server),
+            _ => error.to_string(),
+        })
+    }
+
+    /// A load balancer says 404 too. Only the API server's own discovery can say that there is no such kind.
+    async fn doubt_about_absence(&self, query: &Query<'_>) -> Result<Option<String>, Error> {
+        let api = query.kind.api();
+        let stray = Some(format!("{} answers 404 for kinds that an API server has", self.server));
+        let is_built_in = !api.group.ends_with(".x-k8s.io") && query.kind != Kind::RancherCluster;
+        if is_built_in {
+            return Ok(stray);
+        }
+        if let Some(served) = self.find(&format!("/apis/{}", query.api_version)).await? {
+            let resources = served["resources"].as_array();
+            return Ok(stray.filter(|_| resources.is_none_or(|all| all.iter().any(|one| one["name"] == api.plural))));
+        }
+        let discovery = self.find("/apis").await?.unwrap_or_default();
+        let Some(groups) = discovery["groups"].as_array() else { return Ok(stray) };
+        // Another version may be served, and hold objects that we would then take for absent.
+        let is_core = matches!(query.kind, Kind::Cluster | Kind::MachineDeployment | Kind::Machine);
+        let has_another_version = is_core && groups.iter().any(|group| group["name"] == api.group);
+        Ok(has_another_version.then(|| format!("the management cluster's Cluster API does not serve {}", api.version)))
+    }
+}

@@ -1,0 +1,10 @@
+//! After each fault labform converges with no help, and has deleted and replaced nothing that the plan did not show.
+//! docs/faults.md lists the faults.
+
+mod git;
+mod kills;
+mod kubernetes;
+mod proxmox;
+mod proxy;
+mod second_server;
+mod trial;
