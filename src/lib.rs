@@ -6,6 +6,9 @@ mod base;
 mod cli;
 mod draft;
 mod expand;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod inspect;
 mod kubernetes;
 mod manifest;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 const SHARED: &[&str] = &["base", "model"];
 
 /// In order. A module with a list may import only those.
-const LAYERS: [(&str, Option<&[&str]>); 15] = [
+const LAYERS: [(&str, Option<&[&str]>); 16] = [
     ("base", None),
     ("model", None),
     ("manifest", None),
@@ -22,6 +22,7 @@ const LAYERS: [(&str, Option<&[&str]>); 15] = [
     ("watch", None),
     ("sandbox", Some(&["base", "manifest"])),
     ("cli", None),
+    ("fuzz", None),
 ];
 /// Down to `report`, a module has no network, files, clock or randomness.
 const PURE_LAYERS: usize = 8;

@@ -5,6 +5,8 @@ mod changes;
 mod checkup;
 mod error;
 mod events;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzz;
 mod lease;
 mod list;
 mod mirror;

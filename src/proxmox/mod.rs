@@ -5,6 +5,8 @@
 //! configured URLs alone, and into no error or log.
 
 mod error;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzz;
 mod http;
 mod observe;
 mod operation;

@@ -82,7 +82,7 @@ fn bad_url(problem: &str) -> Error {
 }
 
 /// Takes a bare host, the address bar of the web interface, and a URL that ends in `/api2/json`.
-fn root(text: &str) -> Result<Url, Error> {
+pub(super) fn root(text: &str) -> Result<Url, Error> {
     let bare = !text.contains("://");
     let full = if bare { format!("https://{text}") } else { text.to_owned() };
     let mut url = Url::parse(&full).map_err(|error| bad_url(&format!("is not a URL ({error})")))?;

@@ -8,6 +8,8 @@ mod credentials;
 mod feed;
 mod file;
 mod forge;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzz;
 mod git;
 mod location;
 mod openssh;

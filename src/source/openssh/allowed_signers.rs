@@ -38,7 +38,10 @@ impl AllowedSigners {
     pub fn read(path: &Path) -> Result<Self, String> {
         let file_name = path.display().to_string();
         let bytes = fs::read(path).map_err(|error| format!("cannot read the allowed signers {file_name}: {error}"))?;
-        let text = String::from_utf8_lossy(&bytes);
+        Self::parse(file_name, &String::from_utf8_lossy(&bytes))
+    }
+
+    pub fn parse(file_name: String, text: &str) -> Result<Self, String> {
         let signers = (1..)
             .zip(text.trim_start_matches('\u{feff}').lines().map(str::trim))
             .filter(|(_, text)| !text.is_empty() && !text.starts_with('#'))

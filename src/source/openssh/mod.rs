@@ -4,7 +4,7 @@ pub mod allowed_signers;
 pub mod known_hosts;
 
 /// Whether `name` matches one of the patterns, and none of those that start with `!`.
-fn matches_list<'a>(patterns: impl IntoIterator<Item = &'a str>, name: &str) -> bool {
+pub fn matches_list<'a>(patterns: impl IntoIterator<Item = &'a str>, name: &str) -> bool {
     let mut matched = false;
     for pattern in patterns {
         match pattern.strip_prefix('!') {
@@ -18,15 +18,18 @@ fn matches_list<'a>(patterns: impl IntoIterator<Item = &'a str>, name: &str) -> 
 
 /// `*` stands for any run of characters, and `?` for one.
 fn matches(pattern: &str, name: &str) -> bool {
-    let mut rest = pattern.chars();
-    let mut ends = name.char_indices().map(|(at, _)| at).chain([name.len()]);
-    match rest.next() {
-        None => name.is_empty(),
-        Some('*') => ends.any(|at| matches(rest.as_str(), &name[at..])),
-        Some(wanted) => {
-            name.strip_prefix(|c| wanted == '?' || wanted == c).is_some_and(|name| matches(rest.as_str(), name))
+    let (pattern, name): (Vec<char>, Vec<char>) = (pattern.chars().collect(), name.chars().collect());
+    // Only the last `*` is ever gone back to, so many of them cost no more than one.
+    let (mut at, mut matched, mut last_star) = (0, 0, None);
+    while matched < name.len() {
+        match (pattern.get(at), last_star) {
+            (Some('*'), _) => (at, last_star) = (at + 1, Some((at + 1, matched))),
+            (Some(&wanted), _) if wanted == '?' || wanted == name[matched] => (at, matched) = (at + 1, matched + 1),
+            (_, Some((after, taken))) => (at, matched, last_star) = (after, taken + 1, Some((after, taken + 1))),
+            (_, None) => return false,
         }
     }
+    pattern[at..].iter().all(|wanted| *wanted == '*')
 }
 
 #[cfg(test)]

@@ -1,0 +1,22 @@
+//! The reply to a list, for `crate::fuzz`.
+
+use serde_json::Value;
+
+use super::{ownership, wire};
+
+/// Setting `managedFields` aside loses nothing, and its owners can be read and rewritten.
+pub fn list(bytes: &[u8]) {
+    let (Ok(list), Ok(whole)) = (serde_json::from_slice::<wire::List>(bytes), serde_json::from_slice::<Value>(bytes))
+    else {
+        return;
+    };
+    for (object, item) in list.items.iter().zip(whole["items"].as_array().into_iter().flatten()) {
+        let mut body = object.body.clone();
+        if let Some(raw) = object.managed_fields {
+            ownership::applied_fields(raw.get(), true);
+            body["metadata"]["managedFields"] = serde_json::from_str(raw.get()).unwrap_or_default();
+        }
+        assert_eq!(&body, item);
+        ownership::rewrite(item, true);
+    }
+}
