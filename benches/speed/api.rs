@@ -90,7 +90,7 @@ impl Api {
 
     /// The seconds from the start of `cause` until a watch shows the group's next change to this `max`.
     pub fn time_until_max(&self, group: &str, max: u32, cause: impl FnOnce()) -> f64 {
-        let path = format!("{GROUPS}?watch=true&fieldSelector=metadata.name%3D{group}");
+        let path = format!("{GROUPS}?watch=true&resourceVersion=0&fieldSelector=metadata.name%3D{group}");
         let watch = self.runtime.block_on(async { send(self.request(&self.client, Method::GET, &path)).await });
         let mut events = Events { watch, unread: Vec::new() };
         // The first event is the group as it stands.

@@ -21,6 +21,7 @@ pub struct Run {
 pub fn labform(directory: &Path, args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_labform"));
     command.args(args).current_dir(directory).stdin(Stdio::null()).env_clear().env("HOME", directory);
+    command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     command
 }
 

@@ -73,7 +73,7 @@ pub struct Sandbox {
 pub struct Mark(u64, u64);
 
 impl Sandbox {
-    /// With the lab's `lab.yaml` in its directory, and the rendered objects in `objects.yaml`.
+    /// Its directory is a checkout, as most labs are, with `lab.yaml` committed and the rendered objects in `objects.yaml`.
     pub fn start(lab: Lab) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path();
@@ -93,6 +93,9 @@ impl Sandbox {
         let (api, kubectl) = (Api::new(&path.join("kubeconfig")), find_kubectl());
         let sandbox = Self { api, variables, kubectl, _process: process, directory };
         sandbox.introduce();
+        for args in [&["init", "--initial-branch=main"][..], &["add", "lab.yaml"], &["commit", "--message=Start"]] {
+            sandbox.git(args);
+        }
         sandbox
     }
 
@@ -115,6 +118,12 @@ impl Sandbox {
         let mut command = labform(self.path(), args);
         command.envs(&self.variables);
         command
+    }
+
+    pub fn git(&self, args: &[&str]) -> String {
+        let mut command = Command::new("git");
+        command.current_dir(self.path()).env_clear().env("PATH", env::var_os("PATH").unwrap_or_default());
+        stdout(command.args(["-c", "user.name=bench", "-c", "user.email=bench@example.org"]).args(args))
     }
 
     /// Its home is the sandbox's directory, so it keeps its discovery cache from run to run, as a user's does.

@@ -10,8 +10,9 @@ use crate::measure::{median, time};
 use crate::report::{Report, ms, times};
 use crate::sandbox::Sandbox;
 
-const PLAN_RUNS: usize = 9;
-const APPLY_RUNS: usize = 5;
+const ROUNDS: usize = 5;
+/// A short run varies more, so it is made more often.
+const PLANS_IN_A_ROUND: usize = 4;
 const MOST_REQUESTS: f64 = 40.0;
 
 /// The runs of one command. The first warms the caches and is only counted, not timed.
@@ -53,9 +54,11 @@ pub fn plan(report: &mut Report) {
         time(&mut sandbox.labform(&["apply", "--yes"]));
         let (mut ours, mut theirs, mut lists) = (Series::default(), Series::default(), Vec::new());
         // Both exit with 0 only if they find no change.
-        for _ in 0..=PLAN_RUNS {
-            ours.run(&sandbox, "labform", sandbox.labform(&["plan", "--exit-code"]));
-            lists.push(sandbox.api.time_lists(&collections));
+        for _ in 0..=ROUNDS {
+            for _ in 0..PLANS_IN_A_ROUND {
+                ours.run(&sandbox, "labform", sandbox.labform(&["plan", "--exit-code"]));
+                lists.push(sandbox.api.time_lists(&collections));
+            }
             theirs.run(&sandbox, "kubectl", sandbox.kubectl_on_objects("diff"));
         }
         let factor = theirs.median() / ours.median();
@@ -73,7 +76,7 @@ pub fn apply(report: &mut Report) {
     for (lab, least_factor) in [(GROUPS_2, None), (GROUPS_20, None), (GROUPS_200, Some(1.5))] {
         let (sandbox, collections, name) = start(lab);
         let (mut ours, mut theirs) = (Series::default(), Series::default());
-        for _ in 0..=APPLY_RUNS {
+        for _ in 0..=ROUNDS {
             // It exits with 0 only once a further plan has found nothing left to do.
             ours.run(&sandbox, "labform", sandbox.labform(&["apply", "--yes"]));
             sandbox.api.clear(&collections);

@@ -1,10 +1,9 @@
 //! A running `labform watch`, and the changes that a user would make under it.
 
 use std::fs;
-use std::process::Command;
 
 use crate::lab::Lab;
-use crate::measure::{PATIENCE, stdout};
+use crate::measure::PATIENCE;
 use crate::sandbox::{Daemon, Sandbox};
 
 pub struct Watcher<'a> {
@@ -20,13 +19,10 @@ impl<'a> Watcher<'a> {
         Self::start(sandbox, lab, &["--file", "lab.yaml"])
     }
 
-    /// The sandbox's directory becomes a clone, which pushes to a bare repository inside it.
+    /// The sandbox's directory pushes to a bare repository inside it.
     pub fn on_git(sandbox: &'a Sandbox, lab: Lab) -> Self {
         fs::write(sandbox.path().join("lab.yaml"), lab.manifest()).unwrap();
-        git(sandbox, &["init", "--bare", "--initial-branch=main", "origin.git"]);
-        git(sandbox, &["init", "--initial-branch=main"]);
-        git(sandbox, &["add", "lab.yaml"]);
-        git(sandbox, &["commit", "--message=Start"]);
+        sandbox.git(&["init", "--bare", "--initial-branch=main", "origin.git"]);
         push(sandbox);
         Self::start(sandbox, lab, &["--git", "origin.git"])
     }
@@ -48,7 +44,7 @@ impl<'a> Watcher<'a> {
     pub fn push(&mut self) -> f64 {
         self.vary();
         self.write();
-        git(self.sandbox, &["commit", "--all", "--message=Change a bound"]);
+        self.sandbox.git(&["commit", "--all", "--message=Change a bound"]);
         self.time(|| push(self.sandbox))
     }
 
@@ -58,7 +54,7 @@ impl<'a> Watcher<'a> {
 
     /// Until the log says that the last commit has converged.
     pub fn settle(&mut self) {
-        let commit = git(self.sandbox, &["rev-parse", "--short=7", "HEAD"]);
+        let commit = self.sandbox.git(&["rev-parse", "--short=7", "HEAD"]);
         self.process.wait_for(&format!("converged {}", commit.trim()), PATIENCE);
     }
 
@@ -76,11 +72,5 @@ impl<'a> Watcher<'a> {
 }
 
 fn push(sandbox: &Sandbox) {
-    git(sandbox, &["push", "origin.git", "main"]);
-}
-
-fn git(sandbox: &Sandbox, args: &[&str]) -> String {
-    let mut command = Command::new("git");
-    command.current_dir(sandbox.path()).env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default());
-    stdout(command.args(["-c", "user.name=bench", "-c", "user.email=bench@example.org"]).args(args))
+    sandbox.git(&["push", "origin.git", "main"]);
 }

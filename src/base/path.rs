@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::{Serialize, Serializer};
+use serde_json::Value;
 
 /// A place in a manifest. It names errors and plan steps, and is what `removed:` and `adopt:` list.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -55,6 +56,15 @@ pub fn pointer<'a>(segments: impl IntoIterator<Item = &'a String>) -> String {
     segments.into_iter().map(|segment| format!("/{}", segment.replace('~', "~0").replace('/', "~1"))).collect()
 }
 
+/// As `Value::pointer`, which copies each key twice and was two fifths of planning.
+pub fn follow<'a>(value: &'a Value, pointer: &str) -> Option<&'a Value> {
+    if pointer.contains('~') {
+        return value.pointer(pointer);
+    }
+    let step = |value: &'a Value, key: &str| value.get(key).or_else(|| value.get(key.parse::<usize>().ok()?));
+    pointer.split('/').skip(1).try_fold(value, step)
+}
+
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0.join("."))
@@ -70,6 +80,14 @@ impl Serialize for Path {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pointer_leads_where_the_library_says() {
+        let value = serde_json::json!({"a": [{"0": 1}], "b/c": 2});
+        for pointer in ["", "/a", "/a/0/0", "/a/1", "/a/x", "/b~1c", "/b/c", "/a/0/0/0"] {
+            assert_eq!(follow(&value, pointer), value.pointer(pointer), "{pointer}");
+        }
+    }
 
     #[test]
     fn covering_goes_by_whole_segments() {

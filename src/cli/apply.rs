@@ -81,7 +81,8 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         Ok(admission) => admission,
         Err(refusal) => return refuse(args.output, lab, &[refusal]),
     };
-    let shown = reconciler.survey(target, Mode::Thorough).await;
+    let mode = if args.yes && saved.is_none() { Mode::Unread } else { Mode::Thorough };
+    let shown = reconciler.survey(target, mode).await;
     if let Some(Err(stale)) = saved.as_ref().map(|saved| saved.check(&shown.plan)) {
         return refuse(args.output, lab, &[&shown.plan.diagnostics[..], &[stale]].concat());
     }

@@ -11,6 +11,7 @@ use super::{Exit, Failure};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::base::yaml::MAX_BYTES;
+use crate::manifest::Lab;
 use crate::model::revision::Revision;
 use crate::reconcile::Target;
 use crate::report;
@@ -28,7 +29,27 @@ pub struct Args {
 
 impl Args {
     pub fn load(&self) -> Result<Loaded, Vec<Diagnostic>> {
-        Loaded::new(&self.file, read(&self.file)?)
+        self.parse()?.expand()
+    }
+
+    pub fn parse(&self) -> Result<Parsed, Vec<Diagnostic>> {
+        Parsed::new(&self.file, read(&self.file)?)
+    }
+}
+
+pub struct Parsed {
+    file: PathBuf,
+    content: Vec<u8>,
+    pub lab: Lab,
+}
+
+impl Parsed {
+    pub fn new(file: &FilePath, content: Vec<u8>) -> Result<Self, Vec<Diagnostic>> {
+        Ok(Self { lab: Lab::parse(&label(file), &content)?, file: file.to_owned(), content })
+    }
+
+    pub fn expand(self) -> Result<Loaded, Vec<Diagnostic>> {
+        Ok(Loaded { target: Target::expand(self.lab)?, file: self.file, content: self.content })
     }
 }
 
@@ -40,7 +61,7 @@ pub struct Loaded {
 
 impl Loaded {
     pub fn new(file: &FilePath, content: Vec<u8>) -> Result<Self, Vec<Diagnostic>> {
-        Ok(Self { target: Target::load(&label(file), &content)?, file: file.to_owned(), content })
+        Parsed::new(file, content)?.expand()
     }
 
     pub fn revision(&self) -> Revision {

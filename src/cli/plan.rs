@@ -9,9 +9,9 @@ use super::manifest::{self, Loaded, fatal};
 use super::{Exit, Failure, connection, output, saved_plan};
 use crate::base::diagnostic::Diagnostic;
 use crate::model::plan::Plan;
-use crate::reconcile::{Mode, Target};
+use crate::reconcile::{Mode, Reconciler, Survey, Target};
 use crate::report::{self, Detail};
-use crate::source;
+use crate::{kubernetes, source};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -64,11 +64,11 @@ impl DetailArgs {
 }
 
 pub async fn run(args: &Args) -> Result<Exit, Failure> {
-    let loaded = match args.manifest.load() {
-        Ok(loaded) => loaded,
+    let (loaded, old_side) = match load(args).await {
+        Ok(found) => found,
         Err(findings) => return refuse(args.output, None, &findings),
     };
-    let plan = match make(args, &loaded).await {
+    let plan = match make(old_side, &loaded).await {
         Ok(plan) => plan,
         Err(findings) => return refuse(args.output, Some(&loaded.target.desired.lab), &findings),
     };
@@ -82,24 +82,53 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         saved_plan::save(file, &loaded, &plan)?;
         output::note(&format!("Saved. To carry it out: labform apply {}\n", file.display()));
     }
-    Ok(match () {
+    let exit = match () {
         () if plan.has_errors() => Exit::Failed,
         () if args.exit_code && !plan.steps.is_empty() => Exit::ChangesPending,
         () => Exit::Done,
-    })
+    };
+    drop_aside((loaded, plan));
+    Ok(exit)
 }
 
-async fn make(args: &Args, loaded: &Loaded) -> Result<Plan, Vec<Diagnostic>> {
+/// What the manifest is compared with.
+enum OldSide<'a> {
+    Manifest(&'a str),
+    Live(Box<Result<Reconciler, kubernetes::Error>>),
+}
+
+async fn load(args: &Args) -> Result<(Loaded, OldSide<'_>), Vec<Diagnostic>> {
+    let parsed = args.manifest.parse()?;
     if let Some(against) = &args.against {
-        return Ok(loaded.target.plan_against(old_side(&loaded.file, against)?.as_ref()));
+        return Ok((parsed.expand()?, OldSide::Manifest(against)));
     }
-    let mut reconciler =
-        args.connection.reconciler(Arc::new(|_| {})).await.map_err(|error| fatal("kubernetes-unconfigured", error))?;
-    Ok(reconciler.survey(&loaded.target, Mode::Thorough).await.plan)
+    let mut reconciler = args.connection.reconciler(Arc::new(|_| {})).await;
+    reconciler.iter_mut().for_each(|reconciler| reconciler.look_ahead(&parsed.lab));
+    Ok((parsed.expand()?, OldSide::Live(Box::new(reconciler))))
+}
+
+async fn make(old_side: OldSide<'_>, loaded: &Loaded) -> Result<Plan, Vec<Diagnostic>> {
+    let mut reconciler = match old_side {
+        OldSide::Manifest(against) => {
+            let old = old_manifest(&loaded.file, against)?;
+            let plan = loaded.target.plan_against(old.as_ref());
+            drop_aside(old);
+            return Ok(plan);
+        }
+        OldSide::Live(reconciler) => reconciler.map_err(|error| fatal("kubernetes-unconfigured", error))?,
+    };
+    let Survey { plan, live, .. } = reconciler.survey(&loaded.target, Mode::Thorough).await;
+    drop_aside(live);
+    Ok(plan)
+}
+
+/// Freeing a large lab value by value takes a tenth of a plan's own time, and the exit need not wait for it.
+fn drop_aside(large: impl Send + 'static) {
+    tokio::task::spawn_blocking(|| drop(large));
 }
 
 /// `None` if the manifest is missing at that revision, or is the empty file that `git show` leaves in that case.
-fn old_side(file: &Path, against: &str) -> Result<Option<Target>, Vec<Diagnostic>> {
+fn old_manifest(file: &Path, against: &str) -> Result<Option<Target>, Vec<Diagnostic>> {
     let other = Path::new(against);
     let (name, content) = if against == "-" || (other.exists() && !other.is_dir()) {
         (against.to_owned(), Some(manifest::read(other)?))

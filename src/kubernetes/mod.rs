@@ -3,6 +3,7 @@
 mod attached;
 mod changes;
 mod checkup;
+mod client;
 mod error;
 mod events;
 #[cfg(any(test, feature = "fuzzing"))]
@@ -81,7 +82,7 @@ impl Kubernetes {
         config.headers.push((USER_AGENT, HeaderValue::from_static(marks::USER_AGENT)));
         let server = config.cluster_url.authority().map_or("", |authority| authority.as_str());
         let server = server.rsplit('@').next().unwrap_or_default().to_owned();
-        Ok(Self { client: Client::try_from(config).map_err(|error| Error::config(&error))?, server })
+        Ok(Self { client: client::build(config).map_err(|error| Error::config(&error))?, server })
     }
 
     /// The API server's host and port.

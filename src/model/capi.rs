@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::kind::{Kind, ObjectKey};
 use super::live::{Live, LiveObject};
 use super::{marks, plan};
+use crate::base::path::follow;
 use crate::base::version::Version;
 
 /// Where a MachineDeployment or MachineSet, and a control plane, name their templates.
@@ -27,7 +28,7 @@ pub fn template_references(kind: Kind) -> &'static [(Kind, &'static str)] {
 
 /// The keys of the templates that an object names.
 pub fn named_templates<'a>(key: &'a ObjectKey, body: &'a Value) -> impl Iterator<Item = ObjectKey> + 'a {
-    template_references(key.kind).iter().filter_map(|(kind, at)| Some(key.sibling(*kind, body.pointer(at)?.as_str()?)))
+    template_references(key.kind).iter().filter_map(|(kind, at)| Some(key.sibling(*kind, follow(body, at)?.as_str()?)))
 }
 
 /// The keys of the labels by which an add-on selects its clusters.
@@ -134,7 +135,7 @@ impl<'a> Machine<'a> {
 
     /// Whether it is known to come from the version and templates that this group or control plane names.
     pub fn is_made_from(&self, kind: Kind, group: &Value) -> Option<bool> {
-        let text = |pointer| group.pointer(pointer).and_then(Value::as_str);
+        let text = |pointer| follow(group, pointer).and_then(Value::as_str);
         if kind == Kind::KubeadmControlPlane {
             let template = self.infrastructure?.annotation("cluster.x-k8s.io/cloned-from-name")?;
             let has_version = self.object.text("/spec/version") == text("/spec/version");

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::kind::{Kind, ObjectKey};
 use super::marks;
 use super::proxmox::ProxmoxState;
-use crate::base::path::Path;
+use crate::base::path::{Path, follow};
 
 /// A fact, or why it could not be had.
 pub type Known<T> = Result<T, String>;
@@ -127,17 +127,17 @@ impl LiveObject {
 
     /// The string at a JSON pointer.
     pub fn text(&self, pointer: &str) -> Option<&str> {
-        self.body.pointer(pointer)?.as_str()
+        follow(&self.body, pointer)?.as_str()
     }
 
     /// The count at a JSON pointer.
     pub fn number(&self, pointer: &str) -> Option<u32> {
-        self.body.pointer(pointer)?.as_u64()?.try_into().ok()
+        follow(&self.body, pointer)?.as_u64()?.try_into().ok()
     }
 
     /// The items of the list at a JSON pointer.
     pub fn items(&self, pointer: &str) -> &[Value] {
-        self.body.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+        follow(&self.body, pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Mode, Reconciler, Survey, Target, health, poll_delay};
+use super::{Reconciler, Survey, Target, health, poll_delay};
 use crate::model::kind::Kind;
 use crate::model::live::Live;
 use crate::model::outcome::{Applied, Event, Outcome};
@@ -95,7 +95,7 @@ impl Run<'_> {
     async fn survey_again(&mut self) -> bool {
         let started = Instant::now();
         loop {
-            let survey = self.reconciler.survey(self.target, Mode::Thorough).await;
+            let survey = self.reconciler.survey(self.target, self.last.mode).await;
             self.note_failures();
             let unseen = |survey: &Survey| blind_spots(&survey.live) + survey.attachments.blind_spots();
             if unseen(&survey) <= unseen(&self.last) {

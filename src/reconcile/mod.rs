@@ -10,10 +10,12 @@ mod health;
 mod proxmox_view;
 mod target;
 
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
+use tokio::task::JoinSet;
 
 pub use admission::{Admission, leave};
 pub use converge::{Wait, converge};
@@ -21,9 +23,10 @@ pub use execute::Executor;
 pub use target::Target;
 
 use crate::kubernetes::{Kubernetes, Permit};
+use crate::manifest::Lab;
 use crate::model::attached::Attachments;
 use crate::model::kind::Kind;
-use crate::model::live::{DryRun, DryRuns, Live, Verdict};
+use crate::model::live::{DryRun, DryRuns, Listing, Live, Verdict};
 use crate::model::outcome::Listener;
 use crate::model::plan::{Action, Plan, Step};
 use crate::model::proxmox::ProxmoxState;
@@ -43,6 +46,8 @@ pub fn poll_delay(waited: Duration) -> Duration {
 pub enum Mode {
     /// Somebody reads the plan: every fact is fresh, and every write is tried first.
     Thorough,
+    /// The plan runs at once, so a refusal is known as soon either way: of a pool's like creates, one is tried first.
+    Unread,
     /// Drift must be repaired at once: Proxmox is asked only when a step depends on it, and never waited for long.
     Responsive,
 }
@@ -51,6 +56,8 @@ pub struct Reconciler {
     kubernetes: Kubernetes,
     proxmox: ProxmoxView,
     dry_runs: DryRuns,
+    /// Lists that were begun for the next survey.
+    early_listings: JoinSet<BTreeMap<Kind, Listing>>,
     pub executor: Executor,
 }
 
@@ -61,13 +68,20 @@ pub struct Survey {
     /// The plan was made without Proxmox's answer, so it may lack steps.
     pub awaits_proxmox: bool,
     made_at: Instant,
+    mode: Mode,
 }
 
 impl Reconciler {
     /// Without a Proxmox client, `proxmox` says why there is none.
     pub fn new(kubernetes: Kubernetes, proxmox: Result<Proxmox, String>, listener: Listener) -> Self {
         let executor = Executor::new(kubernetes.clone(), proxmox.clone(), listener);
-        Self { kubernetes, proxmox: ProxmoxView::new(proxmox), dry_runs: DryRuns::new(), executor }
+        Self {
+            kubernetes,
+            proxmox: ProxmoxView::new(proxmox),
+            dry_runs: DryRuns::new(),
+            early_listings: JoinSet::new(),
+            executor,
+        }
     }
 
     pub fn kubernetes(&self) -> &Kubernetes {
@@ -80,18 +94,28 @@ impl Reconciler {
         self.proxmox.invalidate();
     }
 
+    /// Begins the lists of the next survey, which must be of this lab, so that it can be expanded meanwhile.
+    pub fn look_ahead(&mut self, lab: &Lab) {
+        let (kubernetes, spec) = (self.kubernetes.clone(), lab.spec());
+        let (name, namespace) = (spec.name.to_string(), spec.namespace().to_owned());
+        self.early_listings.spawn(async move { kubernetes.observe(&name, &namespace).await });
+    }
+
     /// Observes, confirms and plans. It writes nothing.
     pub async fn survey(&mut self, target: &Target, mode: Mode) -> Survey {
         let desired = &target.desired;
         if self.executor.collect_finished() {
             self.proxmox.invalidate();
         }
-        let freshness = if mode == Mode::Thorough { Freshness::Now } else { Freshness::Any };
-        let (listings, attachments, proxmox) = tokio::join!(
-            self.kubernetes.observe(&desired.lab, &desired.namespace),
-            self.kubernetes.observe_attached(desired),
-            self.proxmox.state(desired, freshness)
-        );
+        let freshness = if mode == Mode::Responsive { Freshness::Any } else { Freshness::Now };
+        let listings = async {
+            match self.early_listings.join_next().await {
+                Some(Ok(listings)) => listings,
+                _ => self.kubernetes.observe(&desired.lab, &desired.namespace).await,
+            }
+        };
+        let (listings, attachments, proxmox) =
+            tokio::join!(listings, self.kubernetes.observe_attached(desired), self.proxmox.state(desired, freshness));
         let mut live = Live { listings, proxmox };
         // A refusal may have been lifted since, and anything else has the object's version to tell if it is current.
         self.dry_runs.retain(|_, dry_run| matches!(dry_run.verdict, Verdict::Accepted(_)));
@@ -120,14 +144,19 @@ impl Reconciler {
         if awaits_proxmox {
             plan.diagnostics.retain(|finding| finding.code != plan::proxmox::UNREACHABLE);
         }
-        Survey { live, attachments, awaits_proxmox, made_at: Instant::now(), plan: target.finish(plan) }
+        Survey { live, attachments, awaits_proxmox, mode, made_at: Instant::now(), plan: target.finish(plan) }
     }
 
     /// Dry-runs the applies that the plan only predicted. Returns whether there were any.
     async fn confirm(&mut self, plan: &Plan, mode: Mode) -> bool {
         let lacks_namespace = plan.steps.iter().any(|step| step.kind == Kind::Namespace.name());
-        let is_wanted =
-            |step: &&Step| step.gate.held().is_none() && (mode == Mode::Thorough || step.action != Action::Create);
+        let mut sampled = HashSet::new();
+        let is_wanted = |step: &&Step| match mode {
+            _ if step.gate.held().is_some() => false,
+            Mode::Unread if step.action == Action::Create => sampled.insert((step.kind, step.path.truncated(4))),
+            Mode::Responsive => step.action != Action::Create,
+            Mode::Thorough | Mode::Unread => true,
+        };
         let mut trials = Vec::new();
         for (key, apply) in plan.steps.iter().filter(is_wanted).filter_map(|step| step.key().zip(step.apply())) {
             let is_known =

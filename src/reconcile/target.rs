@@ -18,7 +18,10 @@ pub struct Target {
 impl Target {
     /// Loads and expands. The error holds warnings too.
     pub fn load(file_name: &str, content: &[u8]) -> Result<Self, Vec<Diagnostic>> {
-        let lab = Lab::parse(file_name, content)?;
+        Self::expand(Lab::parse(file_name, content)?)
+    }
+
+    pub fn expand(lab: Lab) -> Result<Self, Vec<Diagnostic>> {
         Ok(Self { desired: Arc::new(expand(&lab)?), lab })
     }
 

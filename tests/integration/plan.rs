@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -182,4 +182,39 @@ fn json_has_one_shape_whatever_goes_wrong_and_bad_usage_is_not_taken_for_pending
         json!({"version": 1, "lab": "homelab", "steps": [], "diagnostics": []})
     );
     run(&["plan", "--no-such-flag"]).exits(1);
+}
+
+#[test]
+fn a_kubeconfigs_proxy_is_used_and_that_of_the_environment_is_not_for_loopback() {
+    let lab = TestLab::with(ONE_NODE).no_controllers().start();
+    let proxy = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", proxy.local_addr().unwrap());
+    lab.launch(lab.command(&["plan"]).env("HTTPS_PROXY", &url)).wait().exits(0);
+
+    let mut config: Value = serde_json::from_str(&std::fs::read_to_string(lab.env("KUBECONFIG")).unwrap()).unwrap();
+    config["clusters"][0]["cluster"]["proxy-url"] = json!(url);
+    std::fs::write(lab.dir.join("proxied"), config.to_string()).unwrap();
+    let _plan = lab.launch(lab.command(&["plan"]).env("KUBECONFIG", "proxied"));
+    proxy.set_nonblocking(true).unwrap();
+    let (mut connection, _) = eventually("it connects to the proxy", || proxy.accept().ok());
+    let mut start = [0; 18];
+    connection.set_nonblocking(false).and_then(|()| std::io::Read::read_exact(&mut connection, &mut start)).unwrap();
+    assert_eq!(&start, b"CONNECT 127.0.0.1:");
+}
+
+#[test]
+fn a_committed_file_is_named_by_its_commit_with_or_without_the_git_program() {
+    let (repository, home) = (Repository::create(), scratch());
+    let commit = repository.commit("\n Größer \n\nWhy.", &[("labs/a b.yaml", ONE_NODE)]);
+    repository.push();
+    git2::Repository::clone(repository.url(), &home).unwrap();
+    let revisions = || {
+        [std::env::var("PATH").unwrap(), String::new()].map(|path| {
+            let mut plan = labform(&home, &["plan", "-f", "labs/a b.yaml", "--against", "-", "-o", "json"]);
+            Running::start(plan.env("PATH", path)).wait().exits(0).json()["revision"].take()
+        })
+    };
+    assert_eq!(revisions(), [(); 2].map(|()| json!({"id": commit, "subject": "Größer"})));
+    fs::write(home.join("labs/a b.yaml"), format!("{ONE_NODE}#\n")).unwrap();
+    assert!(revisions().iter().all(|revision| revision["subject"].is_null()));
 }

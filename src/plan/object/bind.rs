@@ -6,6 +6,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
+use crate::base::path::follow;
 use crate::model::capi::{selected_labels, template_references};
 use crate::model::desired::{Cluster, Object};
 use crate::model::kind::{Kind, ObjectKey};
@@ -95,7 +96,7 @@ fn bind_templates<'a>(cx: &Context, objects: &[&'a Object]) -> Vec<Cow<'a, Objec
     for (i, user) in objects.iter().enumerate() {
         let Some(live_user) = cx.find(&user.key) else { continue };
         for (kind, pointer) in template_references(user.key.kind) {
-            let named = |body: &Value| Some(user.key.sibling(*kind, body.pointer(pointer)?.as_str()?));
+            let named = |body: &Value| Some(user.key.sibling(*kind, follow(body, pointer)?.as_str()?));
             let (Some(ours), Some(theirs)) = (named(&user.body), named(&live_user.body)) else { continue };
             let (Some(&position), Some(live)) = (positions.get(&ours), cx.find(&theirs).filter(|_| ours != theirs))
             else {

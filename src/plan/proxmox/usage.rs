@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde_json::Value;
 
 use super::groups;
+use crate::base::path::follow;
 use crate::model::desired::{Desired, Group};
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{Known, Live, LiveObject};
@@ -14,11 +15,12 @@ const TEMPLATE_ID: &str = "/spec/template/spec/templateID";
 
 pub struct Usage<'a> {
     desired: &'a Desired,
-    live: &'a Live,
     /// Why the live machine templates may not be all that there are.
     doubt: Option<String>,
     objects: HashMap<&'a ObjectKey, &'a Value>,
     named: BTreeMap<u32, Vec<&'a LiveObject>>,
+    /// The versions that the live users of each machine template state.
+    versions: HashMap<ObjectKey, Vec<&'a str>>,
 }
 
 /// What a group's machines expect of their template. Patches may have changed either.
@@ -39,7 +41,7 @@ fn machines_of<'a>(key: &ObjectKey, body: &'a Value) -> Option<(ObjectKey, &'a s
         Kind::KubeadmControlPlane => (capi::CONTROL_PLANE_INFRASTRUCTURE_REF, "/spec/version"),
         _ => (capi::INFRASTRUCTURE_REF, "/spec/template/spec/version"),
     };
-    Some((key.sibling(Kind::ProxmoxMachineTemplate, body.pointer(name)?.as_str()?), body.pointer(version)?.as_str()?))
+    Some((key.sibling(Kind::ProxmoxMachineTemplate, follow(body, name)?.as_str()?), follow(body, version)?.as_str()?))
 }
 
 /// With the wrong context, the list of machine templates is empty and true, and says nothing about the lab.
@@ -65,8 +67,13 @@ impl<'a> Usage<'a> {
                 named.entry(vmid).or_default().push(template);
             }
         }
+        let mut versions: HashMap<_, Vec<_>> = HashMap::new();
+        let users = [Kind::KubeadmControlPlane, Kind::MachineDeployment, Kind::MachineSet].map(|kind| live.all(kind));
+        for (template, version) in users.into_iter().flatten().filter_map(|user| machines_of(&user.key, &user.body)) {
+            versions.entry(template).or_default().push(version);
+        }
         let objects = desired.objects.iter().map(|object| (&object.key, &*object.body)).collect();
-        Self { desired, live, doubt: doubt(&desired.lab, live), objects, named }
+        Self { desired, doubt: doubt(&desired.lab, live), objects, named, versions }
     }
 
     /// The live machine templates that name a VMID, whoever made them.
@@ -105,14 +112,10 @@ impl<'a> Usage<'a> {
     /// The version that live machines take from a VMID, if the manifest now claims another for it. One user that
     /// agrees with the manifest is enough: then the others were edited by hand, which is drift to repair.
     pub fn contradicting_version(&self, vmid: u32) -> Option<&'a str> {
-        let naming: BTreeSet<&ObjectKey> = self.named.get(&vmid)?.iter().map(|template| &template.key).collect();
+        let stated = self.named.get(&vmid)?.iter().filter_map(|template| self.versions.get(&template.key));
+        let versions: BTreeSet<&str> = stated.flatten().copied().collect();
         let wanted: BTreeSet<&str> =
             self.groups_of(vmid).filter_map(|group| Some(self.wanted_machines(group)?.1)).collect();
-        let users = [Kind::KubeadmControlPlane, Kind::MachineDeployment, Kind::MachineSet];
-        let versions: BTreeSet<&str> = (users.into_iter().flat_map(|kind| self.live.all(kind)))
-            .filter_map(|user| machines_of(&user.key, &user.body))
-            .filter_map(|(template, version)| naming.contains(&template).then_some(version))
-            .collect();
         versions.first().copied().filter(|_| !wanted.is_empty() && versions.is_disjoint(&wanted))
     }
 }

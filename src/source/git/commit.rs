@@ -57,12 +57,12 @@ impl Manifest {
 }
 
 pub fn revision(commit: &Commit) -> Revision {
-    let message = String::from_utf8_lossy(commit.message_bytes());
+    described(commit.id().to_string(), &String::from_utf8_lossy(commit.message_bytes()))
+}
+
+pub fn described(id: String, message: &str) -> Revision {
     let subject = message.lines().map(str::trim).find(|line| !line.is_empty());
-    Revision {
-        id: commit.id().to_string(),
-        subject: subject.map(|line| line.chars().take(MAX_SUBJECT_CHARS).collect()),
-    }
+    Revision { id, subject: subject.map(|line| line.chars().take(MAX_SUBJECT_CHARS).collect()) }
 }
 
 pub fn entry(repository: &Repository, commit: &Commit, path: &Path) -> Result<Entry, git2::Error> {

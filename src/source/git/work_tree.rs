@@ -1,6 +1,8 @@
 //! The history of a file that lies in somebody's checkout.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use git2::{ErrorCode, Repository};
 
@@ -27,13 +29,44 @@ pub fn read_revision(file: &Path, revision: &str) -> Result<Option<Vec<u8>>, Err
 
 /// HEAD, if `content` is what the file holds there, and else the hash of `content`.
 pub fn describe_file(file: &Path, content: &[u8]) -> Revision {
-    let committed = || {
+    let by_library = || {
         let (repository, path) = locate(file).ok()?;
         let head = repository.head().ok()?.peel_to_commit().ok()?;
         let entry = commit::entry(&repository, &head, &path).ok()?;
         matches!(entry, Entry::File(bytes) if bytes == content).then(|| commit::revision(&head))
     };
-    committed().unwrap_or_else(|| file::revision(content))
+    // Starting libgit2 loads the system's certificates, which takes as long as all the rest of a small plan.
+    let committed = match file.canonicalize().ok().and_then(|file| ask_git(&file)) {
+        Some(answer) => head_if_it_holds(&answer, content),
+        None => by_library(),
+    };
+    committed.unwrap_or_else(|| file::revision(content))
+}
+
+/// HEAD, and then the file in it, each as `ID TYPE SIZE`, its bytes and a line end. None if git cannot be run.
+fn ask_git(file: &Path) -> Option<Vec<u8>> {
+    if !file.ancestors().any(|top| top.join(".git").exists()) {
+        return Some(Vec::new());
+    }
+    let mut git = Command::new("git");
+    git.args(["cat-file", "--batch"]).current_dir(file.parent()?).env("GIT_NO_LAZY_FETCH", "1");
+    let mut git = git.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
+    let question = format!("HEAD\nHEAD:./{}\n", file.file_name().unwrap_or_default().to_string_lossy());
+    git.stdin.take().map(|mut stdin| stdin.write_all(question.as_bytes()));
+    git.wait_with_output().ok().filter(|output| output.status.success()).map(|output| output.stdout)
+}
+
+fn head_if_it_holds(mut answer: &[u8], content: &[u8]) -> Option<Revision> {
+    let mut next = |kind: &str| {
+        let (header, rest) = answer.split_at(answer.iter().position(|byte| *byte == b'\n')? + 1);
+        let (id, size) = str::from_utf8(header).ok()?.trim_end().split_once(kind)?;
+        let (body, rest) = rest.split_at_checked(size.parse().ok()?)?;
+        answer = rest.get(1..)?;
+        Some((id, body))
+    };
+    let ((id, commit), (_, blob)) = (next(" commit ")?, next(" blob ")?);
+    let commit = String::from_utf8_lossy(commit);
+    (blob == content).then(|| commit::described(id.into(), commit.split_once("\n\n").unwrap_or_default().1))
 }
 
 /// The repository around a file, and the file's path in it. The file and its directories may have been deleted.

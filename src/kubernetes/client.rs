@@ -1,0 +1,54 @@
+//! The HTTP stack under kube's client.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use http::Uri;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::ConfigExt;
+use kube::client::retry::RetryPolicy;
+use kube::{Client, Config};
+use tower::{BoxError, ServiceBuilder};
+
+/// With three probes, a watch on a host that has lost power ends after a minute, and not after five.
+const KEEPALIVE: Duration = Duration::from_secs(15);
+
+/// kube's own stack serves for proxies. Its sockets keep Nagle's delay, which adds 40 ms to each first request.
+pub fn build(mut config: Config) -> Result<Client, kube::Error> {
+    if config.proxy_url.as_ref().is_some_and(is_from_environment) && is_loopback(&config.cluster_url) {
+        config.proxy_url = None;
+    }
+    if config.proxy_url.is_some() {
+        return Client::try_from(config);
+    }
+    let mut sockets = HttpConnector::new();
+    sockets.enforce_http(false);
+    sockets.set_nodelay(true);
+    sockets.set_connect_timeout(config.connect_timeout);
+    sockets.set_keepalive(Some(KEEPALIVE));
+    sockets.set_keepalive_interval(Some(KEEPALIVE));
+    sockets.set_keepalive_retries(Some(3));
+    let connections = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .build(config.rustls_https_connector_with_connector(sockets)?);
+    let stack = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .retry(RetryPolicy::server_retry())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(connections);
+    Ok(Client::new(stack, config.default_namespace))
+}
+
+/// As kubectl does, `HTTPS_PROXY` is passed over for loopback, and a kubeconfig's `proxy-url` is not.
+fn is_from_environment(proxy: &Uri) -> bool {
+    let values = ["HTTPS_PROXY", "https_proxy"].into_iter().filter_map(|name| std::env::var(name).ok());
+    values.filter_map(|value| value.parse::<Uri>().ok()).any(|value| value == *proxy)
+}
+
+fn is_loopback(server: &Uri) -> bool {
+    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+}
