@@ -55,6 +55,7 @@ pub fn run(report: &mut Report) {
         let leases = count(&kubernetes, |event| event["objectRef"]["resource"] == "leases" && event["verb"] != "watch");
         let watches = count(&kubernetes, |event| event["verb"] == "watch");
         let reads = count(&proxmox, |request| request["method"] == "GET");
+        assert!(leases > 0 && reads > 0, "the logs show nothing of the watcher");
         let (others, writes) = (kubernetes.len() - leases - watches, proxmox.len() - reads);
         let size = resident_mib(watcher.process.id(), "VmRSS");
         let mut cells = vec![lab.name(), format!("{} s", began.elapsed().as_secs()), mib(size)];

@@ -63,6 +63,12 @@ pub fn usable(ranges: &[AddressRange], subnet: IpNet, gateway: IpAddr) -> u64 {
     ranges.iter().fold(0u64, |sum, range| sum.saturating_add(range.size())) - withheld as u64
 }
 
+/// Of a URL's host, which has brackets if it is IPv6.
+pub fn is_loopback(host: Option<&str>) -> bool {
+    let host = host.unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
 impl From<IpAddr> for AddressRange {
     fn from(address: IpAddr) -> Self {
         Self { first: address, last: address }

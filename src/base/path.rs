@@ -3,7 +3,6 @@
 use std::fmt;
 
 use serde::{Serialize, Serializer};
-use serde_json::Value;
 
 /// A place in a manifest. It names errors and plan steps, and is what `removed:` and `adopt:` list.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -44,25 +43,12 @@ impl Path {
 
     /// As a JSON pointer.
     pub fn pointer(&self) -> String {
-        pointer(&self.0)
+        super::json::pointer(&self.0)
     }
 
     pub fn is_root(&self) -> bool {
         self.0.is_empty()
     }
-}
-
-pub fn pointer<'a>(segments: impl IntoIterator<Item = &'a String>) -> String {
-    segments.into_iter().map(|segment| format!("/{}", segment.replace('~', "~0").replace('/', "~1"))).collect()
-}
-
-/// As `Value::pointer`, which copies each key twice and was two fifths of planning.
-pub fn follow<'a>(value: &'a Value, pointer: &str) -> Option<&'a Value> {
-    if pointer.contains('~') {
-        return value.pointer(pointer);
-    }
-    let step = |value: &'a Value, key: &str| value.get(key).or_else(|| value.get(key.parse::<usize>().ok()?));
-    pointer.split('/').skip(1).try_fold(value, step)
 }
 
 impl fmt::Display for Path {
@@ -80,14 +66,6 @@ impl Serialize for Path {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_pointer_leads_where_the_library_says() {
-        let value = serde_json::json!({"a": [{"0": 1}], "b/c": 2});
-        for pointer in ["", "/a", "/a/0/0", "/a/1", "/a/x", "/b~1c", "/b/c", "/a/0/0/0"] {
-            assert_eq!(follow(&value, pointer), value.pointer(pointer), "{pointer}");
-        }
-    }
 
     #[test]
     fn covering_goes_by_whole_segments() {

@@ -18,10 +18,10 @@ pub struct Args {
     /// The name of the Cluster in the management cluster
     cluster: String,
     /// Its namespace [default: the one that has it]
-    #[arg(short, long, value_parser = dns_label)]
+    #[arg(short, long, value_parser = plain_name)]
     namespace: Option<String>,
     /// The name of the lab that is to own it [default: the lab that owns it, or else the cluster's name]
-    #[arg(long, value_name = "NAME", value_parser = dns_label)]
+    #[arg(long, value_name = "NAME", value_parser = plain_name)]
     lab: Option<String>,
     /// Print the file even if it holds what looks like a credential
     #[arg(long)]
@@ -30,7 +30,7 @@ pub struct Args {
     connection: connection::Args,
 }
 
-fn dns_label(text: &str) -> Result<String, &'static str> {
+fn plain_name(text: &str) -> Result<String, &'static str> {
     let is_label = !text.is_empty() && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
     is_label.then(|| text.to_owned()).ok_or("write lower-case letters, digits and hyphens")
 }

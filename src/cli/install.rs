@@ -53,7 +53,6 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         interval: args.interval,
         allowed_signers: args.allowed_signers.clone(),
         credentials: Credentials::default(),
-        cache_dir: None,
     }
     .check_for_publishing()?;
     let flags = [

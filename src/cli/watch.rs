@@ -49,8 +49,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         Some(location) => {
             let Args { reference, path, interval, allowed_signers, .. } = args;
             let credentials = Credentials::from_env();
-            let options =
-                GitOptions { location, reference, path, interval, allowed_signers, credentials, cache_dir: None };
+            let options = GitOptions { location, reference, path, interval, allowed_signers, credentials };
             Source::git(options)?
         }
     };

@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::{IpNet, Ipv4Net};
 
+use crate::manifest::spec::{DEFAULT_PODS, DEFAULT_SERVICES};
 use crate::model::proxmox::{Bridge, Observation};
 
 pub struct Network {
@@ -79,11 +80,8 @@ impl Network {
 
     /// Pod and service ranges, where the subnet overlaps the default ones, which lie in 10.0.0.0/8.
     pub fn other_ranges(&self) -> Option<(&'static str, &'static str)> {
-        let defaults = [(Ipv4Addr::new(10, 244, 0, 0), 16), (Ipv4Addr::new(10, 96, 0, 0), 12)];
-        let overlaps = |(address, prefix)| {
-            self.subnet.contains(&address) || Ipv4Net::new_assert(address, prefix).contains(&self.subnet)
-        };
-        defaults.into_iter().any(overlaps).then_some(("172.28.0.0/16", "172.29.0.0/16"))
+        let overlaps = |range: Ipv4Net| self.subnet.contains(&range) || range.contains(&self.subnet);
+        (overlaps(DEFAULT_PODS) || overlaps(DEFAULT_SERVICES)).then_some(("172.28.0.0/16", "172.29.0.0/16"))
     }
 }
 

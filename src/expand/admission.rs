@@ -7,6 +7,7 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
+use crate::base::json::{escaped, items};
 use crate::model::kind::Kind;
 use crate::model::marks;
 
@@ -40,7 +41,7 @@ pub fn review(kind: Kind, original: &Value, patched: &Value) -> Result<(), Refus
         ("annotations", marks::MAX_SIZE),
     ];
     for (map, key) in marks {
-        keep(&format!("/metadata/{map}/{}", key.replace('/', "~1")), "labform depends on it: add to the map instead")?;
+        keep(&format!("/metadata/{map}/{}", escaped(key)), "labform depends on it: add to the map instead")?;
     }
     for map in ["labels", "annotations"] {
         let all_text = patched["metadata"][map].as_object().is_some_and(|map| map.values().all(Value::is_string));
@@ -99,10 +100,6 @@ pub fn review(kind: Kind, original: &Value, patched: &Value) -> Result<(), Refus
         }
         _ => Ok(()),
     }
-}
-
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
 }
 
 fn control_plane(spec: &Value) -> Result<(), Refusal> {

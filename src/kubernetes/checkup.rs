@@ -8,6 +8,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::{Error, JSON, Kubernetes};
+use crate::base::json::{items, text};
 use crate::model::checkup::{CAPMOX, Controller, Credentials, Management};
 use crate::model::kind::Kind;
 use crate::model::live::Known;
@@ -128,14 +129,6 @@ impl Kubernetes {
 
 fn known<T>(outcome: Result<T, Error>) -> Known<T> {
     outcome.map_err(|error| error.to_string())
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 fn labelled(deployment: &Value) -> (String, &Value) {

@@ -39,7 +39,7 @@ use crate::model::marks;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(45);
 
-/// After each passing fault. kube itself waits out 429, 503 and 504.
+/// After each passing fault. The client below has by then waited out a few 429, 503 and 504.
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(400)];
 
 const DRY_RUN: &str = "&dryRun=All";
@@ -111,7 +111,7 @@ impl Kubernetes {
         serde_json::from_str(reply).map_err(|_| Error::Unreachable { server: self.server.clone(), reason: reason() })
     }
 
-    /// A write is sent once. Whether it is still wanted after a fault is for the next plan to say.
+    /// Whether a write is still wanted after a fault is for the next plan to say.
     async fn exchange(
         &self,
         method: Method,

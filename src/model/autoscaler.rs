@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::live::LiveObject;
 use crate::base::path::Path;
 use crate::base::version::Version;
 
@@ -70,6 +71,17 @@ impl<'a> Container<'a> {
     }
 }
 
+/// The command that takes away an autoscaler that is not ours.
+pub fn retirement(deployment: &LiveObject) -> String {
+    let (namespace, name) = (&deployment.key.namespace, &deployment.key.name);
+    match deployment.annotation("meta.helm.sh/release-name") {
+        Some(release) => format!("helm uninstall -n {namespace} {release}"),
+        None => format!("kubectl -n {namespace} delete deployment {name}"),
+    }
+}
+
+const LONGEST_LINE: usize = 1 << 20;
+
 /// Reads `--a=b` and `--a b`, also inside a shell's script, with the variables that the kubelet would expand.
 fn read_flags(container: &Value, namespace: &str) -> Flags {
     let items = |key: &str| container[key].as_array().into_iter().flatten();
@@ -78,7 +90,11 @@ fn read_flags(container: &Value, namespace: &str) -> Flags {
         let is_namespace = variable["valueFrom"]["fieldRef"]["fieldPath"] == "metadata.namespace";
         let value = if is_namespace { Some(namespace) } else { variable["value"].as_str() };
         if let (Some(name), Some(value)) = (variable["name"].as_str(), value) {
-            line = line.replace(&format!("$({name})"), value);
+            let reference = format!("$({name})");
+            // Variables that name each other would double it again and again.
+            if line.len() + line.matches(&reference).count() * value.len() <= LONGEST_LINE {
+                line = line.replace(&reference, value);
+            }
         }
     }
     let line = line.replace(['"', '\''], "");
@@ -117,5 +133,12 @@ mod tests {
         let deployment = json!({"metadata": {"namespace": "ns"}, "spec": {"template": pod}});
         let found = Container::of(&deployment).unwrap();
         assert_eq!([found.value("a"), found.value("b"), found.value("c")], [Some("true"), Some("x/ns"), None]);
+    }
+
+    #[test]
+    fn variables_that_double_each_other_are_expanded_only_so_far() {
+        let doubling = |i| json!({"name": format!("A{i}"), "value": format!("$(A{0})$(A{0})", i + 1)});
+        let env: Vec<_> = (0..64).map(doubling).chain([json!({"name": "V", "value": "2"})]).collect();
+        assert_eq!(read_flags(&json!({"args": ["$(A0)", "--v=$(V)"], "env": env}), "default")["v"], ["2"]);
     }
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::kind::{Kind, ObjectKey};
 use super::live::{Live, LiveObject};
 use super::{marks, plan};
-use crate::base::path::follow;
+use crate::base::json::follow;
 use crate::base::version::Version;
 
 /// Where a MachineDeployment or MachineSet, and a control plane, name their templates.

@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::kind::{Kind, ObjectKey};
 use super::marks;
 use super::proxmox::ProxmoxState;
-use crate::base::path::{Path, follow};
+use crate::base::json::follow;
+use crate::base::path::Path;
 
 /// A fact, or why it could not be had.
 pub type Known<T> = Result<T, String>;

@@ -162,6 +162,12 @@ impl Step {
         Self::new(StepId::of_object(action, key), action, key.kind.name(), &key.name, path, work)
     }
 
+    /// Brings a count inside its bounds.
+    pub fn clamp(key: &ObjectKey, path: &Path, write: Write, from: u32, to: u32) -> Self {
+        let summary = format!("bring the count {}", if to > from { "up to `min`" } else { "down to `max`" });
+        Self { summary, effect: Effect::Resizes { from, to }, ..Self::kubernetes(Action::Scale, key, path, write) }
+    }
+
     pub fn require(&mut self, needs: &Needs) {
         self.after.extend(needs.after.iter().cloned());
         self.gate.tighten(needs.gate.clone());

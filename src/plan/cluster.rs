@@ -15,7 +15,7 @@ use crate::model::capi::named_templates;
 use crate::model::desired::{Cluster, Group, Object, Size};
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::Presence;
-use crate::model::plan::{Action, Effect, Gate, Needs, Step, StepId, Write};
+use crate::model::plan::{Action, Gate, Needs, Step, StepId, Write};
 
 /// `needs` says what each group needs before it may make machines, and `namespace` what any new object needs.
 /// `omission` is a sign from outside the cluster that its part of the file may be cut short.
@@ -88,9 +88,7 @@ fn clamp_counts(cx: &Context, cluster: &Cluster, handovers: &Handovers, part: &m
         let to = from.clamp(min, max);
         if to != from {
             let write = Write::Scale { replicas: to, resource_version: live.resource_version().to_owned() };
-            let mut step = Step::kubernetes(Action::Scale, &group.key, &group.path, write);
-            step.summary = format!("bring the count {}", if to > from { "up to `min`" } else { "down to `max`" });
-            step.effect = Effect::Resizes { from, to };
+            let mut step = Step::clamp(&group.key, &group.path, write, from, to);
             step.after = object::writes_to(&group.key).into();
             step.gate = object::access(cx, live, &group.path);
             part.steps.push(step);

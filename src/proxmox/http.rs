@@ -8,9 +8,10 @@ use http::{HeaderValue, Method, StatusCode, header};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use tokio::sync::Semaphore;
-use url::{Host, Url};
+use url::Url;
 
 use super::{Error, Settings};
+use crate::base::address::is_loopback;
 use crate::base::text::{error_chain, printable};
 use crate::model::marks::USER_AGENT;
 
@@ -96,7 +97,7 @@ impl Http {
         } else if let Some(certificates) = settings.certificates()? {
             builder = builder.tls_certs_only(certificates);
         }
-        if roots.iter().all(is_loopback) {
+        if roots.iter().all(|root| is_loopback(root.host_str())) {
             builder = builder.no_proxy();
         }
         let client = builder.build().map_err(|error| {
@@ -208,14 +209,6 @@ const TRUST_THE_CA: &str = "copy /etc/pve/pve-root-ca.pem from a node and set PR
 
 fn origin(root: &Url) -> String {
     root.origin().ascii_serialization()
-}
-
-fn is_loopback(root: &Url) -> bool {
-    match root.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    }
 }
 
 fn root_cause(error: &reqwest::Error) -> String {

@@ -121,13 +121,14 @@ impl Run<'_> {
 
     /// What is worth waiting for. An unreadable server is not: its error says what to do, and a wait would hide that.
     fn awaited(&self) -> Option<String> {
-        if self.last.plan.steps.iter().any(|step| step.is_ready() && self.reconciler.executor.is_retrying(&step.id)) {
+        let (plan, stuck) = (&self.last.plan, self.stuck());
+        let mut runnable = plan.steps.iter().filter(|step| step.is_ready() && !stuck.contains_key(&step.id));
+        if runnable.any(|step| self.reconciler.executor.is_retrying(&step.id)) {
             return Some("a server has met a fault".into());
         }
         if self.wait == Wait::None || blind_spots(&self.last.live) > 0 {
             return None;
         }
-        let (plan, stuck) = (&self.last.plan, self.stuck());
         let waiting =
             plan.steps.iter().filter(|step| !stuck.contains_key(&step.id)).find_map(|step| step.gate.waiting());
         let can_get_healthy = self.wait == Wait::Healthy && stuck.is_empty() && !plan.has_errors();

@@ -83,9 +83,9 @@ impl Executor {
         self.attempts.get(step)?.failure()
     }
 
-    /// When the first step that met a fault may be tried again.
-    pub fn next_retry(&self) -> Option<Instant> {
-        self.attempts.values().filter_map(Attempts::retry_at).min()
+    /// When the first step that met a fault may be tried again, of those that were not yet due at `since`.
+    pub fn next_retry(&self, since: Instant) -> Option<Instant> {
+        self.attempts.values().filter_map(Attempts::retry_at).filter(|at| *at > since).min()
     }
 
     /// Whether its last attempt met a fault that may well pass.

@@ -45,11 +45,14 @@ fn section(title: &str, body: String) -> String {
 type Cell = (Style, String);
 
 /// Each column is as wide as its widest cell. The last cell of a row may run on.
+/// A cell may hold a live object's text, and `format!` panics at a width above 65,535.
+const WIDEST_COLUMN: usize = 100;
+
 fn table(rows: Vec<Vec<Cell>>) -> String {
     let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
     let width = |column: usize| {
         let cells = rows.iter().filter(|row| column + 1 < row.len()).map(|row| row[column].1.chars().count());
-        cells.max().unwrap_or(0)
+        cells.max().unwrap_or(0).min(WIDEST_COLUMN)
     };
     let widths: Vec<usize> = (0..columns).map(width).collect();
     let line = |row: &Vec<Cell>| {

@@ -1,7 +1,7 @@
 //! Follows a source in the background and hands over the newest revision.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::alarm::Alarm;
 use super::git::Reach;
-use super::{Credentials, Error, Forge, Origin, Snapshot, Source, file};
+use super::{Credentials, Error, Forge, Origin, Snapshot, Source, file, lock};
 use crate::base::units::format_duration;
 
 /// Lets the several events of one save, or of one push, arrive.
@@ -40,9 +40,9 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub(super) fn start(mut source: Source) -> Result<Self, Error> {
+    pub(super) fn start(source: Source) -> Result<Self, Error> {
         let identity = source.identity().into();
-        let _temporary_clone = match &mut source.origin {
+        let _temporary_clone = match &source.origin {
             Origin::Git(tracked) => tracked.prepare()?,
             Origin::File(_) => None,
         };
@@ -318,11 +318,6 @@ impl Drop for Waiting {
     fn drop(&mut self) {
         self.0.0.store(true, Ordering::Relaxed);
     }
-}
-
-/// No lock in this module guards anything that a panic could leave half changed.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

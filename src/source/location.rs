@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
 use secrecy::SecretString;
-use url::{Host, Url};
+use url::Url;
 
 use super::Error;
 
@@ -97,14 +97,6 @@ impl Address {
     /// In lower case, and without the brackets of an IPv6 address.
     pub fn host(&self) -> String {
         self.url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_lowercase()
-    }
-}
-
-pub fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
     }
 }
 

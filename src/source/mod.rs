@@ -17,7 +17,7 @@ mod openssh;
 mod tests;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -132,4 +132,9 @@ impl Origin {
 
 fn too_large(name: &str) -> String {
     format!("{name} is larger than the limit of {} MiB: check that it is the manifest", MAX_BYTES >> 20)
+}
+
+/// No lock in this module guards anything that a panic could leave half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

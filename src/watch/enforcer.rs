@@ -129,7 +129,7 @@ impl Enforcer {
                 }
             }),
             (!plan.steps.is_empty()).then_some(now + HELD_RECHECK),
-            executor.next_retry().filter(|retry| *retry > now),
+            executor.next_retry(started),
         ];
         enforced.next_pass = reasons.into_iter().flatten().min();
         Pass { proxmox: live.proxmox, result: Some((plan, phase, now - started)) }

@@ -3,12 +3,11 @@
 use serde_json::{Value, json};
 
 use crate::autoscaler::{arguments, assert_finds, findings, foreign_autoscaler, is_allowed, offline, rendered};
-use crate::support::{HOMELAB, Kube, Running, Sandbox, Signal, Site, TestLab, eventually, labform, scratch};
+use crate::support::{HOMELAB, Kube, MAX_SIZE, Running, Sandbox, Signal, Site, TestLab, eventually, labform, scratch};
 
 const ATTACHED: &str = include_str!("../../labs/attached.yaml");
 const CLUSTERS: &str = include_str!("fixtures/attached-clusters.yaml");
 const MIN: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
-const MAX: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
 const RANCHER_MAX: &str = "cluster.provisioning.cattle.io/autoscaler-max-size";
 const DETACHED: &str = "version: 1\nname: fleet\nremoved: [attached.capkk-1, attached.kube-a1b2c, attached.rke2-lab]\n";
 
@@ -97,8 +96,8 @@ impl Fleet {
 
     fn maxima(&self) -> Value {
         json!([
-            self.get(PLAIN)["metadata"]["annotations"][MAX],
-            self.pool(TOPOLOGY, "default-worker")["metadata"]["annotations"][MAX],
+            self.get(PLAIN)["metadata"]["annotations"][MAX_SIZE],
+            self.pool(TOPOLOGY, "default-worker")["metadata"]["annotations"][MAX_SIZE],
             self.pool(RANCHER, "worker")["machineDeploymentAnnotations"][RANCHER_MAX],
         ])
     }
@@ -239,7 +238,7 @@ fn detaching_needs_removed_and_leaves_the_objects_as_they_were() {
 fn bounds_that_the_owner_states_are_held_until_adopted_and_come_back_on_detaching() {
     let mut fleet = Fleet::start();
     fleet.objects[TOPOLOGY].pointer_mut(TOPOLOGY_POOLS).unwrap()[1]["metadata"] =
-        json!({"annotations": {MIN: "1", MAX: "9"}});
+        json!({"annotations": {MIN: "1", MAX_SIZE: "9"}});
     fleet.build(&fleet.objects[TOPOLOGY]);
     let (lab, before) = (&fleet.lab, fleet.snapshot());
     let report = lab.run(&["apply", "--yes", "-o", "json"]).exits(3).json();
@@ -259,7 +258,7 @@ fn bounds_that_the_owner_states_are_held_until_adopted_and_come_back_on_detachin
 fn the_owner_can_still_take_a_bound_back_and_delete_a_pool() {
     let mut fleet = Fleet::start();
     fleet.lab.apply();
-    fleet.objects[PLAIN]["metadata"]["annotations"][MAX] = json!("6");
+    fleet.objects[PLAIN]["metadata"]["annotations"][MAX_SIZE] = json!("6");
     fleet.objects[TOPOLOGY].pointer_mut(TOPOLOGY_POOLS).unwrap().as_array_mut().unwrap().remove(1);
     [PLAIN, TOPOLOGY].iter().for_each(|which| fleet.build(&fleet.objects[*which]));
     let before = fleet.snapshot();
@@ -277,7 +276,7 @@ fn watch_repairs_hand_edits_in_every_namespace_with_the_rights_that_install_prin
     let has_machine_count = |row: &str| row.contains("<b>default-worker</b>") && row.contains(r#"now">0<"#);
     eventually("the page shows an attached pool", || site.get("/").1.split("<tr").any(has_machine_count));
     let wait_for_repair = || eventually("the bounds are back", || fleet.maxima() == json!(["3", "5", "4"]));
-    fleet.edit(PLAIN, |group| group["metadata"]["annotations"][MAX] = json!("30"));
+    fleet.edit(PLAIN, |group| group["metadata"]["annotations"][MAX_SIZE] = json!("30"));
     wait_for_repair();
     fleet.edit(TOPOLOGY, |cluster| {
         cluster.pointer_mut(TOPOLOGY_POOLS).unwrap()[1] = json!({"name": "default-worker", "class": "worker"})
@@ -382,13 +381,13 @@ fn a_v1beta1_management_cluster_without_capmox_or_proxmox_works() {
     start(&["plan", "--exit-code"]).wait().exits(0);
     let path = format!("{root}/machinedeployments/capkk-1-md-0");
     let group = || kube.request("GET", &path, &Value::Null).ok();
-    assert_eq!((&group()["metadata"]["annotations"][MAX], &group()["spec"]["replicas"]), (&json!("3"), &json!(3)));
+    assert_eq!((&group()["metadata"]["annotations"][MAX_SIZE], &group()["spec"]["replicas"]), (&json!("3"), &json!(3)));
     assert_eq!(kube.get("Role", "capkk-1-autoscaler")["rules"][3]["apiGroups"], json!(["infrastructure.example.org"]));
 
     let mut watch = start(&["watch", "-f", "lab.yaml"]);
     watch.wait_for_output("converged");
-    kube.request("PATCH", &path, &json!({"metadata": {"annotations": {MAX: null}}})).ok();
-    eventually("the bound is back", || group()["metadata"]["annotations"][MAX] == "3");
+    kube.request("PATCH", &path, &json!({"metadata": {"annotations": {MAX_SIZE: null}}})).ok();
+    eventually("the bound is back", || group()["metadata"]["annotations"][MAX_SIZE] == "3");
 }
 
 #[test]

@@ -2,9 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{HOMELAB, Kube, Output, TestLab, eventually, labform, scratch};
-
-const WORKERS: &str = "lab1-workers-pv1-2";
+use crate::support::{HOMELAB, Kube, ON_2, Output, TestLab, eventually, labform, scratch};
 
 /// Runs a command that needs no server on a manifest.
 pub fn offline(manifest: &str, args: &[&str]) -> Output {
@@ -264,7 +262,7 @@ fn a_second_autoscaler_in_any_namespace_holds_ours_until_it_is_retired() {
     let report = lab.run(&["apply", "--yes", "-o", "json"]).exits(1).json();
     assert_finds(&report, &["error second-autoscaler", &format!("helm uninstall -n {elsewhere} ca"), "enabled: false"]);
     assert_eq!(lab.kube.names("Deployment"), [""; 0]);
-    assert!(lab.kube.find("MachineDeployment", WORKERS).is_some());
+    assert!(lab.kube.find("MachineDeployment", ON_2).is_some());
 
     lab.kube.in_namespace(&elsewhere).scale("Deployment", "theirs", 0);
     lab.apply();
@@ -277,8 +275,8 @@ fn case_15_a_rollout_under_an_autoscaler_before_1_35_is_warned_of() {
     lab.apply();
     lab.edit("memory: 2Gi", "memory: 3Gi");
     assert_eq!(findings(&lab.plan()), [""; 0], "no machine is replaced yet");
-    lab.kube.scale("MachineDeployment", WORKERS, 1);
-    lab.wait_for_machines(WORKERS, 1);
+    lab.kube.scale("MachineDeployment", ON_2, 1);
+    lab.wait_for_machines(ON_2, 1);
     assert_finds(&lab.plan(), &["warning autoscaler-rollout", "1.34 may remove the wrong node"]);
 }
 
@@ -288,9 +286,9 @@ fn bounds_that_move_past_the_count_add_or_remove_machines() {
     lab.apply();
     lab.edit("{min: 0, max: 12}", "{min: 3, max: 12}");
     lab.apply().says("adds 3 machines (0 -> 3)");
-    let three = lab.wait_for_machines(WORKERS, 3);
+    let three = lab.wait_for_machines(ON_2, 3);
     lab.edit("{min: 3, max: 12}", "{min: 0, max: 1}");
     lab.apply().says("removes 2 machines (3 -> 1)");
-    assert!(three.contains(&lab.wait_for_machines(WORKERS, 1)[0]));
+    assert!(three.contains(&lab.wait_for_machines(ON_2, 1)[0]));
     assert_eq!(lab.plan()["steps"], json!([]));
 }

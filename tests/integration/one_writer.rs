@@ -2,9 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Forge, HOMELAB, ONE_NODE, Repository, Running, Signal, TestLab, eventually};
-
-const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
+use crate::support::{Forge, HOMELAB, MAX_SIZE, ONE_NODE, Repository, Running, Signal, TestLab, eventually};
 
 impl TestLab {
     fn lease_name(&self) -> String {
@@ -43,7 +41,7 @@ impl TestLab {
         self.kube.get("MachineDeployment", "lab1-workers")["metadata"]["annotations"][MAX_SIZE].clone()
     }
 
-    fn drift(&self) {
+    pub fn drift(&self) {
         self.kube.patch("MachineDeployment", "lab1-workers", json!({"metadata": {"annotations": {MAX_SIZE: "99"}}}));
     }
 

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use serde_json::json;
 
 use crate::proxmox_scene::*;
-use crate::support::{FULL, HOMELAB, TestLab};
+use crate::support::{FULL, HOMELAB, ON_1, ON_2, TestLab};
 
 const MANUAL: &str = include_str!("../../docs/proxmox.md");
 const JSON_PLAN: &[&str] = &["plan", "-o", "json"];
@@ -53,7 +53,7 @@ fn a_token_that_sees_nothing_plans_nothing_and_gets_the_commands_that_mend_it() 
     let run = |args: &[&str]| lab.run_as("ci@pve!plan", &secret, args);
     let plan = run(JSON_PLAN).exits(1).json();
     assert_eq!((proxmox_steps(&plan), findings(&plan)), (vec![], vec!["error proxmox-rights".into()]));
-    assert_eq!([gate_of(&plan, WORKERS_1), gate_of(&plan, WORKERS_2)], ["held"; 2]);
+    assert_eq!([gate_of(&plan, ON_1), gate_of(&plan, ON_2)], ["held"; 2]);
     holds(&finding(&plan, "proxmox-rights")["message"], "VM.Audit on /vms");
 
     lab.pveum(finding(&plan, "proxmox-rights")["fix"].as_str().unwrap());

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::proxmox_scene::*;
-use crate::support::{FULL, HOMELAB, ONE_NODE};
+use crate::support::{FULL, HOMELAB, ON_1, ON_2, ONE_NODE};
 
 #[test]
 fn each_fault_of_a_template_is_named_with_its_fix_and_holds_only_what_it_concerns() {
@@ -33,7 +33,7 @@ fn each_fault_of_a_template_is_named_with_its_fix_and_holds_only_what_it_concern
         let plan = lab.plan();
         assert_eq!(findings(&plan), [format!("error {code}")]);
         holds(&finding(&plan, code)["fix"], advice);
-        assert_eq!([gate_of(&plan, WORKERS_1), &proxmox_steps(&plan)[0]], ["held", first_step], "{code}");
+        assert_eq!([gate_of(&plan, ON_1), &proxmox_steps(&plan)[0]], ["held", first_step], "{code}");
         fix = finding(&plan, code)["fix"].as_str().unwrap().to_owned();
     }
     let patch: String = fix.lines().skip(1).map(|line| format!("    {line}\n")).collect();
@@ -61,7 +61,7 @@ fn a_node_without_iso_storage_holds_its_group_alone() {
     assert_eq!(findings(&plan), ["error no-iso-storage"]);
     assert_eq!(finding(&plan, "no-iso-storage")["path"], "clusters.lab1.pools.workers.perNode.pv1-2");
     lab.run(&["apply", "--yes"]).exits(1).says("cloud-init needs one");
-    assert_eq!(lab.kube.names("MachineDeployment"), [WORKERS_1]);
+    assert_eq!(lab.kube.names("MachineDeployment"), [ON_1]);
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn a_node_needs_its_bridge_its_storage_and_room() {
     lab.pve.control("PUT", "/bridges/vmbr0", json!({"nodes": ["pv1-1"]}));
     let plan = lab.plan();
     assert_eq!(finding(&plan, "unknown-bridge")["message"], "pv1-2 has no bridge vmbr0");
-    assert_eq!([gate_of(&plan, WORKERS_1), gate_of(&plan, WORKERS_2)], ["", "held"]);
+    assert_eq!([gate_of(&plan, ON_1), gate_of(&plan, ON_2)], ["", "held"]);
     lab.pve.control("PUT", "/bridges/vnet1", json!({"zone": "simple"}));
     lab.edit("bridge: vmbr0", "bridge: vnet1");
     assert_eq!(findings(&lab.plan()), [""; 0], "an SDN vnet is a bridge");
@@ -80,7 +80,7 @@ fn a_node_needs_its_bridge_its_storage_and_room() {
     assert_eq!(finding(&plan, "storage-full")["severity"], "error");
     assert_eq!(proxmox_steps(&plan), ["copy 9101 held", "create lab1"]);
     lab.pve.control("PATCH", "/storages/local-lvm", json!({"usedGib": 0, "active": false}));
-    assert_eq!(gate_of(&lab.plan(), WORKERS_2), "waiting");
+    assert_eq!(gate_of(&lab.plan(), ON_2), "waiting");
     lab.pve.control("PATCH", "/storages/local-lvm", json!({"active": true}));
     lab.edit("pv1-2: {storage: local-lvm}", "pv1-2: {storage: local-lmv}");
     holds(&finding(&lab.plan(), "unknown-storage")["fix"], "did you mean `local-lvm`?");
@@ -118,9 +118,9 @@ fn without_quorum_nothing_is_written_to_proxmox_and_drift_is_still_repaired() {
     holds(&finding(&plan, "node-offline")["message"], "pv1-2 is offline, so its state is unknown");
 
     let max = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
-    lab.kube.patch("MachineDeployment", WORKERS_2, json!({"metadata": {"annotations": {max: "99"}}}));
+    lab.kube.patch("MachineDeployment", ON_2, json!({"metadata": {"annotations": {max: "99"}}}));
     lab.apply_leaving_proxmox_alone(0);
-    assert_eq!(lab.kube.get("MachineDeployment", WORKERS_2)["metadata"]["annotations"][max], "12");
+    assert_eq!(lab.kube.get("MachineDeployment", ON_2)["metadata"]["annotations"][max], "12");
 
     lab.edit("resourcePool: lab1", "resourcePool: other");
     lab.edit("pv1-2: 9101", "pv1-2: 9102");
@@ -138,7 +138,7 @@ fn with_quorum_an_offline_node_delays_only_its_own_work() {
         (proxmox_steps(&plan), findings(&plan)),
         (vec!["create lab1".into()], vec!["warning node-offline".into()])
     );
-    assert_eq!([gate_of(&plan, WORKERS_1), gate_of(&plan, WORKERS_2)], ["", "waiting"]);
+    assert_eq!([gate_of(&plan, ON_1), gate_of(&plan, ON_2)], ["", "waiting"]);
 }
 
 #[test]

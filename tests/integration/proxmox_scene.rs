@@ -33,9 +33,6 @@ templates:
       storage: local
 ";
 
-pub const WORKERS_1: &str = "lab1-workers-pv1-1";
-pub const WORKERS_2: &str = "lab1-workers-pv1-2";
-
 /// A lab without stand-in controllers, whose Proxmox tasks are short.
 #[track_caller]
 pub fn quick(manifest: &str) -> TestLab {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::autoscaler::{assert_finds, findings, rendered};
 use crate::support::{FULL, HOMELAB, Kube, Output, Running, Sandbox, eventually, labform, scratch};
 
-const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
 
 struct Management {
     sandbox: Sandbox,
@@ -38,7 +38,12 @@ impl Management {
     }
 
     fn add_control_plane(&self) {
-        self.add_node("boss", json!({CONTROL_PLANE: ""}), json!([{"key": CONTROL_PLANE, "effect": "NoSchedule"}]), 2);
+        self.add_node(
+            "boss",
+            json!({CONTROL_PLANE_ROLE: ""}),
+            json!([{"key": CONTROL_PLANE_ROLE, "effect": "NoSchedule"}]),
+            2,
+        );
     }
 
     fn start_scheduler(&self) -> Running {

@@ -2,9 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{HOMELAB, TestLab, eventually};
-
-const WORKERS: &str = "lab1-workers-pv1-2";
+use crate::support::{HOMELAB, ON_2, TestLab, eventually};
 
 fn status(lab: &TestLab) -> Value {
     lab.run(&["status", "-o", "json"]).json()
@@ -26,8 +24,8 @@ fn running(manifest: &str) -> TestLab {
 #[test]
 fn it_shows_the_revision_the_hosts_the_groups_and_the_holds_and_writes_nothing() {
     let lab = running(HOMELAB);
-    lab.kube.scale("MachineDeployment", WORKERS, 2);
-    lab.wait_for_machines(WORKERS, 2);
+    lab.kube.scale("MachineDeployment", ON_2, 2);
+    lab.wait_for_machines(ON_2, 2);
     lab.kube.patch(
         "Deployment",
         "lab1-autoscaler/status",
@@ -44,7 +42,7 @@ fn it_shows_the_revision_the_hosts_the_groups_and_the_holds_and_writes_nothing()
     );
     assert_eq!(
         json!(["name", "min", "now", "max", "available"].map(|key| &cluster["groups"][2][key])),
-        json!([WORKERS, 0, 2, 12, 2])
+        json!([ON_2, 0, 2, 12, 2])
     );
     assert_eq!(
         (&cluster["autoscaler"]["state"]["code"], &cluster["addresses"]),
@@ -83,7 +81,7 @@ fn case_4_vms_without_a_machine_are_reported_and_never_deleted() {
 fn case_6_the_machine_that_waits_for_an_address_is_named() {
     let lab = running(&HOMELAB.replace("192.0.2.50", "192.0.2.42"));
     lab.run(&["plan"]).says("12 addresses and can need 20: 1 control plane + 18 workers + 1 for a rollout");
-    lab.kube.scale("MachineDeployment", WORKERS, 12);
+    lab.kube.scale("MachineDeployment", ON_2, 12);
     let name = eventually("just one machine is left without", || {
         let machines = status(&lab)["clusters"][0]["machines"].take();
         let is_settled = lab.kube.list("IPAddress").len() == 12 && machines.as_array()?.len() == 1;
@@ -100,7 +98,7 @@ fn a_stuck_machine_shows_the_cause_at_the_end_of_the_chain() {
     assert_eq!(machine_with(&lab, "no-memory")["detail"], "pv1-1 had 1 GiB of memory left, and it needs 2");
 
     lab.pve.control("DELETE", "/guests/9101", Value::Null);
-    lab.kube.scale("MachineDeployment", WORKERS, 1);
+    lab.kube.scale("MachineDeployment", ON_2, 1);
     assert!(machine_with(&lab, "clone-failed")["detail"].as_str().unwrap().contains("9101"));
 }
 

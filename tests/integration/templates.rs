@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::proxmox_scene::*;
-use crate::support::{HOMELAB, TestLab};
+use crate::support::{HOMELAB, ON_1, ON_2, TestLab};
 
 const BOTH: &[(u32, &str)] = &[(101, "pv1-1"), (9101, "pv1-2")];
 
@@ -159,7 +159,7 @@ fn a_vmid_that_a_machine_template_names_is_never_rebuilt_or_deleted() {
     lab.edit("v1.35.2", "v1.35.3");
     let plan = lab.plan();
     assert_eq!(findings(&plan), ["error template-in-use"; 2], "both the source and its copy");
-    assert_eq!([gate_of(&plan, WORKERS_1), gate_of(&plan, WORKERS_2)], ["held"; 2]);
+    assert_eq!([gate_of(&plan, ON_1), gate_of(&plan, ON_2)], ["held"; 2]);
     lab.apply_leaving_proxmox_alone(1).says("use a new VMID");
 
     // A file that was cut short after its nodes.

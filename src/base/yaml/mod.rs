@@ -1,6 +1,6 @@
-//! The one place that knows the YAML libraries.
+//! Reading and printing YAML.
 //!
-//! serde_yaml reads the files we ship. What users write and what we print goes through serde-saphyr and its
+//! serde_yaml reads what programs write. What users write and what we print goes through serde-saphyr and its
 //! parser, which keep positions and quote the words that kubectl's YAML 1.1 would turn into booleans.
 
 mod encoding;
@@ -14,7 +14,7 @@ pub use encoding::decode;
 pub use parse::{Fault, MAX_BYTES, parse};
 pub use tree::{Content, Node, Position};
 
-/// Reads one document that is not a user's manifest: a template, a CRD, Helm values.
+/// Reads one document that is not a user's manifest: a template, or a static pod's manifest in a live cluster.
 pub fn read<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     serde_yaml::from_str(text).map_err(|error| error.to_string())
 }

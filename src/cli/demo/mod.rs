@@ -75,7 +75,6 @@ async fn perform(args: &Args, sandbox: &Sandbox, dir: &std::path::Path, is_told:
         interval: Duration::from_secs(15),
         allowed_signers: None,
         credentials: Credentials::from_env(),
-        cache_dir: None,
     })?;
     let reconciler = |listener| Reconciler::new(kubernetes.clone(), Ok(proxmox.clone()), listener);
     let mut watcher = Watcher::new(reconciler(step_printer()), source)?;

@@ -53,10 +53,7 @@ pub fn draft(source: &Source, draft: &mut Draft) -> Value {
         return json!({"enabled": false});
     };
     let (namespace, name) = (&deployment.key.namespace, &deployment.key.name);
-    let retire = match deployment.annotation("meta.helm.sh/release-name") {
-        Some(release) => format!("helm uninstall -n {namespace} {release}"),
-        None => format!("kubectl delete deployment -n {namespace} {name}"),
-    };
+    let retire = crate::model::autoscaler::retirement(deployment);
     let mut flags = container.flags;
     let is_dedicated = flags.get(DISCOVERY).is_some_and(|all| all.len() == 1 && all[0].contains("clusterName="));
     let caution = if is_dedicated { "" } else { " (it may serve other clusters too)" };

@@ -12,11 +12,11 @@ use crate::base::units::{format_duration, format_mib};
 use crate::expand::{SUPER_ADMIN_FIX, stays_readable};
 use crate::manifest::spec::opens_jinja;
 use crate::model::kind::Kind;
+use crate::model::marks;
 use crate::model::proxmox::Vm;
 
 /// The kubelet flags that labform derives from other keys.
 const DERIVED_FLAGS: [&str; 4] = ["provider-id", "node-labels", "register-with-taints", "max-pods"];
-const ESCAPED_BRACE: &str = "{{ '{' }}";
 
 /// A size that the VM takes from its template, or that no key allows, is stated as nearly as it is known. A patch
 /// then puts it right.
@@ -49,8 +49,8 @@ pub fn kubelet_flags(config: &Value) -> impl Iterator<Item = (&str, &str)> {
 fn bootstrap(config: &Value) -> Value {
     let commands = |key: &str| -> Vec<String> {
         let plain = texts(&config[key])
-            .filter(|command| *command != SUPER_ADMIN_FIX && !opens_jinja(&command.replace(ESCAPED_BRACE, " ")));
-        plain.map(|command| command.replace(ESCAPED_BRACE, "{")).collect()
+            .filter(|command| *command != SUPER_ADMIN_FIX && !opens_jinja(&command.replace(marks::JINJA_BRACE, " ")));
+        plain.map(|command| command.replace(marks::JINJA_BRACE, "{")).collect()
     };
     let flags = kubelet_flags(config).filter(|(name, value)| !DERIVED_FLAGS.contains(name) && !opens_jinja(value));
     compact(json!({

@@ -26,7 +26,8 @@ use serde_json::Value;
 
 use self::source::Source;
 use crate::base::diagnostic::Diagnostic;
-use crate::base::path::{Path, pointer};
+use crate::base::json::{items, pointer, unescaped};
+use crate::base::path::Path;
 use crate::expand::expand;
 use crate::manifest::Lab;
 use crate::model::desired::Desired;
@@ -112,10 +113,6 @@ impl Draft {
     }
 }
 
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
 fn entries(map: &Value) -> impl Iterator<Item = (&String, &Value)> {
     map.as_object().into_iter().flatten()
 }
@@ -147,7 +144,7 @@ fn compact(mut map: Value) -> Value {
 fn remove(tree: &mut Value, at: &str) -> Option<Value> {
     let (parent, last) = at.rsplit_once('/')?;
     match tree.pointer_mut(parent)? {
-        Value::Object(entries) => entries.remove(&last.replace("~1", "/").replace("~0", "~")),
+        Value::Object(entries) => entries.remove(&unescaped(last)),
         Value::Array(items) => last.parse().ok().filter(|index| *index < items.len()).map(|index| items.remove(index)),
         _ => None,
     }
@@ -159,7 +156,7 @@ fn insert(tree: &mut Value, at: &str, value: Value) {
         if !parent.is_object() {
             *parent = Value::Object(serde_json::Map::new());
         }
-        &mut parent[key.replace("~1", "/").replace("~0", "~")]
+        &mut parent[unescaped(key)]
     });
     *place = value;
 }

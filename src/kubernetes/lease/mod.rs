@@ -195,7 +195,7 @@ impl Lease {
             let metadata = json!({"name": marks::own_name(&self.lab), "namespace": self.namespace});
             lease.object = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata});
         }
-        let transitions = self.object["spec"]["leaseTransitions"].as_u64().map_or(0, |count| count + 1);
+        let transitions = self.object["spec"]["leaseTransitions"].as_u64().map_or(0, |count| count.wrapping_add(1));
         lease.object["spec"] = json!({
             "holderIdentity": self.me.name,
             "leaseDurationSeconds": DURATION.as_secs(),

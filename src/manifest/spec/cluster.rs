@@ -280,13 +280,16 @@ impl Network {
     }
 
     pub fn pod_ranges(&self) -> Vec<IpNet> {
-        or_default(&self.pods, Ipv4Net::new_assert([10, 244, 0, 0].into(), 16))
+        or_default(&self.pods, DEFAULT_PODS)
     }
 
     pub fn service_ranges(&self) -> Vec<IpNet> {
-        or_default(&self.services, Ipv4Net::new_assert([10, 96, 0, 0].into(), 12))
+        or_default(&self.services, DEFAULT_SERVICES)
     }
 }
+
+pub const DEFAULT_PODS: Ipv4Net = Ipv4Net::new_assert(std::net::Ipv4Addr::new(10, 244, 0, 0), 16);
+pub const DEFAULT_SERVICES: Ipv4Net = Ipv4Net::new_assert(std::net::Ipv4Addr::new(10, 96, 0, 0), 12);
 
 fn or_default(ranges: &[IpNet], default: Ipv4Net) -> Vec<IpNet> {
     if ranges.is_empty() { vec![default.into()] } else { ranges.iter().map(IpNet::trunc).collect() }

@@ -14,7 +14,7 @@ use crate::model::comparison::{Comparison, presentable};
 use crate::model::kind::ObjectKey;
 use crate::model::live::{LiveObject, Verdict};
 use crate::model::marks;
-use crate::model::plan::{Action, Change, Effect, Gate, Patch, Step, Write};
+use crate::model::plan::{Action, Change, Gate, Patch, Step, Write};
 use crate::plan::{Context, Part};
 
 /// New annotations for one pool.
@@ -163,9 +163,5 @@ pub fn clamp(cx: &Context, pool: &Pool, slot: &Slot) -> Option<Step> {
     let to = Some(from.clamp(pool.min, pool.max)).filter(|to| *to != from)?;
     let scale =
         Patch { replicas: Some(to), goal: to.to_string(), ..patch(cx, group, json!({"spec": {"replicas": to}})) };
-    let mut step = Step::kubernetes(Action::Scale, &group.key, &pool.path, Write::Patch(scale));
-    step.summary = format!("bring the count {}", if to > from { "up to `min`" } else { "down to `max`" });
-    step.effect = Effect::Resizes { from, to };
-    step.gate = gate(group);
-    Some(step)
+    Some(Step { gate: gate(group), ..Step::clamp(&group.key, &pool.path, Write::Patch(scale), from, to) })
 }

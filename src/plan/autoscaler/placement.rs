@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::base::diagnostic::Diagnostic;
+use crate::base::json::text;
 use crate::base::text::list;
 use crate::model::desired::Object;
 use crate::model::kind::Kind;
@@ -67,8 +68,4 @@ fn tolerates(toleration: &Value, taint: &Value) -> bool {
     let agrees = |key: &str| text(&toleration[key]) == text(&taint[key]);
     let covers = |key: &str| text(&toleration[key]).is_empty() || agrees(key);
     covers("key") && covers("effect") && (toleration["operator"] == "Exists" || agrees("value"))
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

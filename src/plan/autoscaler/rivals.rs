@@ -23,10 +23,7 @@ impl Subject<'_> {
         for rival in deployments.filter(is_running).filter(|other| other.key != self.ours.key && self.is_rival(other)) {
             let (namespace, name) = (&rival.key.namespace, &rival.key.name);
             let message = format!("the Deployment {namespace}/{name} is already an autoscaler for {}", self.cluster());
-            let retire = match rival.annotation("meta.helm.sh/release-name") {
-                Some(release) => format!("helm uninstall -n {namespace} {release}"),
-                None => format!("kubectl -n {namespace} delete deployment {name}"),
-            };
+            let retire = crate::model::autoscaler::retirement(rival);
             let fix = format!("retire it with `{retire}`, or keep it and set `autoscaler.enabled: false`");
             let finding = Diagnostic::error("second-autoscaler", &self.ours.path, message).with_fix(fix);
             part.report(finding, |step| step.path == self.ours.path && step.action != Action::Delete);

@@ -171,7 +171,7 @@ impl Planner<'_> {
         let grown: u32 = members()
             .filter(is_successor)
             .map(|live| live.bounds().map_or(0, |(min, _)| live.replicas().saturating_sub(min)))
-            .sum();
+            .fold(0, u32::saturating_add);
         let earlier = members()
             .filter_map(recorded)
             .map(|goal| goal.keep)
@@ -267,7 +267,7 @@ impl Planner<'_> {
 
     /// Without room, machines that no successor will replace, and those that are not available, go first to make some.
     fn drains(&self, sources: &[&Source], goal: &Goal, is_freezing: bool, lacks_room: bool) -> Vec<Step> {
-        let secured: u32 = self.successors.iter().map(|successor| self.secured(successor)).sum();
+        let secured: u32 = self.successors.iter().map(|successor| self.secured(successor)).fold(0, u32::saturating_add);
         let wanted = goal.targets.values().fold(0u32, |sum, target| sum.saturating_add(*target));
         let must_stay = if lacks_room || secured >= wanted { wanted } else { goal.keep }.saturating_sub(secured);
         // A machine that is not available is no capacity, and Cluster API removes those first.
@@ -275,7 +275,8 @@ impl Planner<'_> {
             let machines = self.cx.fleet.seen(&source.live.key).iter().filter(|machine| machine.is_available());
             source.live.replicas().min(machines.count() as u32)
         };
-        let mut spare = sources.iter().map(|source| available(source)).sum::<u32>().saturating_sub(must_stay);
+        let mut spare =
+            sources.iter().map(|source| available(source)).fold(0, u32::saturating_add).saturating_sub(must_stay);
         let mut steps = Vec::new();
         for source in sources.iter().filter(|source| is_freezing || source.live.replicas() > 0) {
             let (live, from) = (source.live, source.live.replicas());

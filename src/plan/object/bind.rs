@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
-use crate::base::path::follow;
+use crate::base::json::follow;
 use crate::model::capi::{selected_labels, template_references};
 use crate::model::desired::{Cluster, Object};
 use crate::model::kind::{Kind, ObjectKey};

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
+use crate::base::json::escaped;
 use crate::model::live::LiveObject;
 use crate::model::marks;
 
@@ -112,7 +113,7 @@ fn collect<'a>(from: Option<&'a Value>, to: Option<&'a Value>, at: String, found
     let keys: BTreeSet<&String> =
         [from, to].into_iter().flatten().filter_map(Value::as_object).flat_map(Map::keys).collect();
     for key in keys {
-        let at = format!("{at}/{}", key.replace('~', "~0").replace('/', "~1"));
+        let at = format!("{at}/{}", escaped(key));
         collect(from.and_then(|map| map.get(key)), to.and_then(|map| map.get(key)), at, found);
     }
 }

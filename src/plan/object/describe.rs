@@ -8,6 +8,7 @@ use super::Siblings;
 use super::bind::drop_empty;
 use super::compare::{Difference, differences};
 use super::rollout::causes_rollout;
+use crate::base::json::{escaped, unescaped};
 use crate::base::units::format_mib;
 use crate::base::{credentials, digest};
 use crate::model::capi::template_references;
@@ -78,7 +79,7 @@ pub fn changes(cx: &Context, key: &ObjectKey, found: &[Difference], siblings: &S
 }
 
 fn is_our_mark(difference: &Difference) -> bool {
-    [marks::LAB, marks::PATH].iter().any(|mark| difference.at.ends_with(&mark.replace('/', "~1")))
+    [marks::LAB, marks::PATH].iter().any(|mark| difference.at.ends_with(&escaped(mark)))
 }
 
 /// A new template name says nothing, so compare the two templates.
@@ -120,7 +121,7 @@ fn describe(kind: Kind, difference: &Difference, replaces: bool) -> Vec<Change> 
 }
 
 fn field_name(kind: Kind, at: &str) -> String {
-    let plain = |pointer: &str| pointer.trim_start_matches('/').replace('/', ".").replace("~1", "/").replace("~0", "~");
+    let plain = |pointer: &str| unescaped(&pointer.trim_start_matches('/').replace('/', "."));
     if let Some((_, name)) = NAMES.iter().find(|(ending, _)| at.ends_with(ending)) {
         (*name).to_owned()
     } else if at.ends_with("/spec/version") {

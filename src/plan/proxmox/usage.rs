@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde_json::Value;
 
 use super::groups;
-use crate::base::path::follow;
+use crate::base::json::follow;
 use crate::model::desired::{Desired, Group};
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{Known, Live, LiveObject};

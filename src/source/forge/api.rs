@@ -9,10 +9,11 @@ use serde_json::json;
 use url::Url;
 
 use super::{CommitState, Status};
+use crate::base::address::is_loopback;
 use crate::base::text::error_chain;
 use crate::source::Credentials;
 use crate::source::credentials::redact;
-use crate::source::location::{Location, is_loopback};
+use crate::source::location::Location;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 16 << 10;
@@ -199,7 +200,7 @@ fn client(kind: Kind, statuses: &Url, token: &SecretString, credentials: &Creden
         .default_headers(HeaderMap::from_iter([(AUTHORIZATION, authorization)]))
         .redirect(redirect::Policy::none())
         .timeout(TIMEOUT);
-    if is_loopback(statuses) {
+    if is_loopback(statuses.host_str()) {
         builder = builder.no_proxy();
     }
     if let Some(file) = &credentials.ca_file {

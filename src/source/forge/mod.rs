@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 
 use self::api::{Api, Refusal};
 use super::Credentials;
-use super::feed::lock;
+use super::lock;
 
 /// How many commits are remembered, and how many statuses may wait. The oldest give way.
 const CAPACITY: usize = 64;

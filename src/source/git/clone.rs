@@ -10,10 +10,9 @@ use tempfile::TempDir;
 
 use super::transport::{Failure, Transport};
 use super::{Wanted, first_commit};
-use crate::base::digest;
-use crate::source::feed::{Abandoned, lock};
+use crate::source::feed::Abandoned;
 use crate::source::location::Address;
-use crate::source::{Credentials, Error, Snapshot};
+use crate::source::{Credentials, Error, Snapshot, lock};
 
 /// Tells the server what we have, so that it sends only what is new.
 const LAST_FETCHED: &str = "refs/labform/last";
@@ -22,7 +21,6 @@ const MAX_PACK_FILES: usize = 1000;
 
 pub struct BareClone {
     transport: Transport,
-    cache_dir: Option<PathBuf>,
     /// Empty until `prepare`. The lock is held while the clone is made.
     directory: Mutex<PathBuf>,
     /// What the remote's HEAD named last time.
@@ -30,34 +28,21 @@ pub struct BareClone {
 }
 
 impl BareClone {
-    pub fn new(address: Address, credentials: Credentials, cache_dir: Option<PathBuf>) -> Result<Self, Error> {
+    pub fn new(address: Address, credentials: Credentials) -> Result<Self, Error> {
         let transport = Transport::new(address, credentials)?;
-        Ok(Self {
-            transport,
-            cache_dir,
-            directory: Mutex::default(),
-            default_branch: Mutex::new("refs/heads/main".into()),
-        })
+        Ok(Self { transport, directory: Mutex::default(), default_branch: Mutex::new("refs/heads/main".into()) })
     }
 
     pub fn location(&self) -> &str {
         self.transport.location()
     }
 
-    pub fn prepare(&mut self, identity: &str) -> Result<Option<TempDir>, Error> {
-        let no_room = |error: io::Error| {
-            let parent = self.cache_dir.clone().unwrap_or_else(std::env::temp_dir);
-            Error::Setting(format!("cannot keep a clone in {}: {error}", parent.display()))
-        };
-        let (parent, temporary) = match &self.cache_dir {
-            Some(directory) => (fs::create_dir_all(directory).map(|()| directory.clone()).map_err(no_room)?, None),
-            None => {
-                let temporary = TempDir::with_prefix("labform-").map_err(no_room)?;
-                (temporary.path().to_owned(), Some(temporary))
-            }
-        };
-        // A name of our own, because this directory gets deleted.
-        *lock(&self.directory) = parent.join(format!("{:.16}.git", digest::of_bytes(identity.as_bytes())));
+    /// Makes the clone's temporary directory, to be kept for as long as it is read.
+    pub fn prepare(&self) -> Result<TempDir, Error> {
+        let temporary = TempDir::with_prefix("labform-").map_err(|error| {
+            Error::Setting(format!("cannot keep a clone in {}: {error}", std::env::temp_dir().display()))
+        })?;
+        *lock(&self.directory) = temporary.path().join("clone.git");
         Ok(temporary)
     }
 
@@ -171,11 +156,9 @@ impl BareClone {
 }
 
 impl Drop for BareClone {
-    /// The feed has deleted a temporary clone already, but a fetch that was under way may have written to it since.
+    /// The feed has deleted the clone already, but a fetch that was under way may have written to it since.
     fn drop(&mut self) {
-        if self.cache_dir.is_none()
-            && let Some(temporary) = lock(&self.directory).parent()
-        {
+        if let Some(temporary) = lock(&self.directory).parent() {
             fs::remove_dir_all(temporary).ok();
         }
     }

@@ -34,8 +34,6 @@ pub struct GitOptions {
     pub interval: Duration,
     pub allowed_signers: Option<PathBuf>,
     pub credentials: Credentials,
-    /// Keeps the clone of a remote across restarts. Without it, the clone is temporary.
-    pub cache_dir: Option<PathBuf>,
 }
 
 /// One file on one branch or tag.
@@ -70,9 +68,7 @@ impl Tracked {
                 // `lab` and `lab/.git` are the same source.
                 Store::Local(repository.workdir().unwrap_or(repository.path()).components().collect())
             }
-            Location::Remote(address) => {
-                Store::Remote(Box::new(BareClone::new(*address, options.credentials, options.cache_dir)?))
-            }
+            Location::Remote(address) => Store::Remote(Box::new(BareClone::new(*address, options.credentials)?)),
         };
         Ok(Self { store, reference, manifest })
     }
@@ -92,12 +88,11 @@ impl Tracked {
         }
     }
 
-    /// Makes room for a clone. Returns its directory if that is a temporary one, to be kept for as long as it is read.
-    pub fn prepare(&mut self) -> Result<Option<TempDir>, Error> {
-        let identity = self.identity();
-        match &mut self.store {
+    /// Makes room for a clone, if one is needed.
+    pub fn prepare(&self) -> Result<Option<TempDir>, Error> {
+        match &self.store {
             Store::Local(_) => Ok(None),
-            Store::Remote(clone) => clone.prepare(&identity),
+            Store::Remote(clone) => clone.prepare().map(Some),
         }
     }
 

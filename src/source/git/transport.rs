@@ -12,12 +12,13 @@ use git2::{
 use secrecy::ExposeSecret;
 
 use super::login::{self, Login};
+use crate::base::address::is_loopback;
 use crate::base::units::format_duration;
 use crate::source::credentials::redact;
-use crate::source::feed::{Abandoned, lock};
-use crate::source::location::{Address, Location, is_loopback};
+use crate::source::feed::Abandoned;
+use crate::source::location::{Address, Location};
 use crate::source::openssh::known_hosts;
-use crate::source::{Credentials, Error};
+use crate::source::{Credentials, Error, lock};
 
 /// How long a server may take to accept a connection, or to send its next byte. Tests sit through it.
 const SILENCE: Duration = Duration::from_secs(if cfg!(test) { 5 } else { 20 });
@@ -47,7 +48,7 @@ impl Transport {
             login::check_key_file(file)
                 .map_err(|fault| Error::Setting(format!("LABFORM_GIT_SSH_KEY_FILE: {} {fault}", file.display())))?;
         }
-        if matches!(scheme, "http" | "git") && !is_loopback(&address.url) {
+        if matches!(scheme, "http" | "git") && !is_loopback(address.url.host_str()) {
             tracing::warn!("{} is not encrypted: others on the network can read and change it", address.as_str());
         }
         configure_libgit2(credentials.ca_file.as_deref())?;
@@ -96,7 +97,7 @@ impl Transport {
         options.remote_callbacks(callbacks).download_tags(AutotagOption::None).update_fetchhead(false);
         // Despite its name, this allows redirects that stay on the host.
         options.follow_redirects(RemoteRedirect::None);
-        if dialled.url.scheme().starts_with("http") && !is_loopback(&dialled.url) {
+        if dialled.url.scheme().starts_with("http") && !is_loopback(dialled.url.host_str()) {
             let mut proxy = ProxyOptions::new();
             proxy.auto();
             options.proxy_options(proxy);

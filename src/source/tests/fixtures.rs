@@ -82,7 +82,6 @@ pub fn options(location: &str, reference: Option<&str>) -> GitOptions {
         interval: NEVER,
         allowed_signers: None,
         credentials: Credentials::default(),
-        cache_dir: None,
     }
 }
 
@@ -155,6 +154,7 @@ pub fn own_home() -> Option<PathBuf> {
     again.args([&test, "--exact", "--include-ignored"]).env_clear();
     again.envs(["PATH", "LD_LIBRARY_PATH"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
     again.env("LABFORM_TEST_OWN_HOME", "1").env("HOME", home.path()).env("SSH_AUTH_SOCK", home.path().join("agent"));
+    again.env("TMPDIR", home.path());
     assert_says(&run(&mut again), "1 passed");
     None
 }

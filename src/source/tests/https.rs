@@ -235,12 +235,10 @@ async fn a_burst_of_wakes_is_one_fetch() {
 async fn a_broken_clone_is_made_again() {
     let Some((home, repo, server)) = served_repository().await else { return };
     repo.push("trunk", "first");
-    let cache = home.join("cache");
-    let start = || follow(GitOptions { cache_dir: Some(cache.clone()), ..server.options(None, TOKEN) });
-    assert_eq!(next_text(&mut start()).await, "first");
+    let mut feed = follow(server.options(None, TOKEN));
+    assert_eq!(next_text(&mut feed).await, "first");
     let entries = |directory: &Path| fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
-    let clone = entries(&cache).next().unwrap();
-    fs::write(cache.join("not ours"), "").unwrap();
+    let clone = entries(&home).map(|entry| entry.join("clone.git")).find(|clone| clone.exists()).unwrap();
 
     let spoil = |file: PathBuf| fs::remove_file(&file).and_then(|()| fs::write(file, "rubbish")).unwrap();
     let spoil_packs = |kind: &str| {
@@ -261,10 +259,10 @@ async fn a_broken_clone_is_made_again() {
             if is_pushed || number == 0 {
                 repo.push("trunk", &content);
             }
-            assert_eq!(next_text(&mut start()).await, content);
+            feed.refresh();
+            assert_eq!(next_text(&mut feed).await, content);
         }
     }
-    assert!(cache.join("not ours").exists());
 }
 
 #[tokio::test]

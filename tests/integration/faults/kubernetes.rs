@@ -41,6 +41,27 @@ fn an_apply_whose_write_keeps_failing_says_why_and_the_next_goes_on() {
 }
 
 #[test]
+fn an_apply_does_not_wait_to_retry_a_step_that_has_become_another() {
+    let lab = TestLab::with(ONE_NODE).no_controllers().start();
+    lab.apply();
+    lab.edit("max: 6", "max: 5");
+    let proxy = Proxy::start(&lab);
+    proxy.spoil(|seen| (seen.is_write() && seen.line.contains("/machinedeployments/")).then_some(Fault::CutBefore));
+    let mut apply = lab.launch(&mut proxy.command(&lab, &["apply", "--yes"]));
+    apply.wait_for_output("trying again");
+    lab.drift();
+    apply.wait().exits(3).says("is not as the plan showed it");
+}
+
+#[test]
+fn a_server_that_accepts_connections_and_never_speaks_is_given_up() {
+    let lab = TestLab::with(ONE_NODE).no_controllers().start();
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let kubeconfig = lab.kubeconfig_for(&format!("https://{}", silent.local_addr().unwrap()));
+    lab.launch(lab.command(&["plan"]).env("KUBECONFIG", kubeconfig)).wait().exits(1).says("deadline has elapsed");
+}
+
+#[test]
 fn watch_converges_while_a_third_of_all_requests_fail() {
     let trial = Trial::new();
     let (proxy, mut dice) = (Proxy::start(&trial.lab), fastrand::Rng::with_seed(seed()));
@@ -70,7 +91,10 @@ fn watch_lists_again_when_its_watches_have_expired_and_deletes_nothing_on_a_404(
     });
     let mut watch = trial.lab.launch(&mut proxy.command(&trial.lab, &["watch"]));
     eventually("the harmless step has run", || trial.steady_max() == "5");
-    assert!(trial.lab.kube.find("MachineDeployment", "lab1-spent").is_some());
+    watch.wait_for_output("answers 404 for kinds that an API server has");
+    // Until then the file's stillness holds the deletion anyway.
+    trial.lab.wait_for_renewal();
+    assert!(trial.lab.kube.get("MachineDeployment", "lab1-spent")["metadata"]["deletionTimestamp"].is_null());
     proxy.spoil(|_| None);
     trial.ends_as_planned();
     watch.wait_for_output("converged");

@@ -7,8 +7,6 @@ use super::real_lab::RealLab;
 use super::{CONTROL_PLANE, documents, items};
 use crate::support::*;
 
-const WORKERS: &str = "lab1-workers-pv1-2";
-
 #[test]
 #[ignore = "needs the upstream programs, in LABFORM_CONTROLLERS"]
 fn machines_become_vms_as_declared_and_a_deleted_one_leaves_nothing() {
@@ -16,8 +14,8 @@ fn machines_become_vms_as_declared_and_a_deleted_one_leaves_nothing() {
         let mut real = RealLab::start(HOMELAB, HOMELAB);
         real.apply(&[]);
         let control_plane = real.wait_for_nodes(CONTROL_PLANE, 1).remove(0);
-        real.lab.kube.scale("MachineDeployment", WORKERS, 1);
-        let worker = real.wait_for_nodes(WORKERS, 1).remove(0);
+        real.lab.kube.scale("MachineDeployment", ON_2, 1);
+        let worker = real.wait_for_nodes(ON_2, 1).remove(0);
 
         let log = std::fs::read_to_string(&real.lab.pve.log).unwrap();
         let requests: Vec<serde_json::Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
@@ -51,8 +49,8 @@ fn machines_become_vms_as_declared_and_a_deleted_one_leaves_nothing() {
         real.assert_at_rest();
 
         let vmid = real.booted[&worker].0["vmid"].to_string();
-        real.lab.kube.scale("MachineDeployment", WORKERS, 0);
-        real.wait_for_nodes(WORKERS, 0);
+        real.lab.kube.scale("MachineDeployment", ON_2, 0);
+        real.wait_for_nodes(ON_2, 0);
         let state = real.lab.pve.control("GET", "/state", json!(null));
         assert!(state["guests"][&vmid].is_null(), "{state:#}");
         let on_node = items(&state["volumes"]).iter().filter(|volume| volume["node"] == "pv1-2");
