@@ -2,8 +2,10 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use pulldown_cmark::{Event, Parser, Tag};
+use serde_json::{Value, json};
 
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -19,8 +21,9 @@ fn files(dir: &Path, extension: &str) -> Vec<(PathBuf, String)> {
 }
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let readme = root().join("README.md");
-    [files(&root().join("docs"), "md"), vec![(readme.clone(), fs::read_to_string(readme).unwrap())]].concat()
+    let top = ["README.md", "CONTRIBUTING.md"]
+        .map(|name| (root().join(name), fs::read_to_string(root().join(name)).unwrap()));
+    [files(&root().join("docs"), "md"), top.into()].concat()
 }
 
 fn manual() -> String {
@@ -42,9 +45,56 @@ fn every_whole_manifest_in_the_manual_and_the_examples_renders() {
     }
 }
 
+/// A part of a manifest is tried in the reference lab, at the place where its first key belongs.
+#[test]
+fn every_part_of_a_manifest_in_the_manual_renders_in_the_reference_lab() {
+    let reference = include_str!("../lab.yaml");
+    let mut tried = 0;
+    for (page, text) in pages() {
+        for block in text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()) {
+            let part: Value = serde_yaml::from_str(block).unwrap();
+            let mut lab: Value = serde_yaml::from_str(reference).unwrap();
+            let place = match block.split([':', ',']).next().unwrap() {
+                "clusters" | "removed" => "",
+                "pools" | "addons" | "patches" => "/clusters/lab1",
+                "pv1-1" => "/proxmox/nodes",
+                // Whole manifests, Helm values, alerts and a workflow.
+                "version" | "interceptor" | "- alert" | "# .github/workflows/plan.yaml" => continue,
+                key => panic!("{}: say here where `{key}` belongs", page.display()),
+            };
+            // A pool in the manual takes the place of the reference lab's, and shows only the keys that matter there.
+            if let Some(pools) = part.pointer("/pools").or(part.pointer("/clusters/lab1/pools")) {
+                let plain = json!({"cores": 2, "memory": "2Gi", "disk": "20Gi", "nodes": "pv1-1", "max": 1});
+                let names = pools.as_object().unwrap().keys();
+                lab["clusters"]["lab1"]["pools"] = names.map(|name| (name.clone(), plain.clone())).collect();
+            }
+            json_patch::merge(lab.pointer_mut(place).unwrap(), &part);
+            let text = serde_yaml::to_string(&lab).unwrap();
+            labform::Lab::parse(&page.display().to_string(), text).and_then(|lab| lab.render()).unwrap();
+            tried += 1;
+        }
+    }
+    assert!(tried >= 7, "{tried}");
+}
+
+#[test]
+fn getting_started_has_the_commands_that_doctor_prints() {
+    let home = tempfile::tempdir().unwrap();
+    let mut doctor = Command::new(env!("CARGO_BIN_EXE_labform"));
+    let output = doctor.args(["doctor", "-o", "json"]).env_clear().env("HOME", home.path()).current_dir(&home).output();
+    let report: Value = serde_json::from_slice(&output.unwrap().stdout).unwrap();
+    let guide = [include_str!("../docs/getting-started.md"), include_str!("../docs/proxmox.md")].concat();
+    let stages = report["prerequisites"].as_array().unwrap();
+    assert!(stages.len() > 5);
+    for command in stages.iter().flat_map(|stage| stage["commands"].as_array().unwrap()) {
+        let command = command.as_str().unwrap().split("   #").next().unwrap();
+        assert!(guide.contains(command), "{command}");
+    }
+}
+
 #[test]
 fn every_key_of_the_manifest_is_in_the_manual() {
-    let schema: serde_json::Value = serde_json::from_str(include_str!("../schemas/lab.schema.json")).unwrap();
+    let schema: Value = serde_json::from_str(include_str!("../schemas/lab.schema.json")).unwrap();
     let records = schema["$defs"].as_object().unwrap().values().chain([&schema]);
     let manual = manual();
     let is_documented = |key: &str| {
