@@ -71,15 +71,18 @@ pub fn plan(bytes: &[u8]) {
 
 /// It refuses, or prints a manifest that loads.
 pub fn import(bytes: &[u8]) {
+    if let Some(text) = imported(bytes) {
+        assert_eq!(Target::load("lab.yaml", text.as_bytes()).err(), None, "in\n{text}");
+    }
+}
+
+fn imported(bytes: &[u8]) -> Option<String> {
     let desired = &LAB.desired;
     let live = &listed(&edited(bytes), &desired.namespace);
     let cluster = &ObjectKey::new(Kind::Cluster, &desired.namespace, &desired.clusters[0].name);
     let deployments = &Ok(live.all(Kind::Deployment).cloned().collect());
     let request = Request { cluster, lab: &desired.lab, live, deployments, show_secrets: true };
-    if let Ok(imported) = crate::draft::import::import(request) {
-        let errors = Target::load("lab.yaml", imported.text.as_bytes()).err();
-        assert_eq!(errors, None, "in\n{}", imported.text);
-    }
+    crate::draft::import::import(request).ok().map(|imported| imported.text)
 }
 
 fn edited(bytes: &[u8]) -> Vec<LiveObject> {
@@ -116,4 +119,9 @@ fn listed(objects: &[LiveObject], namespace: &str) -> Live {
         (kind, Listing::Listed(here.map(|object| (object.key.clone(), object.clone())).collect()))
     };
     Live::of(kinds().map(listing).collect::<BTreeMap<_, _>>())
+}
+
+#[test]
+fn without_edits_the_lab_is_one_that_import_accepts() {
+    assert!(imported(b"").unwrap().contains("gpu:"));
 }

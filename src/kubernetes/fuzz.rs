@@ -1,4 +1,4 @@
-//! The reply to a list, for `crate::fuzz`.
+//! The reply to a list, for a fuzz target.
 
 use serde_json::Value;
 

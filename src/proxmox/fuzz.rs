@@ -1,4 +1,4 @@
-//! Proxmox's replies and its URL, for `crate::fuzz`.
+//! Proxmox's replies and its URL, for a fuzz target.
 
 use serde_json::Value;
 

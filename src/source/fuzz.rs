@@ -1,4 +1,4 @@
-//! A repository's location and OpenSSH's lists, for `crate::fuzz`.
+//! A repository's location and OpenSSH's lists, for a fuzz target.
 
 use super::location::Location;
 use super::openssh::allowed_signers::AllowedSigners;

@@ -37,6 +37,9 @@ impl Location {
                 let path = rest.strip_prefix(':').unwrap_or(rest).trim_start_matches('/');
                 let url = Url::parse(&format!("ssh://{host}/{path}")).map_err(refuse)?;
                 check(&url)?;
+                if url.password().is_some() {
+                    return Err(refuse("it has a password before the host"));
+                }
                 Ok(Self::Remote(Box::new(Address { url, text: text.into(), user: None, password: None })))
             }
             _ => Self::local(text.into()),
@@ -138,6 +141,7 @@ mod tests {
             "https:/me:hunter2@example.com/a",
             "htps://me:hunter2@example.com/a",
             "me:hunter2@example.com:a",
+            "me:hunter2@[2001:db8::1]:a",
         ] {
             let message = Location::parse(text).err().expect(text).to_string();
             assert!(message.starts_with("--git is not") && !message.contains("hunter2"), "{message}");
