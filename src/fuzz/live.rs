@@ -9,6 +9,7 @@ use std::sync::{Arc, LazyLock};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::base::yaml;
 use crate::draft::import::Request;
@@ -16,6 +17,7 @@ use crate::inspect::status::{Evidence, status};
 use crate::model::attached::Attachments;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{DryRuns, Listing, Live, LiveObject};
+use crate::model::marks;
 use crate::model::outcome::WatchState;
 use crate::model::record::Origin;
 use crate::model::revision::Revision;
@@ -51,7 +53,7 @@ fn kinds() -> impl Iterator<Item = Kind> {
 
 /// Planning, `status` and every report get through it.
 pub fn plan(bytes: &[u8]) {
-    let (desired, objects) = (&LAB.desired, edited(bytes));
+    let (desired, objects) = (&LAB.desired, edited(OBJECTS.clone(), bytes));
     let live = &listed(&objects, &desired.namespace);
     let namespaces = desired.attached.iter().map(|attached| &attached.cluster.namespace);
     let sites = namespaces.map(|namespace| (namespace.clone(), listed(&objects, namespace))).collect();
@@ -71,26 +73,28 @@ pub fn plan(bytes: &[u8]) {
 
 /// It refuses, or prints a manifest that loads.
 pub fn import(bytes: &[u8]) {
-    if let Some(text) = imported(bytes) {
+    if let Ok(text) = imported(bytes) {
         assert_eq!(Target::load("lab.yaml", text.as_bytes()).err(), None, "in\n{text}");
     }
 }
 
-fn imported(bytes: &[u8]) -> Option<String> {
+fn imported(bytes: &[u8]) -> Result<String, Vec<Diagnostic>> {
     let desired = &LAB.desired;
-    let live = &listed(&edited(bytes), &desired.namespace);
+    // With a handover under way, import would refuse nearly every input at its first check.
+    let at_rest = OBJECTS.iter().filter(|object| object.annotation(marks::HANDOVER).is_none());
+    let live = &listed(&edited(at_rest.cloned().collect(), bytes), &desired.namespace);
     let cluster = &ObjectKey::new(Kind::Cluster, &desired.namespace, &desired.clusters[0].name);
     let deployments = &Ok(live.all(Kind::Deployment).cloned().collect());
     let request = Request { cluster, lab: &desired.lab, live, deployments, show_secrets: true };
-    crate::draft::import::import(request).ok().map(|imported| imported.text)
+    crate::draft::import::import(request).map(|imported| imported.text)
 }
 
-fn edited(bytes: &[u8]) -> Vec<LiveObject> {
-    let mut objects = OBJECTS.clone();
+fn edited(mut objects: Vec<LiveObject>, bytes: &[u8]) -> Vec<LiveObject> {
+    let count = objects.len();
     for line in bytes.split(|byte| *byte == b'\n') {
         let [a, b, c, d, rest @ ..] = line else { continue };
         let [object, place] = [[*a, *b], [*c, *d]].map(|pair| usize::from(u16::from_le_bytes(pair)));
-        let body = &mut objects[object % OBJECTS.len()].body;
+        let body = &mut objects[object % count].body;
         let mut places = Vec::new();
         collect_places(body, &Path::root(), &mut places);
         // An object without its metadata is refused when it is listed.
