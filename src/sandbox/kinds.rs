@@ -33,6 +33,7 @@ pub const PROXMOX_MACHINE: Kind = kind("ProxmoxMachine", CAPMOX, "proxmoxmachine
 pub const MACHINE_TEMPLATE: Kind = kind("ProxmoxMachineTemplate", CAPMOX, "proxmoxmachinetemplates");
 pub const CLAIM: Kind = kind("IPAddressClaim", IPAM, "ipaddressclaims");
 pub const ADDRESS: Kind = kind("IPAddress", IPAM, "ipaddresses");
+pub const POOL: Kind = kind("InClusterIPPool", (IPAM.0, "v1alpha2"), "inclusterippools");
 pub const CHART: Kind = kind("HelmChartProxy", ("addons.cluster.x-k8s.io", "v1alpha1"), "helmchartproxies");
 pub const RESOURCE_SET: Kind =
     kind("ClusterResourceSet", ("addons.cluster.x-k8s.io", "v1beta2"), "clusterresourcesets");
@@ -43,7 +44,7 @@ pub const WEBHOOKS: Kind =
     kind("MutatingWebhookConfiguration", ("admissionregistration.k8s.io", "v1"), "mutatingwebhookconfigurations");
 
 /// Those that need a CRD.
-pub const CUSTOM: [Kind; 14] = [
+pub const CUSTOM: [Kind; 15] = [
     CLUSTER,
     DEPLOYMENT,
     SET,
@@ -56,6 +57,7 @@ pub const CUSTOM: [Kind; 14] = [
     MACHINE_TEMPLATE,
     CLAIM,
     ADDRESS,
+    POOL,
     CHART,
     RESOURCE_SET,
 ];

@@ -1,31 +1,34 @@
-//! Stands in for the admission webhooks of Cluster API and CAPMOX.
+//! Stands in for the admission webhooks of Cluster API, CAPMOX and the IP address manager.
 //!
 //! Defaults come from a real webhook, not from a controller, because that is what makes them part of a dry run and
 //! leaves them without an owner under server-side apply.
 
 use axum::Json;
+use axum::extract::State;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kube::Client;
-use kube::api::{DeleteParams, Patch};
+use kube::api::{DeleteParams, ListParams, Patch};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use super::controllers::CLUSTER_LABEL;
 use super::tls::Identity;
 use super::{Error, client, kinds};
+use crate::base::address::AddressRange;
 
 const MIN: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
 const MAX: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
+const DELETE_ANYWAY: &str = "ipam.cluster.x-k8s.io/skip-validate-delete-webhook";
 
 /// Serves and registers the webhook, for one namespace or for all.
 pub async fn start(client: &Client, namespace: Option<&str>, tasks: &mut JoinSet<()>) -> Result<(), Error> {
     let identity = Identity::generate()?;
     let app = axum::Router::new().fallback(review).layer(axum::extract::DefaultBodyLimit::disable());
-    let (url, server) = identity.serve(app).await?;
+    let (url, server) = identity.serve(app.with_state(client.clone())).await?;
     tasks.spawn(server);
-    let rules = [kinds::DEPLOYMENT, kinds::CONTROL_PLANE, kinds::MACHINE_TEMPLATE].map(|kind| {
+    let rules = [kinds::DEPLOYMENT, kinds::CONTROL_PLANE, kinds::MACHINE_TEMPLATE, kinds::POOL].map(|kind| {
         json!({
-            "operations": ["CREATE", "UPDATE"],
+            "operations": [if kind == kinds::POOL { "DELETE" } else { "CREATE" }, "UPDATE"],
             "apiGroups": [kind.group], "apiVersions": [kind.version], "resources": [kind.plural],
         })
     });
@@ -53,17 +56,43 @@ fn name(namespace: Option<&str>) -> String {
     namespace.map_or("sandbox".to_owned(), |namespace| format!("sandbox-{namespace}"))
 }
 
-async fn review(Json(review): Json<Value>) -> Json<Value> {
+async fn review(State(client): State<Client>, Json(review): Json<Value>) -> Json<Value> {
     let request = &review["request"];
-    let mut response = match admit(&request["object"], &request["oldObject"]) {
-        Ok(object) => {
-            let patch = json_patch::diff(&request["object"], &object).to_string();
+    let (object, old) = (&request["object"], &request["oldObject"]);
+    let verdict = match old["kind"] == kinds::POOL.name {
+        true => keep_allocations(&client, object, old).await.map(|()| object.clone()),
+        false => admit(object, old),
+    };
+    let mut response = match verdict {
+        Ok(admitted) if admitted == *object => json!({"allowed": true}),
+        Ok(admitted) => {
+            let patch = json_patch::diff(object, &admitted).to_string();
             json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch)})
         }
         Err(message) => json!({"allowed": false, "status": {"code": 422, "reason": "Invalid", "message": message}}),
     };
     response["uid"] = request["uid"].clone();
     Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
+}
+
+/// A pool may not give up an address that is in use. `pool` is null on a delete.
+async fn keep_allocations(client: &Client, pool: &Value, old: &Value) -> Result<(), String> {
+    let metadata = &old["metadata"];
+    if pool.is_null() && !metadata["annotations"][DELETE_ANYWAY].is_null() {
+        return Ok(());
+    }
+    let api = kinds::ADDRESS.api(client, metadata["namespace"].as_str());
+    let all = api.list(&ListParams::default()).await.map_err(|error| error.to_string())?;
+    let own = all.iter().map(|address| &address.data["spec"]).filter(|it| it["poolRef"]["name"] == metadata["name"]);
+    let entries = pool["spec"]["addresses"].as_array().into_iter().flatten();
+    let ranges: Vec<AddressRange> = entries.filter_map(|entry| entry.as_str()?.parse().ok()).collect();
+    let is_kept = |text: &&str| text.parse().is_ok_and(|address| ranges.iter().any(|range| range.contains(address)));
+    let lost: Vec<_> = own.filter_map(|spec| spec["address"].as_str()).filter(|text| !is_kept(text)).collect();
+    match (lost.is_empty(), pool.is_null()) {
+        (true, _) => Ok(()),
+        (false, true) => Err("the pool has allocated addresses, and cannot be deleted".into()),
+        (false, false) => Err(format!("the pool must keep its allocated addresses: {}", lost.join(", "))),
+    }
 }
 
 /// The object with its defaults, or why it is refused. `old` is null on a create.
@@ -77,6 +106,10 @@ fn admit(object: &Value, old: &Value) -> Result<Value, String> {
     } else if object["kind"] == kinds::CONTROL_PLANE.name {
         if spec["replicas"].as_i64().is_some_and(|replicas| replicas <= 0 || replicas % 2 == 0) {
             return Err("spec.replicas: must be positive, and cannot be an even number when etcd is stacked".into());
+        }
+        let deletes_first = spec["rollout"]["strategy"]["rollingUpdate"]["maxSurge"] == 0;
+        if deletes_first && spec["replicas"].as_i64().unwrap_or(1) < 3 {
+            return Err("spec.rollout.strategy.rollingUpdate: a maxSurge of 0 needs at least 3 replicas".into());
         }
         let strategy = json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1}});
         json!({"spec": {"replicas": 1, "rollout": {"strategy": strategy}}})

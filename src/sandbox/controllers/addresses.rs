@@ -1,4 +1,4 @@
-//! IPAddressClaim and IPAddress: the pools that CAPMOX makes of a ProxmoxCluster's address ranges.
+//! IPAddressClaim and IPAddress, from an InClusterIPPool or from the pools that CAPMOX makes of a ProxmoxCluster's ranges.
 
 use std::collections::HashSet;
 use std::net::IpAddr;
@@ -13,44 +13,92 @@ use super::world::{CLUSTER_LABEL, Result, World};
 use crate::base::address::{AddressRange, advance};
 use crate::sandbox::kinds;
 
+const POOL_FINALIZER: &str = "ipam.cluster.x-k8s.io/ProtectPool";
+
 /// The name and configuration of each pool.
 pub fn pools(infrastructure: &Object) -> impl Iterator<Item = (String, &Value)> {
     let pool = |(family, field)| (format!("{}-{family}-icip", infrastructure.name()), &infrastructure["spec"][field]);
     [("v4", "ipv4Config"), ("v6", "ipv6Config")].into_iter().map(pool).filter(|(_, config)| !config.is_null())
 }
 
+pub struct Lease {
+    pub address: String,
+    /// Whether it is from one of the ProxmoxCluster's pools.
+    pub is_default: bool,
+}
+
+/// The name of each claim that a ProxmoxMachine needs, and of its pool.
+fn wanted(infrastructure: &Object, machine: &Object) -> Vec<(String, String)> {
+    let devices = items(&machine["spec"]["network"]["networkDevices"]);
+    // CAPMOX's webhook makes the first device the default one, unless another is.
+    let default_for = |flag: &str| devices.iter().position(|device| device[flag] == true).unwrap_or(0);
+    let mut claims = Vec::new();
+    for (index, device) in devices.iter().enumerate() {
+        let is_here = |pool: &String| {
+            index == default_for(if pool.ends_with("-v6-icip") { "defaultIPv6" } else { "defaultIPv4" })
+        };
+        let defaults = pools(infrastructure).map(|(pool, _)| pool).filter(is_here);
+        let own = items(&device["ipPoolRef"]).iter().map(|pool| text(&pool["name"]).to_owned());
+        let name = |offset| format!("{}-{}-{offset:02}-inet", machine.name(), device_name(device));
+        claims.extend(defaults.chain(own).enumerate().map(|(offset, pool)| (name(offset), pool)));
+    }
+    claims
+}
+
+pub fn device_name(device: &Value) -> &str {
+    device["name"].as_str().unwrap_or("net0")
+}
+
+/// The ranges, prefix and gateway of a pool that an object of a cluster names.
+fn pool_config(world: &World, user: &Object, name: &str) -> Option<Value> {
+    let infrastructure = world.cluster_of(user).and_then(|cluster| queries::infrastructure(world, &cluster));
+    let default = infrastructure.iter().flat_map(pools).find(|(pool, _)| pool == name).map(|(_, it)| it.clone());
+    default.or_else(|| Some(world.get(&user.sibling(kinds::POOL, name))?["spec"].clone()))
+}
+
 /// Claims an address from each pool for a ProxmoxMachine, and returns them once it has them all.
-pub async fn claim(world: &mut World, cluster: &Object, owner: &Object) -> Result<Option<Vec<String>>> {
+pub async fn claim(world: &mut World, cluster: &Object, owner: &Object) -> Result<Option<Vec<Lease>>> {
     let Some(infrastructure) = queries::infrastructure(world, cluster) else { return Ok(None) };
-    let mut addresses = Vec::new();
-    for (offset, (pool, _)) in pools(&infrastructure).enumerate() {
-        let key = owner.sibling(kinds::CLAIM, &format!("{}-net0-{offset:02}-inet", owner.name()));
+    let mut leases = Vec::new();
+    for (name, pool) in wanted(&infrastructure, owner) {
+        let key = owner.sibling(kinds::CLAIM, &name);
         if world.get(&key).is_none() {
+            if pool_config(world, cluster, &pool).is_none() {
+                return Ok(None);
+            }
             let claim = json!({
                 "metadata": {"labels": {CLUSTER_LABEL: cluster.name()}, "ownerReferences": [owner.as_owner(true)]},
-                "spec": {"poolRef": {"apiGroup": kinds::CLAIM.group, "kind": "InClusterIPPool", "name": pool}},
+                "spec": {"poolRef": {"apiGroup": kinds::POOL.group, "kind": kinds::POOL.name, "name": pool}},
             });
             let claim = world.create(&key, claim).await?;
             reconcile(world, claim).await?;
         }
-        let address = world.get(&owner.sibling(kinds::ADDRESS, &key.name));
-        addresses.push(address.map(|address| text(&address["spec"]["address"]).to_owned()));
+        let is_default = pools(&infrastructure).any(|(default, _)| default == pool);
+        let lease = |found: Object| Lease { address: text(&found["spec"]["address"]).to_owned(), is_default };
+        leases.push(world.get(&owner.sibling(kinds::ADDRESS, &name)).map(lease));
     }
-    Ok(addresses.into_iter().collect())
+    Ok(leases.into_iter().collect())
+}
+
+fn allocated<'a>(world: &'a World, user: &'a Object, pool: &'a str) -> impl Iterator<Item = &'a Object> {
+    world.beside(user, kinds::ADDRESS).filter(move |address| address["spec"]["poolRef"]["name"] == pool)
+}
+
+/// A deleted pool stays until its last address has gone.
+pub async fn protect_pool(world: &mut World, mut pool: Object) -> Result {
+    if pool.is_deleting() && allocated(world, &pool, pool.name()).next().is_none() {
+        return world.remove_finalizer(pool, POOL_FINALIZER).await;
+    }
+    world.add_finalizer(&mut pool, POOL_FINALIZER).await
 }
 
 pub async fn reconcile(world: &mut World, claim: Object) -> Result {
     let (key, pool) = (claim.sibling(kinds::ADDRESS, claim.name()), &claim["spec"]["poolRef"]);
     if world.get(&key).is_none() {
-        let infrastructure = world.cluster_of(&claim).and_then(|cluster| queries::infrastructure(world, &cluster));
-        let Some((_, config)) = infrastructure.iter().flat_map(pools).find(|(name, _)| pool["name"] == *name) else {
-            return Ok(());
-        };
-        let mut leases = world.all(kinds::ADDRESS);
-        leases
-            .retain(|lease| lease.namespace() == claim.namespace() && lease["spec"]["poolRef"]["name"] == pool["name"]);
-        let taken = leases.iter().filter_map(|lease| text(&lease["spec"]["address"]).parse().ok()).collect();
-        let Some(free) = first_free(config, &taken) else {
+        let Some(config) = pool_config(world, &claim, text(&pool["name"])) else { return Ok(()) };
+        let leases = allocated(world, &claim, text(&pool["name"]));
+        let taken = leases.filter_map(|lease| text(&lease["spec"]["address"]).parse().ok()).collect();
+        let Some(free) = first_free(&config, &taken) else {
             let exhausted = Condition::new("Ready", false).reason("PoolExhausted").message("no address available");
             return status::report(world, &claim, json!({}), vec![exhausted]).await;
         };

@@ -34,7 +34,7 @@ pub async fn reconcile(world: &mut World, mut control_plane: Object) -> Result {
     let machines = world.owned(&control_plane, kinds::MACHINE);
     let mut tally = Tally::new(control_plane.replicas());
     for member in &machines {
-        tally.add(member, is_current_control_plane_machine(&control_plane, member));
+        tally.add(member, is_current_control_plane_machine(world, &control_plane, member));
         let renewal = queries::seconds_to_renewal(&control_plane, member);
         world.retry |= renewal.is_some_and(|seconds| (1..queries::DAY).contains(&seconds));
     }
@@ -86,14 +86,24 @@ fn health(world: &World, control_plane: &Object, initialized: bool) -> [Conditio
     [available, etcd, components]
 }
 
+/// Upstream also prefers an outdated machine with a failed pod or etcd member. Here only whole VMs fail, which leaves
+/// those conditions unknown. Both lists are oldest first.
+fn next_to_go<'a>(machines: &'a [Object], outdated: &'a [Object]) -> Option<&'a Object> {
+    let marked = outdated.iter().chain(machines).find(|member| member.annotation(machine::DELETE_FIRST).is_some());
+    marked.or(outdated.first()).or(machines.first())
+}
+
 async fn step(world: &mut World, cluster: &Object, control_plane: &Object) -> Result {
     let (spec, machines) = (&control_plane["spec"], world.owned(control_plane, kinds::MACHINE));
     if machines.iter().any(Object::is_deleting) {
         return Ok(());
     }
     let is_healthy = |member: &Object| member.is("NodeHealthy") && workload::runs(world, member);
-    let outdated: Vec<_> =
-        machines.iter().filter(|member| !is_current_control_plane_machine(control_plane, member)).cloned().collect();
+    let outdated: Vec<_> = machines
+        .iter()
+        .filter(|member| !is_current_control_plane_machine(world, control_plane, member))
+        .cloned()
+        .collect();
     let surge = spec["rollout"]["strategy"]["rollingUpdate"]["maxSurge"].as_i64().unwrap_or(1);
     let (count, wanted) = (machines.len() as i64, control_plane.replicas());
     let limit = if outdated.is_empty() { wanted } else { wanted.saturating_add(surge) };
@@ -109,9 +119,8 @@ async fn step(world: &mut World, cluster: &Object, control_plane: &Object) -> Re
         return machine::create(world, control_plane, &merged(&spec["machineTemplate"], &own)).await;
     }
     if count >= limit && (count > wanted || !outdated.is_empty()) {
-        let candidates = machine::in_deletion_order(if outdated.is_empty() { machines.clone() } else { outdated });
         let others_are_healthy = |surplus: &&Object| machines.iter().all(|m| is_healthy(m) || m.uid() == surplus.uid());
-        if let Some(surplus) = candidates.first().filter(others_are_healthy) {
+        if let Some(surplus) = next_to_go(&machines, &outdated).filter(others_are_healthy) {
             world.delete(surplus).await?;
         }
     }

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::object::{Object, merged, text, time};
-use super::queries::{CONTROL_PLANE_LABEL, DAY, is_up_to_date};
+use super::queries::{CLONED_FROM, CONTROL_PLANE_LABEL, DAY, is_up_to_date};
 use super::status::{self, Condition, is_available};
 use super::workload::{self, CONNECTION_DOWN, PROBE_FAILED};
 use super::world::{Result, World};
@@ -13,8 +13,9 @@ use crate::sandbox::kinds;
 
 const FINALIZER: &str = "machine.cluster.x-k8s.io";
 const EXPIRY: &str = "machine.cluster.x-k8s.io/certificates-expiry";
+const UNREPORTED: &str = "ProxmoxMachine status.initialization.provisioned is false";
 const SILENT: &str = "Kubelet stopped posting node status.";
-const DELETE_FIRST: &str = "cluster.x-k8s.io/delete-machine";
+pub const DELETE_FIRST: &str = "cluster.x-k8s.io/delete-machine";
 
 /// As the API server generates names: at most 63 characters, ending in five random ones.
 pub fn generate_name(base: &str) -> String {
@@ -51,16 +52,17 @@ pub async fn create(world: &mut World, owner: &Object, template: &Value) -> Resu
     };
     let mut infrastructure = None;
     if let Some(source) = world.referent(owner, &spec["infrastructureRef"], kinds::MACHINE_TEMPLATE) {
-        let body = json!({
+        let labels = template["metadata"]["labels"].as_object().cloned().unwrap_or_default();
+        let own = json!({
             "metadata": {
-                "labels": template["metadata"]["labels"], "finalizers": [vm::FINALIZER],
+                "labels": labels,
                 "annotations": {
-                    "cluster.x-k8s.io/cloned-from-name": source.name(),
+                    CLONED_FROM: source.name(),
                     "cluster.x-k8s.io/cloned-from-groupkind": format!("{}.{}", source.kind.name, source.kind.group),
                 },
             },
-            "spec": source["spec"]["template"]["spec"],
         });
+        let body = merged(&source["spec"]["template"], &own);
         infrastructure = Some(world.create(&owner.sibling(kinds::PROXMOX_MACHINE, &name), body).await?);
     }
     let own = json!({
@@ -105,7 +107,9 @@ pub async fn reconcile(world: &mut World, mut machine: Object) -> Result {
             world.patch(&mut machine, json!({"spec": {"providerID": infrastructure["spec"]["providerID"]}})).await?;
             fields["addresses"] = infrastructure["status"]["addresses"].clone();
         }
-        (Some(infrastructure), false) => why = text(&infrastructure.condition("Ready")["message"]).to_owned(),
+        (Some(infrastructure), false) => {
+            why = infrastructure.condition("Ready")["message"].as_str().unwrap_or(UNREPORTED).to_owned();
+        }
         (None, true) => {}
         (None, false) => why = format!("{} does not exist", kinds::PROXMOX_MACHINE.name),
     }

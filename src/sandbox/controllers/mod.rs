@@ -42,7 +42,7 @@ const RETRY: Duration = Duration::from_millis(400);
 const POWER_POLL: Duration = Duration::from_millis(200);
 
 /// Owners come before what they own, so that one pass carries a change all the way down.
-const RECONCILED: [Kind; 11] = [
+const RECONCILED: [Kind; 12] = [
     kinds::CLUSTER,
     kinds::PROXMOX_CLUSTER,
     kinds::CONTROL_PLANE,
@@ -50,6 +50,7 @@ const RECONCILED: [Kind; 11] = [
     kinds::SET,
     kinds::PROXMOX_MACHINE,
     kinds::CLAIM,
+    kinds::POOL,
     kinds::MACHINE,
     kinds::HEALTH_CHECK,
     kinds::CHART,
@@ -144,8 +145,13 @@ async fn reconcile(world: &mut World, hypervisor: &mut Hypervisor, object: Objec
     if collector::collect(world, &object).await? || !RECONCILED.contains(&object.kind) {
         return Ok(());
     }
-    if status::is_paused(world, &object) {
-        return status::report(world, &object, json!({}), vec![Condition::new("Paused", true)]).await;
+    // The IP address manager does not pause a pool.
+    if object.kind != kinds::POOL && status::is_paused(world, &object) {
+        return match object.kind {
+            // CAPMOX writes nothing to a paused machine, and does not delete its VM either.
+            kinds::PROXMOX_MACHINE => Ok(()),
+            _ => status::report(world, &object, json!({}), vec![Condition::new("Paused", true)]).await,
+        };
     }
     match object.kind {
         kinds::CLUSTER => cluster::reconcile(world, object).await,
@@ -155,6 +161,7 @@ async fn reconcile(world: &mut World, hypervisor: &mut Hypervisor, object: Objec
         kinds::SET => machine_set::reconcile(world, object).await,
         kinds::PROXMOX_MACHINE => vm::reconcile(world, hypervisor, object).await,
         kinds::CLAIM => addresses::reconcile(world, object).await,
+        kinds::POOL => addresses::protect_pool(world, object).await,
         kinds::MACHINE => machine::reconcile(world, object).await,
         kinds::HEALTH_CHECK => health_check::reconcile(world, object).await,
         kinds::RESOURCE_SET => resource_set::reconcile(world, object).await,

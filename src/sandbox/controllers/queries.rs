@@ -11,6 +11,7 @@ use crate::sandbox::kinds::{self, Kind};
 pub const CONTROL_PLANE_LABEL: &str = "cluster.x-k8s.io/control-plane";
 /// Upstream compares each machine's KubeadmConfig. There are none here, so a machine records what it was made from.
 pub const MADE_FROM: &str = "sandbox.labform.dev/made-from";
+pub const CLONED_FROM: &str = "cluster.x-k8s.io/cloned-from-name";
 pub const DAY: i64 = 24 * 60 * 60;
 const HEALTH_TIMEOUT: &str = "controlPlaneComponentHealthCheckSeconds";
 
@@ -96,8 +97,11 @@ pub fn seconds_to_renewal(control_plane: &Object, member: &Object) -> Option<i64
     Some(left.saturating_sub(days.saturating_mul(DAY)))
 }
 
-pub fn is_current_control_plane_machine(control_plane: &Object, member: &Object) -> bool {
+pub fn is_current_control_plane_machine(world: &World, control_plane: &Object, member: &Object) -> bool {
+    let infrastructure = world.referent(member, &member["spec"]["infrastructureRef"], kinds::PROXMOX_MACHINE);
+    let source = infrastructure.as_ref().and_then(|machine| machine.annotation(CLONED_FROM));
     member.annotation(MADE_FROM) == Some(&spec_digest(control_plane))
+        && source.is_none_or(|name| control_plane_template(control_plane)["name"] == name)
         && !is_expired(control_plane, member)
         && seconds_to_renewal(control_plane, member).is_none_or(|seconds| seconds > 0)
 }
@@ -133,7 +137,7 @@ pub fn expires_later(owner: &Object) -> bool {
 
 pub fn is_up_to_date(world: &World, machine: &Object) -> bool {
     if let Some(owner) = world.owner(machine, kinds::CONTROL_PLANE) {
-        return is_current_control_plane_machine(&owner, machine);
+        return is_current_control_plane_machine(world, &owner, machine);
     }
     let Some(set) = world.owner(machine, kinds::SET) else { return true };
     world.owner(&set, kinds::DEPLOYMENT).is_none_or(|owner| is_current_set(&owner, &set))

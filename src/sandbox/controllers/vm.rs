@@ -13,7 +13,7 @@ use super::{addresses, workload};
 use crate::sandbox::kinds;
 use crate::sandbox::proxmox::{CloneRequest, Deletion, FoundVm, Guests};
 
-pub const FINALIZER: &str = "proxmoxmachine.infrastructure.cluster.x-k8s.io";
+const FINALIZER: &str = "proxmoxmachine.infrastructure.cluster.x-k8s.io";
 pub const PROVISIONED: &str = "VirtualMachineProvisioned";
 /// CAPMOX never tries such a machine again: it must be deleted.
 const TERMINAL: &str = "VMProvisionFailed";
@@ -60,11 +60,12 @@ pub async fn reconcile(world: &mut World, hypervisor: &mut Hypervisor, mut machi
     if machine.condition(PROVISIONED)["reason"] == TERMINAL {
         return Ok(());
     }
+    // A join token is made in the workload cluster.
+    if vmid_of(&machine).is_none() && !workload::is_connected(world, &owner) {
+        return report(world, &machine, json!({}), "WaitingForBootstrapData", "").await;
+    }
+    world.add_finalizer(&mut machine, FINALIZER).await?;
     if vmid_of(&machine).is_none() {
-        // A join token is made in the workload cluster.
-        if !workload::is_connected(world, &owner) {
-            return report(world, &machine, json!({}), "WaitingForBootstrapData", "").await;
-        }
         match hypervisor.provide(world, &machine, &infrastructure) {
             Ok(vm) => hypervisor.record(world, &mut machine, vm).await?,
             Err(Failure::Terminal(message)) => return report(world, &machine, json!({}), TERMINAL, &message).await,
@@ -93,7 +94,8 @@ pub async fn reconcile(world: &mut World, hypervisor: &mut Hypervisor, mut machi
         return report(world, &machine, json!({"proxmoxNode": node}), "WaitingForStaticIPAllocation", "").await;
     };
     let mut addresses = vec![json!({"type": "Hostname", "address": machine.name()})];
-    addresses.extend(leased.iter().map(|address| json!({"type": "InternalIP", "address": address})));
+    let primary = leased.iter().filter(|lease| lease.is_default);
+    addresses.extend(primary.map(|lease| json!({"type": "InternalIP", "address": lease.address})));
     let fields = json!({
         "proxmoxNode": node, "vmStatus": "ready", "addresses": addresses, "initialization": {"provisioned": true},
     });
@@ -122,7 +124,6 @@ async fn report(world: &mut World, machine: &Object, fields: Value, reason: &str
     let conditions = vec![
         Condition::new("Ready", done).message(summary),
         Condition::new(PROVISIONED, done).reason(reason).message(message),
-        Condition::new("Paused", false),
     ];
     status::report(world, machine, fields, conditions).await
 }

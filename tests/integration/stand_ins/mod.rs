@@ -1,6 +1,8 @@
 //! The sandbox's stand-in controllers, fed with rendered objects so that `apply` plays no part.
 
+mod networks;
 mod outages;
+mod placement;
 mod replacements;
 
 use serde::Deserialize;
