@@ -5,3 +5,5 @@ ipam:
 operator:
   # The second replica would never be scheduled in a cluster of one node.
   replicas: 1
+ipv6:
+  enabled: ${dualStack}

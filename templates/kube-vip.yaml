@@ -24,13 +24,16 @@ spec:
           valueFrom:
             fieldRef: {fieldPath: spec.nodeName}
         - ...: ${announcement}
+        - ...: ${healthEnv}
       securityContext:
         capabilities:
           add: [NET_ADMIN, NET_RAW]
       volumeMounts:
         - {name: kubeconfig, mountPath: /etc/kubernetes/admin.conf}
+        - ...: ${healthMounts}
   volumes:
     - name: kubeconfig
       hostPath:
         path: /etc/kubernetes/admin.conf
         type: FileOrCreate
+    - ...: ${healthVolumes}

@@ -1,6 +1,9 @@
 # What workers and the control plane share. Frozen for format version 1: a change replaces machines.
 users: ${users}
 files: ${files}
+diskSetup:
+  filesystems: ${filesystems}
+mounts: ${mounts}
 preKubeadmCommands: ${preCommands}
 postKubeadmCommands: ${postCommands}
 initConfiguration:

@@ -7,6 +7,8 @@ spec:
     before:
       certificatesExpiryDays: ${renewalDays}
   machineTemplate:
+    metadata:
+      labels: ${syncedLabels}
     spec:
       infrastructureRef:
         apiGroup: infrastructure.cluster.x-k8s.io

@@ -8,6 +8,7 @@ spec:
     addresses: ${addresses}
     prefix: ${prefix}
     gateway: ${gateway}
+  ipv6Config: ${ipv6}
   dnsServers: ${dns}
   # Only for machine templates that name no nodes of their own.
   allowedNodes: ${nodes}

@@ -1,9 +1,18 @@
 # Any change here replaces every machine of every user. Format version 1 is frozen under golden hashes.
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha2
 kind: ProxmoxMachineTemplate
+metadata:
+  annotations:
+    labform.dev/hosts: ${hosts}
 spec:
   template:
+    metadata:
+      annotations:
+        cluster.x-k8s.io/paused: ${paused}
     spec:
+      # A spread control plane has this until labform places each machine. No VM template has the tag.
+      templateSelector:
+        matchTags: ${unplacedTags}
       sourceNode: ${sourceNode}
       templateID: ${templateVmid}
       # A full clone does not depend on its template, so a template can be retired.
@@ -28,6 +37,7 @@ spec:
             bridge: ${bridge}
             vlan: ${vlan}
             mtu: ${mtu}
+          - ...: ${furtherDevices}
       # The tag also ensures that a clone needs configuring. CAPMOX never starts one that needs none.
       tags:
         - ${tag}

@@ -43,7 +43,8 @@ fn add_chart(
 ) -> Result<(), Diagnostic> {
     // The CNI keeps one path with or without an override, so dropping the override is no removal.
     let path = if is_cni { cluster.path.join("network").join("cni") } else { cluster.path.join("addons").join(name) };
-    let mut values = if is_cni { CILIUM_VALUES.fill(&json!({}))? } else { json!({}) };
+    let dual_stack = builder.spec.network.is_dual_stack().then_some(true);
+    let mut values = if is_cni { CILIUM_VALUES.fill(&json!({"dualStack": dual_stack}))? } else { json!({}) };
     if let Some(addon) = addon {
         if let Some(own) = addon.values.as_ref().filter(|own| own.0.is_object()) {
             merge(&mut values, &own.0);

@@ -39,6 +39,7 @@ pub fn review(kind: Kind, original: &Value, patched: &Value) -> Result<(), Refus
         ("labels", marks::CLUSTER_NAME),
         ("annotations", marks::PATH),
         ("annotations", marks::PAUSED),
+        ("annotations", marks::HOSTS),
         ("annotations", marks::MIN_SIZE),
         ("annotations", marks::MAX_SIZE),
     ];
@@ -67,6 +68,9 @@ pub fn review(kind: Kind, original: &Value, patched: &Value) -> Result<(), Refus
                 keep("/spec/controlPlaneEndpoint/host", "use `controlPlane.endpoint`")?;
             }
             allowed_nodes(spec)?;
+            if original["spec"]["ipv6Config"].is_object() {
+                keep("/spec/ipv6Config/addresses", "use `network.ipv6.addresses`")?;
+            }
             keep("/spec/ipv4Config/addresses", "use `network.addresses`")
         }
         Kind::KubeadmControlPlane => {
@@ -88,6 +92,15 @@ pub fn review(kind: Kind, original: &Value, patched: &Value) -> Result<(), Refus
         }
         Kind::ProxmoxMachineTemplate => {
             let vm = &spec["template"]["spec"];
+            if !original["metadata"]["annotations"][marks::HOSTS].is_null() {
+                let pause = format!("metadata/annotations/{}", escaped(marks::PAUSED));
+                for field in ["spec/allowedNodes", "spec/templateSelector", &pause] {
+                    keep(
+                        &format!("/spec/template/{field}"),
+                        "labform places these machines: use `controlPlane.nodes`",
+                    )?;
+                }
+            }
             // An adopted group may go on finding its VM template by tags.
             if !(vm["templateSelector"].is_object() && vm["sourceNode"].is_null() && vm["templateID"].is_null()) {
                 keep("/spec/template/spec/sourceNode", "use `templates` and the pool's `template`")?;

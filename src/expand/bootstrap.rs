@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::template::template;
+use super::data_disks::{self, Mounts};
+use super::template::{template, without_nulls};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::manifest::spec::{self, Bootstrap, Taint, opens_jinja};
@@ -22,6 +23,12 @@ const LONGEST_TEXT: usize = 10_240;
 const LONGEST_FLAG_VALUE: usize = 1024;
 const MOST_FILES: usize = 200;
 
+/// The kubelet reports one address unless it is told both, and only the machine knows them.
+const NODE_ADDRESSES: &str = "LABFORM_NODE_ADDRESSES";
+const FILL_NODE_ADDRESSES: &str = "device=$(ip -4 route show default | awk '{print $5; exit}'); \
+    address() { ip -o $1 address show dev $device scope global permanent | awk -F '[ /]+' '{print $4; exit}'; }; \
+    sed -i s/LABFORM_NODE_ADDRESSES/$(address -4),$(address -6)/ /run/kubeadm/*.yaml";
+
 #[derive(Default)]
 pub struct KubeadmConfig<'a> {
     ssh_keys: BTreeSet<&'a str>,
@@ -29,18 +36,34 @@ pub struct KubeadmConfig<'a> {
     pre_commands: Vec<String>,
     post_commands: Vec<String>,
     kubelet_args: BTreeMap<&'a str, String>,
-    taints: BTreeSet<&'a Taint>,
+    /// None keeps kubeadm's own.
+    taints: Option<BTreeSet<&'a Taint>>,
+    mounts: Mounts,
 }
 
 impl<'a> KubeadmConfig<'a> {
     /// The cluster's bootstrap, then the group's own.
-    pub fn new(cluster: &'a spec::Cluster, own: Option<&'a Bootstrap>, group: &Group) -> Result<Self, Diagnostic> {
+    pub fn new(
+        lab: &spec::Lab,
+        cluster: &'a spec::Cluster,
+        own: Option<&'a Bootstrap>,
+        group: &Group,
+    ) -> Result<Self, Diagnostic> {
         let mut config = Self { ssh_keys: cluster.ssh_keys.iter().map(|key| &**key).collect(), ..Self::default() };
+        let disks = lab.templates.get(&group.source.template).map_or(&[][..], |template| &template.disks);
+        config.mounts = data_disks::mounts(disks);
+        config.pre_commands = std::mem::take(&mut config.mounts.commands);
         for (block, owner) in [(cluster.bootstrap.as_ref(), group.path.truncated(2)), (own, group.pool_path())] {
             if let Some(block) = block {
                 within_file_limit(block.files.len(), group)?;
                 config.extend(block, &owner.join("bootstrap"))?;
             }
+        }
+        if cluster.network.is_dual_stack()
+            && !config.kubelet_args.keys().any(|flag| flag.replace('_', "-") == "node-ip")
+        {
+            config.set_kubelet_arg("node-ip", NODE_ADDRESSES.to_owned());
+            config.add_last_pre_command(FILL_NODE_ADDRESSES);
         }
         Ok(config)
     }
@@ -89,7 +112,7 @@ impl<'a> KubeadmConfig<'a> {
     }
 
     pub fn set_taints(&mut self, taints: &'a [Taint]) {
-        self.taints = taints.iter().collect();
+        self.taints = Some(taints.iter().collect());
     }
 
     pub fn finish(self, group: &Group) -> Result<Value, Diagnostic> {
@@ -104,11 +127,17 @@ impl<'a> KubeadmConfig<'a> {
             self.kubelet_args.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
         let taint =
             |taint: &&Taint| without_nulls(json!({"key": taint.key, "value": taint.value, "effect": taint.effect}));
-        let taints: Vec<_> = self.taints.iter().map(taint).collect();
-        let registration = NODE_REGISTRATION.fill(&json!({"kubeletArgs": args, "taints": taints}))?;
+        let taints: Vec<_> = self.taints.iter().flatten().map(taint).collect();
+        let mut registration = NODE_REGISTRATION.fill(&json!({"kubeletArgs": args, "taints": taints}))?;
+        // A template leaves out an empty list, and only that takes a control plane's own taint away.
+        if self.taints.is_some() && group.pool.is_none() {
+            registration["taints"] = taints.into();
+        }
         KUBEADM_CONFIG.fill(&json!({
             "users": (!self.ssh_keys.is_empty()).then(|| json!([{"name": "root", "sshAuthorizedKeys": self.ssh_keys}])),
             "files": self.files.into_values().collect::<Vec<_>>(),
+            "filesystems": self.mounts.filesystems,
+            "mounts": self.mounts.entries,
             "preCommands": self.pre_commands,
             "postCommands": self.post_commands,
             "initRegistration": group.pool.is_none().then_some(&registration),
@@ -175,11 +204,4 @@ fn within_limit(text: &str, path: &Path, fix: &str) -> Result<(), Diagnostic> {
     }
     let message = format!("this comes to {} bytes, and Cluster API takes {LONGEST_TEXT}", text.len());
     Err(Diagnostic::error("too-large", path, message).with_fix(fix))
-}
-
-fn without_nulls(mut map: Value) -> Value {
-    if let Some(entries) = map.as_object_mut() {
-        entries.retain(|_, value| !value.is_null());
-    }
-    map
 }

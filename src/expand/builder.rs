@@ -40,7 +40,7 @@ impl<'a> Builder<'a> {
         mark(&mut body, &key, &self.lab.name, &self.cluster, path);
         self.patches.apply(kind, path, &mut body, self.budget)?;
         if kind.is_template() {
-            key.name = format!("{name}-{}", &digest::of_json(&body["spec"])[..HASH_DIGITS]);
+            key.name = template_name(name, &body);
             body["metadata"]["name"] = json!(key.name);
         }
         let mut object = Object::new(key, path, body);
@@ -58,6 +58,14 @@ impl<'a> Builder<'a> {
         self.patches.report_unused(&mut errors);
         if errors.is_empty() { Ok(self.objects) } else { Err(errors) }
     }
+}
+
+/// The name of a group's template with this content.
+pub fn template_name(group: &str, body: &Value) -> String {
+    let hosts = &body["metadata"]["annotations"][marks::HOSTS];
+    let digest =
+        if hosts.is_null() { digest::of_json(&body["spec"]) } else { digest::of_json(&json!([body["spec"], hosts])) };
+    format!("{group}-{}", &digest[..HASH_DIGITS])
 }
 
 /// Gives a body its name and the marks of its lab.

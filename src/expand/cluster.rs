@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::budget::Budget;
 use super::builder::Builder;
 use super::template::template;
-use super::{addons, autoscaler, control_plane, group};
+use super::{addons, autoscaler, control_plane, group, networks};
 use crate::base::diagnostic::{Diagnostic, Findings};
 use crate::manifest::spec;
 use crate::model::desired::{Cluster, Object};
@@ -33,8 +33,11 @@ pub fn expand(
     };
     run(&mut |builder| core(builder, cluster));
     run(&mut |builder| control_plane::add(builder, &mut cluster.control_plane));
+    for network in &cluster.pool_networks {
+        run(&mut |builder| networks::add_pool(builder, network));
+    }
     for group in &mut cluster.workers {
-        run(&mut |builder| group::add(builder, group));
+        run(&mut |builder| group::add(builder, group, &cluster.pool_networks));
     }
     run(&mut |builder| resources(builder, cluster));
     run(&mut |builder| addons::add(builder, cluster));
@@ -56,9 +59,12 @@ fn core(builder: &mut Builder, cluster: &Cluster) -> Result<(), Diagnostic> {
     }
     let body = PROXMOX_CLUSTER.fill(&json!({
         "endpoint": cluster.endpoint,
-        "addresses": texts(&cluster.network.addresses),
+        "addresses": networks::ranges(&cluster.network.ipv4),
         "prefix": network.subnet.prefix_len(),
         "gateway": network.gateway,
+        "ipv6": cluster.network.ipv6.as_ref().map(|ipv6| {
+            json!({"addresses": networks::ranges(ipv6), "prefix": ipv6.subnet.prefix_len(), "gateway": ipv6.gateway})
+        }),
         "dns": dns,
         "nodes": nodes,
         "memoryOvercommit": super::proxmox::memory_overcommit(lab),

@@ -1,16 +1,18 @@
 //! The control plane, with kube-vip holding its endpoint.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::bootstrap::KubeadmConfig;
 use super::builder::Builder;
 use super::machine;
-use super::template::template;
+use super::template::{template, without_nulls};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::yaml;
+use crate::manifest::labels::{self, Route};
 use crate::manifest::spec;
 use crate::model::desired::Group;
 use crate::model::kind::Kind;
@@ -21,6 +23,8 @@ template! {
     KUBE_VIP = "kube-vip.yaml";
     KUBE_VIP_ARP = "kube-vip-arp.yaml";
     KUBE_VIP_BGP = "kube-vip-bgp.yaml";
+    KUBE_VIP_HEALTH_CHECK = "kube-vip-health-check.yaml";
+    API_SERVER = "api-server.yaml";
 }
 
 /// Frozen for format version 1: a new default would replace every control plane.
@@ -38,12 +42,21 @@ const CLUSTER_API_NODE_DELETION_SECONDS: u64 = 10;
 
 pub fn add(builder: &mut Builder, group: &mut Group) -> Result<(), Diagnostic> {
     let spec = &builder.spec.control_plane;
-    let machine_template = machine::add_template(builder, group)?;
+    let machine_template = machine::add_template(builder, group, Vec::new())?;
 
-    let mut config = KubeadmConfig::new(builder.spec, spec.bootstrap.as_ref(), group)?;
+    let mut config = KubeadmConfig::new(builder.lab, builder.spec, spec.bootstrap.as_ref(), group)?;
     config.add_default_file(marks::KUBE_VIP_FILE, &kube_vip(spec)?);
     config.add_last_pre_command(SUPER_ADMIN_FIX);
-    config.set_node_labels(group.only_node().map(|node| (marks::ZONE_LABEL, node)).into_iter());
+    let mut node_labels: BTreeMap<&str, &str> = spec.labels.iter().map(|(key, value)| (&**key, &*value.0)).collect();
+    node_labels.extend(group.only_node().map(|node| (marks::ZONE_LABEL, node)));
+    config.set_node_labels(labels::taking(Route::Kubelet, &node_labels));
+    if let Some(taints) = &spec.taints {
+        config.set_taints(&taints.0);
+    }
+    let mut config = config.finish(group)?;
+    if let Some(cluster) = Some(api_server(spec)?).filter(Value::is_object) {
+        config["clusterConfiguration"] = cluster;
+    }
     let node_deletion = spec.node_deletion_timeout.unwrap_or(NODE_DELETION_TIMEOUT).as_secs();
     let body = CONTROL_PLANE.fill(&json!({
         "replicas": group.size.max(),
@@ -51,10 +64,27 @@ pub fn add(builder: &mut Builder, group: &mut Group) -> Result<(), Diagnostic> {
         "machineTemplate": machine_template,
         "renewalDays": spec.renew_certificates_before.unwrap_or_default().0,
         "nodeDeletionSeconds": (node_deletion != CLUSTER_API_NODE_DELETION_SECONDS).then_some(node_deletion),
-        "kubeadmConfig": config.finish(group)?,
+        "syncedLabels": labels::taking(Route::Synced, &node_labels).collect::<BTreeMap<_, _>>(),
+        "kubeadmConfig": config,
     }))?;
     builder.add(Kind::KubeadmControlPlane, &group.key.name, &group.path, body)?;
     machine::add_health_check(builder, group, spec.health_check.as_ref(), &json!({marks::CONTROL_PLANE: ""}))
+}
+
+/// Null if the manifest sets nothing. Lists are sorted, so that their order replaces no machine.
+fn api_server(spec: &spec::ControlPlane) -> Result<Value, Diagnostic> {
+    let volume = |volume: &spec::Volume| {
+        let (host, read_only) = (&volume.host_path, volume.read_only.filter(|is_on| *is_on));
+        let mount = volume.mount_path.as_ref().unwrap_or(host);
+        without_nulls(json!({"name": volume.name, "hostPath": host, "mountPath": mount, "readOnly": read_only}))
+    };
+    let volumes: BTreeMap<&str, Value> =
+        spec.api_server_volumes.iter().map(|each| (&*each.name, volume(each))).collect();
+    API_SERVER.fill(&json!({
+        "args": spec.api_server_args.iter().map(|(name, value)| json!({"name": name, "value": value})).collect::<Vec<_>>(),
+        "volumes": volumes.into_values().collect::<Vec<_>>(),
+        "certSANs": spec.cert_sans.iter().map(|name| &**name).collect::<BTreeSet<&str>>(),
+    }))
 }
 
 fn kube_vip(spec: &spec::ControlPlane) -> Result<String, Diagnostic> {
@@ -72,5 +102,14 @@ fn kube_vip(spec: &spec::ControlPlane) -> Result<String, Diagnostic> {
         }
     };
     let image = spec.kube_vip_image.as_deref().unwrap_or(KUBE_VIP_IMAGE);
-    Ok(yaml::print(&KUBE_VIP.fill(&json!({"image": image, "endpoint": spec.endpoint, "announcement": announcement}))?))
+    let has_check = spec.bgp.as_ref().is_some_and(|bgp| bgp.health_check == Some(true));
+    let check = if has_check { KUBE_VIP_HEALTH_CHECK.fill(&json!({}))? } else { Value::Null };
+    Ok(yaml::print(&KUBE_VIP.fill(&json!({
+        "image": image,
+        "endpoint": spec.endpoint,
+        "announcement": announcement,
+        "healthEnv": check["env"],
+        "healthMounts": check["mounts"],
+        "healthVolumes": check["volumes"],
+    }))?))
 }

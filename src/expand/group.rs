@@ -7,10 +7,10 @@ use serde_json::json;
 use super::bootstrap::KubeadmConfig;
 use super::builder::Builder;
 use super::template::template;
-use super::{machine, scaling};
+use super::{machine, networks, scaling};
 use crate::base::diagnostic::Diagnostic;
 use crate::manifest::labels::{self, Route};
-use crate::model::desired::{Group, Size};
+use crate::model::desired::{Group, PoolNetwork, Size};
 use crate::model::kind::Kind;
 use crate::model::marks;
 
@@ -19,22 +19,25 @@ template! {
     MACHINE_DEPLOYMENT = "machine-deployment.yaml";
 }
 
-pub fn add(builder: &mut Builder, group: &mut Group) -> Result<(), Diagnostic> {
+pub fn add(builder: &mut Builder, group: &mut Group, further: &[PoolNetwork]) -> Result<(), Diagnostic> {
     let cluster = builder.spec;
     let Some((pool_name, pool)) = group.pool.as_ref().and_then(|name| cluster.pools.get_key_value(name)) else {
         return Ok(());
     };
-    let machine_template = machine::add_template(builder, group)?;
+    let machine_template =
+        machine::add_template(builder, group, networks::devices(pool_name, &pool.networks, further)?)?;
     let (group, name) = (&*group, &group.key.name);
 
     let mut node_labels: BTreeMap<&str, &str> = pool.labels.iter().map(|(key, value)| (&**key, &*value.0)).collect();
     node_labels.insert(marks::POOL_LABEL, pool_name);
     node_labels.extend(group.only_node().map(|node| (marks::ZONE_LABEL, node)));
-    let by_route = |route| {
-        node_labels.iter().map(|(key, value)| (*key, *value)).filter(move |(key, _)| labels::route(key) == Some(route))
-    };
-
-    let mut config = KubeadmConfig::new(cluster, pool.bootstrap.as_ref(), group)?;
+    // By this label the autoscaler knows to wait for a new node's GPU, instead of adding another node meanwhile.
+    let has_pci = builder.lab.templates.get(&group.source.template).is_some_and(|template| !template.pci.is_empty());
+    if has_pci && pool.allocatable.contains_key("nvidia.com/gpu") {
+        node_labels.entry("cluster-api/accelerator").or_insert("nvidia");
+    }
+    let by_route = |route| labels::taking(route, &node_labels);
+    let mut config = KubeadmConfig::new(builder.lab, cluster, pool.bootstrap.as_ref(), group)?;
     config.set_node_labels(by_route(Route::Kubelet));
     config.set_taints(&pool.taints);
     if let Some(max_pods) = pool.max_pods {

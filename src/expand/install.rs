@@ -90,12 +90,13 @@ fn rights(desired: &Desired) -> Result<BTreeMap<Option<&str>, Rights>, Diagnosti
     everywhere.grant("", "namespaces", Some(&desired.namespace), &["get"]);
 
     let mut own = Rights::default();
-    own.on_kinds(Kind::MANAGED, MANAGE);
+    own.on_kinds(Kind::owned(), MANAGE);
     own.on_kinds([Kind::ConfigMap], if desired.attached.is_empty() { &["list"] } else { MANAGE });
     own.on_kinds(Kind::DERIVED, &["list"]);
     own.on_kinds(Kind::FOR_MACHINES, &["list", "watch"]);
     // To give up the machines of a lost host.
     own.on_kinds([Kind::Machine, Kind::IpAddressClaim], &["delete", "list", "patch"]);
+    // For the same, and to place a control plane.
     own.on_kinds([Kind::ProxmoxMachine], &["patch"]);
     own.grant(Kind::MachineDeployment.api().group, "machinedeployments/scale", None, &["update"]);
     own.grant("", "events", None, &["create"]);

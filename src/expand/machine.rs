@@ -24,14 +24,22 @@ const UNREACHABLE_TIMEOUT: Duration = Duration::from_mins(5);
 const NOT_READY_TIMEOUT: Duration = Duration::from_mins(10);
 
 /// Adds the group's ProxmoxMachineTemplate, takes the group's sizes from it as patched, and returns its name.
-pub fn add_template(builder: &mut Builder, group: &mut Group) -> Result<String, Diagnostic> {
+pub fn add_template(
+    builder: &mut Builder,
+    group: &mut Group,
+    further_devices: Vec<Value>,
+) -> Result<String, Diagnostic> {
     let (cluster, network) = (builder.spec, &builder.spec.network);
+    let (spread, placed) = (group.spread.as_ref(), Some(&*group).filter(|group| group.spread.is_none()));
     let body = MACHINE_TEMPLATE.fill(&json!({
-        "sourceNode": group.source.node,
-        "templateVmid": group.source.vmid,
-        "storage": group.storage,
+        "hosts": spread.and_then(|list| serde_json::to_string(list).ok()),
+        "paused": spread.map(|_| marks::AWAITS_PLACEMENT),
+        "unplacedTags": spread.map(|_| ["labform-unplaced"]),
+        "sourceNode": placed.map(|group| &group.source.node),
+        "templateVmid": placed.map(|group| group.source.vmid),
+        "storage": placed.map(|group| &group.storage),
         "resourcePool": cluster.resource_pool,
-        "nodes": group.is_pinned.then_some(&group.nodes),
+        "nodes": placed.filter(|group| group.is_pinned).map(|group| &group.nodes),
         "firstVmid": cluster.vmid_range.as_ref().map(|range| range.0.start()),
         "lastVmid": cluster.vmid_range.as_ref().map(|range| range.0.end()),
         "cores": group.cores,
@@ -40,6 +48,7 @@ pub fn add_template(builder: &mut Builder, group: &mut Group) -> Result<String, 
         "bridge": network.bridge,
         "vlan": network.vlan.map(|vlan| vlan.0),
         "mtu": network.mtu.map(|mtu| mtu.0),
+        "furtherDevices": further_devices,
         "tag": marks::vm_tag(&builder.lab.name, &builder.cluster),
     }))?;
     let template = builder.add(Kind::ProxmoxMachineTemplate, &group.key.name, &group.path, body)?;
@@ -50,6 +59,8 @@ pub fn add_template(builder: &mut Builder, group: &mut Group) -> Result<String, 
     group.disk_gib = number(&vm["disks"]["bootVolume"]["sizeGb"]).unwrap_or(group.disk_gib);
     if let Some(storage) = vm["storage"].as_str() {
         storage.clone_into(&mut group.storage);
+        let hosts = group.spread.iter_mut().flat_map(|list| list.hosts.values_mut());
+        hosts.for_each(|host| storage.clone_into(&mut host.storage));
     }
     group.cores = number(&vm["numCores"]).unwrap_or(group.cores) * number(&vm["numSockets"]).unwrap_or(1);
     Ok(template.key.name.clone())

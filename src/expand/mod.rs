@@ -9,9 +9,11 @@ mod budget;
 mod builder;
 mod cluster;
 mod control_plane;
+mod data_disks;
 mod group;
 pub mod install;
 mod machine;
+mod networks;
 mod patched_facts;
 mod patches;
 mod proxmox;
@@ -21,6 +23,7 @@ mod template;
 mod tests;
 
 pub use bootstrap::stays_readable;
+pub use builder::template_name;
 pub use control_plane::SUPER_ADMIN_FIX;
 
 use self::budget::Budget;

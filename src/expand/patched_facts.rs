@@ -32,10 +32,18 @@ pub fn update(desired: &mut Desired) -> Result<(), Diagnostic> {
     for cluster in &mut desired.clusters {
         let infrastructure = spec(&specs, &cluster.path, Kind::ProxmoxCluster);
         update_network(cluster, infrastructure);
+        let mut bridges: HashMap<&str, Vec<_>> = HashMap::new();
+        for network in &cluster.pool_networks {
+            bridges.entry(&network.pool).or_default().push((network.bridge.as_str(), network.path.clone()));
+        }
         for group in std::iter::once(&mut cluster.control_plane).chain(&mut cluster.workers) {
-            group.request = request(group, vm(&specs, group), infrastructure, proxmox.memory_overcommit);
+            let mut stated = vec![(cluster.network.bridge.as_str(), cluster.path.join("network"))];
+            stated.extend(group.pool.as_deref().and_then(|pool| bridges.get(pool)).into_iter().flatten().cloned());
+            group.request = request(group, vm(&specs, group), infrastructure, &stated, proxmox.memory_overcommit);
             update_surge(group, spec(&specs, &group.path, group.key.kind));
-            update_nodes(group, vm(&specs, group), infrastructure, none_in_service);
+            if group.spread.is_none() {
+                update_nodes(group, vm(&specs, group), infrastructure, none_in_service);
+            }
             placements += group.nodes.len();
             limits::within_placements(placements)?;
             // A node that only a patch names is read and checked like a declared one.
@@ -83,26 +91,41 @@ fn update_surge(group: &mut Group, spec: &Value) {
 }
 
 fn update_network(cluster: &mut Cluster, infrastructure: &Value) {
-    let (network, pool) = (&mut cluster.network, &infrastructure["ipv4Config"]);
+    let (network, pool) = (&mut cluster.network.ipv4, &infrastructure["ipv4Config"]);
     if let Some(gateway) = pool["gateway"].as_str().and_then(|text| text.parse::<Ipv4Addr>().ok()) {
-        network.gateway = gateway.into();
+        network.gateway = Some(gateway.into());
     }
     let prefix = number(&pool["prefix"]).and_then(|prefix| u8::try_from(prefix).ok());
-    if let Some(subnet) = prefix.and_then(|prefix| IpNet::new(network.addresses.first()?.first(), prefix).ok()) {
+    if let Some(subnet) = prefix.and_then(|prefix| IpNet::new(network.ranges.first()?.first(), prefix).ok()) {
         network.subnet = subnet.trunc();
     }
 }
 
-fn request(group: &Group, vm: &Value, infrastructure: &Value, stated_overcommit: u32) -> VmRequest {
-    let device = |device: &Value| {
+/// `bridges` are those that the manifest gives the group's devices, each with the place that does.
+fn request(
+    group: &Group,
+    vm: &Value,
+    infrastructure: &Value,
+    bridges: &[(&str, Path)],
+    stated_overcommit: u32,
+) -> VmRequest {
+    let device = |(i, device): (usize, &Value)| {
         // Proxmox ignores the MTU of other models, and takes 1 for that of the bridge.
         let is_virtio = device["model"].as_str().is_none_or(|model| model == "virtio");
         let mtu = number(&device["mtu"]).filter(|mtu| is_virtio && *mtu > 1);
-        Some(NetworkDevice { bridge: device["bridge"].as_str()?.to_owned(), mtu })
+        let bridge = device["bridge"].as_str()?;
+        let stated = bridges.get(i).into_iter().chain(bridges).find(|(stated, _)| *stated == bridge);
+        let path = stated.map_or(&group.path, |(_, path)| path).clone();
+        Some(NetworkDevice { path, is_stated: stated.is_some(), bridge: bridge.to_owned(), mtu })
     };
     let range = number(&vm["vmIDRange"]["start"]).zip(number(&vm["vmIDRange"]["end"]));
     VmRequest {
-        devices: items(&vm["network"]["networkDevices"]).iter().take(faults::MOST_DEVICES).filter_map(device).collect(),
+        devices: items(&vm["network"]["networkDevices"])
+            .iter()
+            .take(faults::MOST_DEVICES)
+            .enumerate()
+            .filter_map(device)
+            .collect(),
         resource_pool: vm["pool"].as_str().filter(|pool| !pool.is_empty()).map(str::to_owned),
         vmid_range: range.map(|(first, last)| first..=last),
         memory_overcommit: match number(&infrastructure["schedulerHints"]["memoryAdjustment"]) {

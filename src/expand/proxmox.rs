@@ -21,7 +21,11 @@ pub fn wanted(lab: &spec::Lab) -> Option<WantedProxmox> {
         credentials_secret: proxmox.credentials_secret.as_deref().map(str::to_owned),
         nodes: proxmox.nodes.iter().map(|(name, spec)| (name.clone(), node(spec))).collect(),
         lost: lab.nodes().filter(|(_, node)| node.is_lost()).map(|(name, _)| name.clone()).collect(),
-        templates: lab.templates.iter().map(|(name, spec)| (name.clone(), template(spec, start_on_boot))).collect(),
+        templates: lab
+            .templates
+            .iter()
+            .filter_map(|(name, spec)| Some((name.clone(), template(lab, spec, start_on_boot)?)))
+            .collect(),
         pools: pools.collect(),
     })
 }
@@ -31,7 +35,7 @@ pub fn memory_overcommit(lab: &spec::Lab) -> u32 {
     lab.proxmox.as_ref().and_then(|proxmox| proxmox.memory_overcommit).map_or(100, |percent| percent.0)
 }
 
-fn template(spec: &spec::Template, start_on_boot: bool) -> WantedTemplate {
+fn template(lab: &spec::Lab, spec: &spec::Template, start_on_boot: bool) -> Option<WantedTemplate> {
     let origin = match (&spec.copy_from, &spec.image) {
         (Some(node), _) => TemplateOrigin::CopyFrom(node.to_string()),
         (None, Some(image)) => TemplateOrigin::Image(Image {
@@ -42,11 +46,11 @@ fn template(spec: &spec::Template, start_on_boot: bool) -> WantedTemplate {
         }),
         (None, None) => TemplateOrigin::Existing,
     };
-    WantedTemplate {
-        kubernetes: spec.kubernetes.clone(),
+    Some(WantedTemplate {
+        kubernetes: lab.version_of(spec)?.clone(),
         vmids: spec.vmids.iter().map(|(node, vmid)| (node.clone(), vmid.0)).collect(),
         origin,
         shared: spec.is_shared(),
         start_on_boot,
-    }
+    })
 }

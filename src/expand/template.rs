@@ -62,6 +62,14 @@ impl Template {
     }
 }
 
+/// For a map that is built in Rust, and whose absent keys must be left out.
+pub fn without_nulls(mut map: Value) -> Value {
+    if let Some(entries) = map.as_object_mut() {
+        entries.retain(|_, value| !value.is_null());
+    }
+    map
+}
+
 struct Filler<'a> {
     fills: &'a Value,
     used: BTreeSet<&'a str>,

@@ -1,5 +1,7 @@
 //! The route by which a label reaches a Node, which its key decides.
 
+use std::collections::BTreeMap;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
     /// Cluster API copies it from the Machine, so it changes in place.
@@ -31,6 +33,11 @@ pub fn route(key: &str) -> Option<Route> {
     let is_reserved = under("kubernetes.io") || under("k8s.io");
     let is_allowed = under("kubelet.kubernetes.io") || under("node.kubernetes.io") || ALLOWED_TO_KUBELET.contains(&key);
     (!is_reserved || is_allowed).then_some(Route::Kubelet)
+}
+
+/// Those of a node's labels that take this route.
+pub fn taking<'a>(wanted: Route, labels: &BTreeMap<&'a str, &'a str>) -> impl Iterator<Item = (&'a str, &'a str)> {
+    labels.iter().map(|(key, value)| (*key, *value)).filter(move |(key, _)| route(key) == Some(wanted))
 }
 
 #[cfg(test)]

@@ -1,13 +1,19 @@
 //! A cluster's pools as groups, each with its name, size, nodes and VM template.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
 
 use super::input::Text;
 use super::spec::{self, Machines, NodeName};
+use crate::base::address::AddressRange;
 use crate::base::diagnostic::{Diagnostic, Findings};
 use crate::base::path::Path;
 use crate::base::text::{closest, list};
-use crate::model::desired::{Cluster, Group, Network, Size, TemplateSource};
+use crate::base::version::Version;
+use crate::model::desired::{Addresses, Cluster, Group, Network, PoolNetwork, Size, TemplateSource};
+use crate::model::host_list::{Host, HostList};
 use crate::model::kind::{Kind, ObjectKey};
 
 pub fn autoscaler_name(cluster: &str) -> String {
@@ -21,17 +27,15 @@ pub fn cluster(lab: &spec::Lab, name: &str, cluster: &spec::Cluster, found: &mut
     let control_plane = resolver.control_plane();
     let workers = cluster.pools.iter().flat_map(|(name, pool)| resolver.pool(name, pool)).collect();
     let network = &cluster.network;
-    let mut addresses = network.addresses.clone();
-    addresses.sort();
+    let at = path.join("network");
+    let ipv6 =
+        network.ipv6.as_ref().map(|ipv6| addresses(&at.join("ipv6"), ipv6.subnet, Some(ipv6.gateway), &ipv6.addresses));
+    let ipv4 = addresses(&at, network.subnet, Some(network.gateway), &network.addresses);
     Some(Cluster {
         name: name.to_owned(),
+        network: Network { bridge: network.bridge.to_string(), ipv4, ipv6 },
+        pool_networks: pool_networks(lab, name, cluster, &path),
         path,
-        network: Network {
-            bridge: network.bridge.to_string(),
-            subnet: network.subnet.trunc(),
-            gateway: network.gateway,
-            addresses,
-        },
         endpoint: cluster.control_plane.endpoint,
         vmid_range: cluster.vmid_range.as_ref().map(|range| range.0.clone()),
         start_on_boot: cluster.starts_on_boot(),
@@ -39,6 +43,33 @@ pub fn cluster(lab: &spec::Lab, name: &str, cluster: &spec::Cluster, found: &mut
         control_plane: control_plane?,
         workers,
     })
+}
+
+fn addresses(owner: &Path, subnet: IpNet, gateway: Option<IpAddr>, listed: &[AddressRange]) -> Addresses {
+    let mut ranges = listed.to_vec();
+    ranges.sort();
+    Addresses { path: owner.join("addresses"), subnet: subnet.trunc(), gateway, ranges }
+}
+
+fn pool_networks(lab: &spec::Lab, name: &str, cluster: &spec::Cluster, path: &Path) -> Vec<PoolNetwork> {
+    let mut all = Vec::new();
+    for (pool, spec) in cluster.pools.iter() {
+        for (i, network) in spec.networks.iter().enumerate() {
+            let path = path.join("pools").join(pool).join("networks").join(i);
+            // Machine templates hold this name, so it leaves out the addresses: changing those replaces no machine.
+            // The dots keep the names of two clusters apart.
+            let subnet = network.subnet.network().to_string().replace(['.', ':'], "-");
+            let name = format!("{name}.{pool}.net-{subnet}-{}", network.subnet.prefix_len());
+            all.push(PoolNetwork {
+                key: ObjectKey::new(Kind::IpPool, lab.namespace(), &name),
+                pool: pool.clone(),
+                bridge: network.bridge.to_string(),
+                addresses: addresses(&path, network.subnet, None, &network.addresses),
+                path,
+            });
+        }
+    }
+    all
 }
 
 /// The error for a name that is not among those declared under `section`.
@@ -230,8 +261,11 @@ impl<'a> Resolver<'a> {
         };
         let is_in_service = |node: &String| lab.node(node).is_some_and(spec::ProxmoxNode::is_in_service);
         let is_lost = |node: &String| lab.node(node).is_some_and(spec::ProxmoxNode::is_lost);
+        let version = lab.version_of(template.spec)?.clone();
+        let is_spread = request.pool.is_none() && stated.len() > 1 && !template.spec.is_shared();
+        let spread = if is_spread { Some(self.host_list(&nodes, &version, &request)?) } else { None };
         // CAPMOX places no machine while any of the nodes that it may choose is down.
-        if template.spec.is_shared() && !nodes.iter().all(is_lost) {
+        if (template.spec.is_shared() || is_spread) && !nodes.iter().all(is_lost) {
             nodes.retain(|node| !is_lost(node));
         }
         // The ProxmoxCluster places these, and leaves out nodes in maintenance.
@@ -242,13 +276,14 @@ impl<'a> Resolver<'a> {
             _ if template.spec.is_shared() => {
                 template.spec.vmids.first_key_value().map(|(node, vmid)| (node, vmid.0))?
             }
-            [node] => {
-                (node, template.spec.vmids.get(node).map(|vmid| vmid.0).or_else(|| self.no_copy_on(node, &request))?)
-            }
+            [node, others @ ..] if others.is_empty() || is_spread => (
+                node,
+                template.spec.vmids.get(node).map(|vmid| vmid.0).or_else(|| self.no_copy_on(node, &nodes, &request))?,
+            ),
             _ => return self.no_single_node(&nodes, &request),
         };
         // Use the storage of the template's node, so that adding a node changes no machine template.
-        let storage_nodes = if stated.is_empty() { std::slice::from_ref(source_node) } else { &nodes[..] };
+        let storage_nodes = if stated.is_empty() || is_spread { std::slice::from_ref(source_node) } else { &nodes[..] };
         let storages: BTreeSet<&str> =
             storage_nodes.iter().filter_map(|node| Some(&*lab.node(node)?.storage)).collect();
         if storages.len() > 1 {
@@ -284,17 +319,31 @@ impl<'a> Resolver<'a> {
             source: TemplateSource { template: template.name.to_owned(), node: source_node.clone(), vmid },
             is_pinned: !stated.is_empty() || !template.spec.is_shared(),
             nodes,
-            version: template.spec.kubernetes.clone(),
+            spread,
+            version,
             surge: if size.max() == 0 { 0 } else { request.surge },
         })
     }
 
-    fn no_copy_on(&mut self, node: &str, request: &Request) -> Option<u32> {
+    fn host_list(&mut self, nodes: &[String], version: &Version, request: &Request) -> Option<HostList> {
+        let (lab, vmids) = (self.lab, &request.template.spec.vmids);
+        if let Some(node) = nodes.iter().find(|node| !vmids.contains_key(*node)) {
+            return self.no_copy_on(node, nodes, request);
+        }
+        let host =
+            |node: &String| Some(Host { vmid: vmids.get(node)?.0, storage: lab.node(node)?.storage.to_string() });
+        let hosts = nodes.iter().filter_map(|node| Some((node.clone(), host(node)?))).collect();
+        Some(HostList { kubernetes: version.to_string(), hosts })
+    }
+
+    /// `node` is the first of `nodes` that lacks a copy.
+    fn no_copy_on<T>(&mut self, node: &str, nodes: &[String], request: &Request) -> Option<T> {
         let name = request.template.name;
         let message =
             format!("template `{name}` has no VMID on {node}, and local storage needs a template on each node");
-        let fix = self.lines_for_copies(request.template, &[node.to_owned()]);
-        self.refuse("template-not-on-node", request.nodes.first().map_or(&request.path, |(_, at)| at), message, fix)
+        let fix = self.lines_for_copies(request.template, nodes);
+        let at = request.nodes.iter().find(|(listed, _)| *listed == node).map_or(&request.path, |(_, at)| at);
+        self.refuse("template-not-on-node", at, message, fix)
     }
 
     fn no_single_node<T>(&mut self, nodes: &[String], request: &Request) -> Option<T> {
@@ -316,9 +365,11 @@ impl<'a> Resolver<'a> {
                     }
                 };
             }
-            if nodes.iter().any(|node| !request.template.spec.vmids.contains_key(node)) {
-                fix += &format!("\nand {}", self.lines_for_copies(request.template, nodes));
-            }
+        } else {
+            fix += &format!(", or have labform spread it with `nodes: [{}]`", nodes.join(", "));
+        }
+        if nodes.iter().any(|node| !request.template.spec.vmids.contains_key(node)) {
+            fix += &format!("\nand {}", self.lines_for_copies(request.template, nodes));
         }
         self.refuse("placement", &request.path.join("nodes"), message, fix)
     }
@@ -342,7 +393,9 @@ impl<'a> Resolver<'a> {
             .map(|(node, id)| format!("{node}: {id}"))
             .collect();
         let mut lines = format!("under `templates.{}`, write:\n  vmids: {{{}}}", template.name, vmids.join(", "));
-        if let (None, None, Some(source)) = (&template.spec.copy_from, &template.spec.image, existing.keys().next()) {
+        let is_ours =
+            template.spec.copy_from.is_some() || template.spec.image.is_some() || template.spec.from.is_some();
+        if let Some(source) = existing.keys().next().filter(|_| !is_ours) {
             lines += &format!("\n  copyFrom: {source}");
         }
         lines

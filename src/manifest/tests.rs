@@ -45,7 +45,6 @@ fn a_wrong_value_is_marked_where_it_stands() {
         ("endpoint: 192.0.2.30", "endpoint: 192.0.2.40", "address-overlap"),
         ("endpoint: 192.0.2.30", "endpoint: 192.0.2.1", "address-overlap"),
         ("endpoint: 192.0.2.30", "endpoint: 203.0.113.1", "outside-subnet"),
-        ("nodes: [pv1-1]", "nodes: [pv1-1, pv1-2]", "placement"),
         ("nodes: [pv1-1]", "nodes: [pve1]", "unknown-reference"),
         ("cores: 2", "cores: 1", "machine-size"),
         ("cores: 2", "cores: two", "invalid-value"),

@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::kind::{Kind, ObjectKey};
 use super::live::{Live, LiveObject};
 use super::{marks, plan};
-use crate::base::json::follow;
+use crate::base::address::AddressRange;
+use crate::base::json::{follow, items};
 use crate::base::version::Version;
 
 /// Where a MachineDeployment or MachineSet, and a control plane, name their templates.
@@ -41,6 +42,21 @@ pub fn template_references(kind: Kind) -> &'static [(Kind, &'static str)] {
 /// The keys of the templates that an object names.
 pub fn named_templates<'a>(key: &'a ObjectKey, body: &'a Value) -> impl Iterator<Item = ObjectKey> + 'a {
     template_references(key.kind).iter().filter_map(|(kind, at)| Some(key.sibling(*kind, follow(body, at)?.as_str()?)))
+}
+
+/// The keys of the address pools that a machine template's devices draw on.
+pub fn named_ip_pools<'a>(key: &'a ObjectKey, body: &'a Value) -> impl Iterator<Item = ObjectKey> + 'a {
+    let references = items(&body["spec"]["template"]["spec"]["network"]["networkDevices"])
+        .iter()
+        .flat_map(|device| items(&device["ipPoolRef"]));
+    let pools = references.filter(|pool| pool["kind"] == Kind::IpPool.name());
+    pools.filter_map(|pool| Some(key.sibling(Kind::IpPool, pool["name"].as_str()?)))
+}
+
+/// The ranges in a list of an address pool's. It takes a CIDR with host bits set to mean its whole network.
+pub fn address_ranges(list: &Value) -> impl Iterator<Item = AddressRange> {
+    let parse = |text: &str| text.parse().ok().or_else(|| text.parse::<ipnet::IpNet>().ok().map(AddressRange::from));
+    items(list).iter().filter_map(Value::as_str).filter_map(parse)
 }
 
 /// The keys of the labels by which an add-on selects its clusters.
@@ -174,7 +190,7 @@ impl<'a> Machine<'a> {
     pub fn is_made_from(&self, kind: Kind, group: &Value) -> Option<bool> {
         let text = |pointer| follow(group, pointer).and_then(Value::as_str);
         if kind == Kind::KubeadmControlPlane {
-            let template = self.infrastructure?.annotation("cluster.x-k8s.io/cloned-from-name")?;
+            let template = self.infrastructure?.annotation(marks::CLONED_FROM)?;
             let has_version = self.object.text("/spec/version") == text("/spec/version");
             return Some(has_version && Some(template) == text(CONTROL_PLANE_INFRASTRUCTURE_REF));
         }

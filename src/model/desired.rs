@@ -1,5 +1,6 @@
 //! What a manifest asks for: Kubernetes objects, and the typed facts behind them that checks and plans need.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::attached::Attached;
+use super::host_list::HostList;
 use super::kind::ObjectKey;
 use super::marks;
 use super::proxmox::WantedProxmox;
@@ -112,6 +114,8 @@ pub struct Cluster {
     pub name: String,
     pub path: Path,
     pub network: Network,
+    /// The further networks of its pools.
+    pub pool_networks: Vec<PoolNetwork>,
     pub endpoint: IpAddr,
     pub vmid_range: Option<RangeInclusive<u32>>,
     pub start_on_boot: bool,
@@ -146,15 +150,47 @@ impl Cluster {
 #[derive(Clone, Debug)]
 pub struct Network {
     pub bridge: String,
-    pub subnet: IpNet,
-    pub gateway: IpAddr,
-    pub addresses: Vec<AddressRange>,
+    pub ipv4: Addresses,
+    pub ipv6: Option<Addresses>,
 }
 
 impl Network {
+    /// How many machines it has addresses for.
     pub fn usable_addresses(&self) -> u64 {
-        address::usable(&self.addresses, self.subnet, self.gateway)
+        self.ipv6.iter().map(Addresses::usable).fold(self.ipv4.usable(), u64::min)
     }
+}
+
+/// The addresses that machines get in one subnet.
+#[derive(Clone, Debug)]
+pub struct Addresses {
+    /// Of the key that lists them.
+    pub path: Path,
+    pub subnet: IpNet,
+    pub gateway: Option<IpAddr>,
+    /// Sorted.
+    pub ranges: Vec<AddressRange>,
+}
+
+impl Addresses {
+    pub fn usable(&self) -> u64 {
+        address::usable(&self.ranges, self.subnet, self.gateway.unwrap_or(self.subnet.network()))
+    }
+
+    pub fn overlap(&self, other: &AddressRange) -> bool {
+        self.ranges.iter().any(|range| range.overlaps(other))
+    }
+}
+
+/// One entry of a pool's `networks`, which has an IP pool of its own.
+#[derive(Clone, Debug)]
+pub struct PoolNetwork {
+    /// The name that a new IP pool gets.
+    pub key: ObjectKey,
+    pub path: Path,
+    pub pool: String,
+    pub bridge: String,
+    pub addresses: Addresses,
 }
 
 /// Like machines under one MachineDeployment, or under the KubeadmControlPlane.
@@ -177,6 +213,8 @@ pub struct Group {
     pub storage: String,
     /// The VM template that its VMs are cloned from.
     pub source: TemplateSource,
+    /// Set for a control plane that labform places. `storage` and `source` are then only those of its first host.
+    pub spread: Option<HostList>,
     pub version: Version,
     /// How many extra machines a rollout makes at full size.
     pub surge: u32,
@@ -204,6 +242,9 @@ pub struct VmRequest {
 
 #[derive(Clone, Debug)]
 pub struct NetworkDevice {
+    /// Of the map that has its `bridge`, or of its group if only a patch names that.
+    pub path: Path,
+    pub is_stated: bool,
     pub bridge: String,
     /// Only one that the bridge must allow.
     pub mtu: Option<u32>,
@@ -218,9 +259,36 @@ impl Group {
     /// The one node that all its VMs are on, and will stay on when the lab gains nodes.
     pub fn only_node(&self) -> Option<&str> {
         match &self.nodes[..] {
-            [node] if self.is_pinned => Some(node),
+            [node] if self.is_pinned && self.spread.is_none() => Some(node),
             _ => None,
         }
+    }
+
+    /// The group itself, or a spread control plane as it is on each of its hosts. Each has one `source` and `storage`.
+    pub fn by_source(&self) -> Vec<Cow<'_, Group>> {
+        let Some(list) = &self.spread else { return vec![Cow::Borrowed(self)] };
+        let on_host = |node: &String| {
+            let host = list.hosts.get(node)?;
+            let source = TemplateSource { node: node.clone(), vmid: host.vmid, ..self.source.clone() };
+            let (nodes, storage) = (vec![node.clone()], host.storage.clone());
+            Some(Cow::Owned(Group { nodes, storage, source, spread: None, ..self.clone() }))
+        };
+        self.nodes.iter().filter_map(on_host).collect()
+    }
+
+    /// The VMID that its machines on this node are cloned from.
+    pub fn vmid_on(&self, node: &str) -> u32 {
+        self.spread.as_ref().and_then(|list| list.hosts.get(node)).map_or(self.source.vmid, |host| host.vmid)
+    }
+
+    pub fn storage_on(&self, node: &str) -> &str {
+        self.spread.as_ref().and_then(|list| list.hosts.get(node)).map_or(&self.storage, |host| &host.storage)
+    }
+
+    /// The VMIDs that its machines may be cloned from.
+    pub fn vmids(&self) -> impl Iterator<Item = u32> {
+        let nodes = if self.spread.is_some() { &self.nodes[..] } else { std::slice::from_ref(&self.source.node) };
+        nodes.iter().map(|node| self.vmid_on(node))
     }
 }
 

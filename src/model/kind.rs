@@ -8,6 +8,7 @@ pub enum Kind {
     Namespace,
     ProxmoxCluster,
     Cluster,
+    IpPool,
     ProxmoxMachineTemplate,
     KubeadmConfigTemplate,
     KubeadmControlPlane,
@@ -59,7 +60,7 @@ pub struct Api {
 }
 
 impl Kind {
-    /// The kinds that a manifest expands to, and that are therefore pruned.
+    /// The kinds that any manifest may expand to, and that every plan must be able to read.
     pub const MANAGED: [Kind; 13] = [
         Kind::ProxmoxCluster,
         Kind::Cluster,
@@ -102,6 +103,12 @@ impl Kind {
         Kind::Deployment,
     ];
 
+    /// The kinds that carry our marks, and that are therefore pruned. Only a lab with `networks` needs to read IP pools.
+    pub fn owned() -> impl Iterator<Item = Kind> + Clone {
+        let (first, rest) = Self::MANAGED.split_at(2);
+        first.iter().copied().chain([Kind::IpPool]).chain(rest.iter().copied())
+    }
+
     pub fn api(self) -> Api {
         const CORE: &str = "cluster.x-k8s.io";
         const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
@@ -131,6 +138,7 @@ impl Kind {
             Kind::MachineSet => ("MachineSet", CORE, "v1beta2", "machinesets"),
             Kind::Machine => ("Machine", CORE, "v1beta2", "machines"),
             Kind::ProxmoxMachine => ("ProxmoxMachine", INFRASTRUCTURE, "v1alpha2", "proxmoxmachines"),
+            Kind::IpPool => ("InClusterIPPool", "ipam.cluster.x-k8s.io", "v1alpha2", "inclusterippools"),
             Kind::IpAddress => ("IPAddress", "ipam.cluster.x-k8s.io", "v1beta2", "ipaddresses"),
             Kind::IpAddressClaim => ("IPAddressClaim", "ipam.cluster.x-k8s.io", "v1beta2", "ipaddressclaims"),
             Kind::Node => ("Node", "", "v1", "nodes"),
@@ -160,6 +168,7 @@ impl Kind {
             Kind::ProxmoxMachineTemplate | Kind::KubeadmConfigTemplate => KindRole::Template,
             Kind::HelmChartProxy => KindRole::Payload,
             Kind::MachineHealthCheck
+            | Kind::IpPool
             | Kind::ClusterResourceSet
             | Kind::ServiceAccount
             | Kind::Role

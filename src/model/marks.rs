@@ -28,6 +28,12 @@ pub const BOUNDS: &str = "labform.dev/bounds";
 pub const PAUSE: &str = "labform.dev/pause";
 /// On the IPAddressClaims of a machine that was given up with its host: its VM, as JSON.
 pub const ABANDONED: &str = "labform.dev/abandoned";
+/// On the machine template of a spread control plane: each host's VM template and storage, as JSON.
+pub const HOSTS: &str = "labform.dev/hosts";
+/// The value of `PAUSED` on a machine that waits for its host. Any other is a person's pause.
+pub const AWAITS_PLACEMENT: &str = "awaits-labform";
+/// The value of `CLONED_FROM` on a machine that is to leave its host. Its control plane takes it for outdated.
+pub const MOVED: &str = "labform-moved";
 
 pub const FIELD_MANAGER: &str = "labform";
 /// Fields that adoption leaves with their owners, or with nobody: dropping them would scale, orphan or leak machines.
@@ -39,6 +45,8 @@ pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
 pub const DEPLOYMENT_NAME: &str = "cluster.x-k8s.io/deployment-name";
 pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
+pub const CLONED_FROM: &str = "cluster.x-k8s.io/cloned-from-name";
+pub const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
 /// With these, Cluster API deletes a Machine without waiting for its node.
 pub const SKIP_DRAIN: [&str; 2] =
     ["machine.cluster.x-k8s.io/exclude-node-draining", "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach"];

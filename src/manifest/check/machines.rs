@@ -18,7 +18,11 @@ const LEAST_DISK_MIB: u64 = 5 * 1024;
 const SHORTEST_STARTUP: Duration = Duration::from_secs(30);
 
 pub fn check(lab: &spec::Lab, cluster: &spec::Cluster, path: &Path, found: &mut Vec<Diagnostic>) {
-    let minor = lab.templates.get(&*cluster.template).map(|template| template.kubernetes.minor);
+    let minor = lab
+        .templates
+        .get(&*cluster.template)
+        .and_then(|template| lab.version_of(template))
+        .map(|version| version.minor);
     let shared_files = bootstrap::check(cluster.bootstrap.as_ref(), path, &BTreeMap::new(), minor, found);
     check_patches(&cluster.patches, path, found);
     for (i, resource) in cluster.resources.iter().enumerate() {
@@ -64,6 +68,8 @@ pub fn check(lab: &spec::Lab, cluster: &spec::Cluster, path: &Path, found: &mut 
         found.error("conflicting-keys", &at, "a control plane always repairs one machine at a time", "remove it");
     }
     check_patches(&control_plane.patches, &at, found);
+    let taints = control_plane.taints.as_ref().map_or(&[][..], |taints| &taints.0);
+    check_node_properties(control_plane.labels.keys(), taints, &at, found);
 
     for (name, pool) in cluster.pools.iter() {
         let at = path.join("pools").join(name);
@@ -74,7 +80,8 @@ pub fn check(lab: &spec::Lab, cluster: &spec::Cluster, path: &Path, found: &mut 
         for (node, group) in pool.per_node.iter() {
             check_patches(&group.patches, &at.join("perNode").join(node), found);
         }
-        check_node_properties(pool, &at, found);
+        check_node_properties(pool.labels.keys(), &pool.taints, &at, found);
+        check_allocatable(pool.allocatable.keys(), &at, found);
         check_minor(lab, cluster, pool, &at, found);
         check_rollout(pool, &at.join("rollout"), found);
     }
@@ -115,7 +122,7 @@ fn check_sizes(memory: Mebibytes, least_mib: u64, disk: Mebibytes, path: &Path, 
 }
 
 fn check_minor(lab: &spec::Lab, cluster: &spec::Cluster, pool: &spec::Pool, path: &Path, found: &mut Vec<Diagnostic>) {
-    let version = |template: &str| lab.templates.get(template).map(|template| &template.kubernetes);
+    let version = |template: &str| lab.version_of(lab.templates.get(template)?);
     if let (Some(ours), Some(clusters)) = (pool.template.as_deref().and_then(version), version(&cluster.template))
         && ours.minor != clusters.minor
     {
@@ -130,8 +137,13 @@ fn check_minor(lab: &spec::Lab, cluster: &spec::Cluster, pool: &spec::Pool, path
     }
 }
 
-fn check_node_properties(pool: &spec::Pool, path: &Path, found: &mut Vec<Diagnostic>) {
-    for key in pool.labels.keys() {
+fn check_node_properties<'a>(
+    labels: impl Iterator<Item = &'a String>,
+    taints: &[spec::Taint],
+    path: &Path,
+    found: &mut Vec<Diagnostic>,
+) {
+    for key in labels {
         let at = path.join("labels").join(key);
         if [marks::POOL_LABEL, marks::ZONE_LABEL].contains(&key.as_str()) {
             found.error("reserved-label", &at, format!("labform sets `{key}` itself"), "remove it");
@@ -141,12 +153,11 @@ fn check_node_properties(pool: &spec::Pool, path: &Path, found: &mut Vec<Diagnos
             found.error("reserved-label", &at, message, fix);
         }
     }
-    let mut taints = BTreeSet::new();
-    for (i, taint) in pool.taints.iter().enumerate().filter(|(_, taint)| !taints.insert((&taint.key, taint.effect))) {
+    let mut seen = BTreeSet::new();
+    for (i, taint) in taints.iter().enumerate().filter(|(_, taint)| !seen.insert((&taint.key, taint.effect))) {
         let message = format!("`{}` has the effect {} twice", taint.key, taint.effect);
         found.error("duplicate-entry", &path.join("taints").join(i), message, "keep one");
     }
-    check_allocatable(pool.allocatable.keys(), path, found);
 }
 
 pub fn check_allocatable<'a>(resources: impl Iterator<Item = &'a String>, path: &Path, found: &mut Vec<Diagnostic>) {

@@ -5,13 +5,16 @@ mod attached;
 mod autoscaler;
 mod bootstrap;
 mod budgets;
+mod control_plane;
 mod kubelet;
 mod machines;
 mod names;
 mod network;
 mod order;
 mod paths;
+mod pool_networks;
 mod stages;
+mod subnet;
 mod templates;
 
 use super::{limits, resolve, spec};
@@ -34,9 +37,11 @@ pub fn lab(lab: &spec::Lab) -> (Vec<desired::Cluster>, Vec<Diagnostic>) {
         }
         let path = Path::parse("clusters").join(name);
         machines::check(lab, cluster, &path, &mut found);
+        control_plane::check(&cluster.control_plane, &path.join("controlPlane"), &mut found);
         addons::check(cluster, &path, &mut found);
         if let Some(resolved) = resolve::cluster(lab, name, cluster, &mut found) {
             stages::check(cluster, &resolved, &mut found);
+            found.add_all(control_plane::check_hosts(&resolved.control_plane));
             budgets::check(cluster, &resolved, &mut found);
             found.add_all(addons::check_cni(cluster, &resolved));
             autoscaler::check(cluster, &resolved, &mut found);

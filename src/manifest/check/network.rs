@@ -1,18 +1,13 @@
 //! Addresses, within a cluster and across all of them.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 
-use ipnet::IpNet;
-
-use super::Findings;
+use super::subnet::{self, is_host};
+use super::{Findings, pool_networks};
 use crate::base::address::AddressRange;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::manifest::spec;
-
-/// IPv6 needs at least this, and CAPMOX refuses less when it makes a machine.
-const LOWEST_MTU: u32 = 1280;
 
 pub fn check(lab: &spec::Lab, found: &mut Vec<Diagnostic>) {
     let mut claims = Vec::new();
@@ -38,6 +33,29 @@ pub fn check(lab: &spec::Lab, found: &mut Vec<Diagnostic>) {
         );
         subnets.push((AddressRange::from(network.subnet), at.join("subnet")));
         subnets.push((cluster.control_plane.endpoint.into(), path.join("controlPlane").join("endpoint")));
+        let mut others =
+            Vec::from_iter(network.ipv6.iter().map(|ipv6| (ipv6.subnet, &ipv6.addresses, at.join("ipv6"))));
+        claims.extend(
+            network.ipv6.iter().map(|ipv6| claim(ipv6.gateway.into(), at.join("ipv6").join("gateway"), Role::Gateway)),
+        );
+        for (name, pool) in cluster.pools.iter() {
+            let path = path.join("pools").join(name);
+            pool_networks::check(&pool.networks, network, &path, found);
+            for (i, further) in pool.networks.iter().enumerate().take(pool_networks::MOST_NETWORKS) {
+                let at = path.join("networks").join(i);
+                let routers = further.routes.iter().enumerate();
+                claims
+                    .extend(routers.map(|(i, route)| {
+                        claim(route.via.into(), at.join("routes").join(i).join("via"), Role::Router)
+                    }));
+                others.push((further.subnet, &further.addresses, at));
+            }
+        }
+        for (subnet, addresses, at) in others {
+            let listed = addresses.iter().enumerate();
+            claims.extend(listed.map(|(i, range)| claim(*range, at.join("addresses").join(i), Role::Machines)));
+            subnets.push((subnet.into(), at.join("subnet")));
+        }
         for (key, ranges) in [("pods", network.pod_ranges()), ("services", network.service_ranges())] {
             inner_ranges.extend(ranges.into_iter().map(|range| (range, at.join(key))));
         }
@@ -52,83 +70,42 @@ pub fn check(lab: &spec::Lab, found: &mut Vec<Diagnostic>) {
     }
 }
 
-/// Returns false for IPv6, which the checks across clusters then skip.
+/// Returns false for an address of the wrong family, and the checks across clusters then skip the cluster.
 fn check_cluster(cluster: &spec::Cluster, cluster_path: &Path, found: &mut Vec<Diagnostic>) -> bool {
     let (network, path) = (&cluster.network, cluster_path.join("network"));
     let subnet = network.subnet.trunc();
     let endpoint = cluster.control_plane.endpoint;
     let endpoint_path = cluster_path.join("controlPlane").join("endpoint");
-    let ipv6 = [
-        (subnet.addr().is_ipv6(), path.join("subnet")),
-        (endpoint.is_ipv6(), endpoint_path.clone()),
-        (network.pods.iter().any(|range| range.addr().is_ipv6()), path.join("pods")),
-        (network.services.iter().any(|range| range.addr().is_ipv6()), path.join("services")),
-    ];
-    if let Some((_, at)) = ipv6.iter().find(|(is_ipv6, _)| *is_ipv6) {
-        found.error("unsupported-ipv6", at, "labform builds IPv4 clusters only", "use IPv4 here");
+    if let Some(error) = wrong_family(cluster, cluster_path) {
+        found.add(error);
         return false;
     }
-    for (key, is_empty, example) in [
-        ("dns", network.dns.is_empty(), "192.0.2.1"),
-        ("addresses", network.addresses.is_empty(), "192.0.2.31-192.0.2.50"),
-    ] {
-        if is_empty {
-            found.error(
-                "missing-key",
-                &path.join(key),
-                format!("`{path}` lacks `{key}`"),
-                format!("add it, such as `{key}: [{example}]`"),
-            );
-        }
+    if network.dns.is_empty() {
+        found.error(
+            "missing-key",
+            &path.join("dns"),
+            format!("`{path}` lacks `dns`"),
+            "add it, such as `dns: [192.0.2.1]`",
+        );
     }
-    let mut outside = |at: Path, what: String, fix: &str| {
-        found.error("outside-subnet", &at, format!("{what} is not a host address of {subnet}"), fix);
-    };
-    if !is_host(subnet, network.gateway) {
-        outside(path.join("gateway"), format!("the gateway {}", network.gateway), "correct the gateway or `subnet`");
+    let ipv4 = (subnet, network.gateway, &network.addresses, "192.0.2.31-192.0.2.50", path.clone());
+    let ipv6 = network
+        .ipv6
+        .iter()
+        .map(|ipv6| (ipv6.subnet, ipv6.gateway, &ipv6.addresses, "2001:db8::100-2001:db8::1ff", path.join("ipv6")));
+    for (subnet, gateway, addresses, example, path) in [ipv4].into_iter().chain(ipv6) {
+        subnet::check_addresses(subnet, addresses, example, &path, found);
+        if !is_host(subnet, gateway) {
+            let fix = "correct the gateway or `subnet`";
+            found.add(subnet::outside(subnet, &path.join("gateway"), format!("the gateway {gateway}"), fix));
+        }
     }
     if cluster.control_plane.bgp.is_none() && !is_host(subnet, endpoint) {
         let fix = "ARP reaches only the subnet: pick a free address in it, or add `bgp`";
-        outside(endpoint_path, format!("the endpoint {endpoint}"), fix);
+        found.add(subnet::outside(subnet, &endpoint_path, format!("the endpoint {endpoint}"), fix));
     }
-    for (i, range) in network.addresses.iter().enumerate() {
-        if let Some(address) = [range.first(), range.last()].into_iter().find(|end| !subnet.contains(end)) {
-            outside(path.join("addresses").join(i), address.to_string(), "correct the range or `subnet`");
-        }
-    }
-    if let Some(mtu) = network.mtu.filter(|mtu| (2..LOWEST_MTU).contains(&mtu.0)) {
-        let message = format!("CAPMOX makes no machine with an MTU of {}", mtu.0);
-        found.error(
-            "invalid-value",
-            &path.join("mtu"),
-            message,
-            format!("write {LOWEST_MTU} or more, or 1 to take the bridge's"),
-        );
-    }
-    let (pods, services) = (network.pod_ranges(), network.service_ranges());
-    for (key, ranges, longest_prefix) in [("pods", &pods, 24), ("services", &services, 28)] {
-        if ranges.len() > 1 {
-            found.error("invalid-value", &path.join(key), "kubeadm takes one range of each address family", "keep one");
-        } else if let Some(range) = ranges.iter().find(|range| range.prefix_len() > longest_prefix) {
-            found.error(
-                "invalid-value",
-                &path.join(key),
-                format!("{range} is too small"),
-                format!("use a /{longest_prefix} or larger"),
-            );
-        }
-    }
-    if let Some(range) =
-        services.iter().find(|range| pods.iter().any(|pods| AddressRange::from(*pods).overlaps(&(**range).into())))
-    {
-        let at = path.join(if network.services.is_empty() { "pods" } else { "services" });
-        found.error(
-            "address-overlap",
-            &at,
-            format!("the pod range overlaps the service range {range}"),
-            "keep them apart",
-        );
-    }
+    subnet::check_mtu(network.mtu.map(|mtu| mtu.0), &path, found);
+    check_inner_ranges(network, &path, found);
     if cluster.control_plane.bgp.as_ref().is_some_and(|bgp| bgp.peers.is_empty()) {
         let fix = "add one, such as `peers: [{address: 192.0.2.1, as: 64513}]`";
         found.error(
@@ -141,8 +118,59 @@ fn check_cluster(cluster: &spec::Cluster, cluster_path: &Path, found: &mut Vec<D
     true
 }
 
-fn is_host(subnet: IpNet, address: IpAddr) -> bool {
-    subnet.contains(&address) && address != subnet.network() && address != subnet.broadcast()
+fn wrong_family(cluster: &spec::Cluster, path: &Path) -> Option<Diagnostic> {
+    let (network, at) = (&cluster.network, path.join("network"));
+    let has_ipv6 = |ranges: &[ipnet::IpNet]| ranges.iter().any(|range| range.addr().is_ipv6());
+    let (first, second) = if has_ipv6(&network.pods) { ("pods", "services") } else { ("services", "pods") };
+    let only_ipv4 = "labform builds IPv4 and dual-stack clusters, so this must be IPv4".to_owned();
+    let (at, message, fix) = if network.subnet.addr().is_ipv6() {
+        (at.join("subnet"), only_ipv4, "use IPv4 here, and put IPv6 under `network.ipv6`".to_owned())
+    } else if cluster.control_plane.endpoint.is_ipv6() {
+        (path.join("controlPlane").join("endpoint"), only_ipv4, "use IPv4 here".to_owned())
+    } else if network.ipv6.as_ref().is_some_and(|ipv6| ipv6.subnet.addr().is_ipv4()) {
+        let error = Diagnostic::error("invalid-value", &at.join("ipv6").join("subnet"), "this subnet is not IPv6");
+        return Some(error.with_fix("write one such as `2001:db8::/64`"));
+    } else if network.is_dual_stack() && network.ipv6.is_none() {
+        let fix = "add `network.ipv6`, with `subnet`, `gateway` and `addresses`";
+        (at.join(first), "an IPv6 range needs machines with IPv6 addresses".to_owned(), fix.to_owned())
+    } else if has_ipv6(&network.pods) != has_ipv6(&network.services) {
+        let example = if second == "pods" { "fd00:10:244::/56" } else { "fd00:10:96::/112" };
+        let fix = format!("add an IPv6 range to `{second}`, such as `{example}`");
+        (at.join(first), "a dual-stack cluster needs IPv6 ranges for both pods and services".to_owned(), fix)
+    } else {
+        return None;
+    };
+    Some(Diagnostic::error("unsupported-ipv6", &at, message).with_fix(fix))
+}
+
+fn check_inner_ranges(network: &spec::Network, path: &Path, found: &mut Vec<Diagnostic>) {
+    let (pods, services) = (network.pod_ranges(), network.service_ranges());
+    // The prefix lengths that kubeadm takes, for IPv4 and for IPv6.
+    for (key, ranges, prefixes) in [("pods", &pods, [0..=24, 48..=64]), ("services", &services, [0..=28, 108..=124])] {
+        if ranges.windows(2).any(|pair| pair[0].addr().is_ipv6() == pair[1].addr().is_ipv6()) {
+            found.error("invalid-value", &path.join(key), "kubeadm takes one range of each address family", "keep one");
+            continue;
+        }
+        for (range, allowed) in ranges.iter().zip(prefixes) {
+            let (size, fix) = match range.prefix_len() {
+                length if length > *allowed.end() => ("small", format!("use a /{} or larger", allowed.end())),
+                length if length < *allowed.start() => ("large", format!("use a /{} or smaller", allowed.start())),
+                _ => continue,
+            };
+            found.error("invalid-value", &path.join(key), format!("{range} is too {size}"), fix);
+        }
+    }
+    let overlaps_pods =
+        |range: &&ipnet::IpNet| pods.iter().any(|pods| AddressRange::from(*pods).overlaps(&(**range).into()));
+    if let Some(range) = services.iter().find(overlaps_pods) {
+        let at = path.join(if network.services.is_empty() { "pods" } else { "services" });
+        found.error(
+            "address-overlap",
+            &at,
+            format!("the pod range overlaps the service range {range}"),
+            "keep them apart",
+        );
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -150,6 +178,8 @@ enum Role {
     Machines,
     Endpoint,
     Gateway,
+    /// Of a route on a further network.
+    Router,
     Dns,
 }
 
@@ -161,7 +191,7 @@ struct Claim<'a> {
 }
 
 fn check_claims(mut claims: Vec<Claim>, found: &mut Vec<Diagnostic>) {
-    let is_shared = |claim: &Claim| matches!(claim.role, Role::Gateway | Role::Dns);
+    let is_shared = |claim: &Claim| matches!(claim.role, Role::Gateway | Role::Router | Role::Dns);
     let gateways: BTreeSet<_> =
         claims.iter().filter(|claim| claim.role == Role::Gateway).map(|claim| claim.range).collect();
     claims.retain(|claim| claim.role != Role::Dns || !gateways.contains(&claim.range));

@@ -26,7 +26,10 @@ pub fn check(lab: &spec::Lab, found: &mut Vec<Diagnostic>) {
 }
 
 fn check_template(lab: &spec::Lab, template: &spec::Template, path: &Path, found: &mut Vec<Diagnostic>) {
-    let version = &template.kubernetes;
+    let Some(version) = lab.version_of(template) else {
+        let fix = "add it, such as `kubernetes: v1.35.2`";
+        return found.error("missing-key", path, format!("`{path}` lacks `kubernetes`"), fix);
+    };
     if version.major != 1 || version.minor < OLDEST_MINOR {
         let (message, fix) =
             (format!("Kubernetes {version} is not supported"), format!("use v1.{OLDEST_MINOR} or newer"));

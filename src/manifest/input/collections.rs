@@ -64,6 +64,23 @@ impl<T: Input> Input for Vec<T> {
     }
 }
 
+/// A list for which `[]` means something, so that a key with nothing after it must not pass for one.
+#[derive(Clone, Debug)]
+pub struct Stated<T>(pub T);
+
+impl<T: Input> Input for Stated<T> {
+    fn read(node: &Node, path: &Path, reader: &mut Reader) -> Option<Self> {
+        if matches!(node.content, Content::Null) {
+            return reader.mismatch(node, path, "a list", "write `[]` for none, or remove the key".into());
+        }
+        T::read(node, path, reader).map(Self)
+    }
+
+    fn schema(definitions: &mut Definitions) -> Value {
+        json!({"allOf": [T::schema(definitions), {"not": {"type": "null"}}]})
+    }
+}
+
 /// A map whose keys the user chooses. It is sorted, so the order in the file never matters.
 #[derive(Clone, Debug)]
 pub struct Named<K, V>(BTreeMap<String, V>, PhantomData<K>);

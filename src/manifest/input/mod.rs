@@ -12,7 +12,7 @@ use crate::base::diagnostic::{Diagnostic, MAX_FINDINGS};
 use crate::base::path::Path;
 use crate::base::yaml::{Content, Node, Position};
 
-pub use collections::{LONGEST_NAME, Named, Partial, Raw};
+pub use collections::{LONGEST_NAME, Named, Partial, Raw, Stated};
 pub(super) use record::record;
 pub use record::{Field, Fields, record_schema};
 pub use scalar::{Count, Rule, Scalar, Text};

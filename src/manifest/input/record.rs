@@ -8,7 +8,7 @@ use crate::base::path::Path;
 use crate::base::text::closest;
 use crate::base::yaml::{self, Content, Node};
 
-/// Declares a struct with its reader and its schema. Keys are the fields' names in camel case.
+/// Declares a struct with its reader and its schema. Keys are the fields' names in camel case, or `#[key]`.
 /// Doc comments become the descriptions that editors show, and `#[example]` holds a value as YAML.
 macro_rules! record {
     ($(
@@ -16,6 +16,7 @@ macro_rules! record {
         pub struct $name:ident {$(
             $(#[doc = $field_doc:literal])+
             $(#[example = $example:literal])?
+            $(#[key = $key:literal])?
             pub $field:ident: $type:ty,
         )+}
     )+) => {$(
@@ -29,6 +30,7 @@ macro_rules! record {
         impl $name {
             const FIELDS: &[$crate::manifest::input::Field] = &[$($crate::manifest::input::Field {
                 name: stringify!($field),
+                key: concat!($($key)?),
                 doc: concat!($($field_doc),+),
                 example: concat!($($example)?),
                 schema: <$type as $crate::manifest::input::Input>::schema,
@@ -58,6 +60,8 @@ pub(in crate::manifest) use record;
 
 pub struct Field {
     pub name: &'static str,
+    /// Empty where the name gives the key.
+    pub key: &'static str,
     pub doc: &'static str,
     pub example: &'static str,
     pub schema: fn(&mut Definitions) -> Value,
@@ -66,6 +70,9 @@ pub struct Field {
 
 impl Field {
     fn key(&self) -> String {
+        if !self.key.is_empty() {
+            return self.key.to_owned();
+        }
         let mut words = self.name.trim_start_matches("r#").split('_');
         let first = words.next().unwrap_or_default().to_owned();
         words.fold(first, |key, word| key + &word[..1].to_uppercase() + &word[1..])

@@ -1,17 +1,12 @@
-//! A cluster, its network, control plane, pools and add-ons.
+//! A cluster, its pools and add-ons.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
-use ipnet::{IpNet, Ipv4Net};
-
 use super::*;
-use crate::base::address::AddressRange;
 use crate::manifest::input::{Count, Named, Partial, Raw, Text, record};
 
 /// A number of machines in one group.
 pub type Machines = Count<0, 5000>;
-pub type AsNumber = Count<1, { u32::MAX }>;
 
 record! {
     /// A Kubernetes cluster on Proxmox.
@@ -60,106 +55,6 @@ record! {
         pub config_map: Option<Text<ObjectName>>,
     }
 
-    /// The network of a cluster.
-    pub struct Network {
-        /// The Proxmox bridge or SDN vnet.
-        #[example = "vmbr0"]
-        pub bridge: Text<ProxmoxId>,
-        /// The VLAN tag.
-        #[example = "20"]
-        pub vlan: Option<Count<1, 4094>>,
-        /// The MTU of the machines' network device. 1 takes the bridge's.
-        #[example = "9000"]
-        pub mtu: Option<Count<1, 65520>>,
-        /// The IPv4 subnet of the machines.
-        #[example = "192.0.2.0/24"]
-        pub subnet: IpNet,
-        /// The default gateway.
-        #[example = "192.0.2.1"]
-        pub gateway: IpAddr,
-        /// Name servers. A change reaches new machines only.
-        #[example = "[192.0.2.1]"]
-        pub dns: Vec<IpAddr>,
-        /// The addresses that machines get: single ones, ranges or CIDRs. Keep DHCP out of them.
-        #[example = "[192.0.2.31-192.0.2.50]"]
-        pub addresses: Vec<AddressRange>,
-        /// The range for pods. It cannot change later. Default: 10.244.0.0/16.
-        #[example = "[10.244.0.0/16]"]
-        pub pods: Vec<IpNet>,
-        /// The range for services. It cannot change later. Default: 10.96.0.0/12.
-        #[example = "[10.96.0.0/12]"]
-        pub services: Vec<IpNet>,
-        /// The network plugin. With `none`, nodes are not ready until you install one. Default: `cilium`.
-        #[example = "cilium"]
-        pub cni: Option<Text<Cni>>,
-    }
-
-    /// The control plane of a cluster.
-    pub struct ControlPlane {
-        /// A free address for the Kubernetes API, which kube-vip holds. It cannot change later.
-        #[example = "192.0.2.30"]
-        pub endpoint: IpAddr,
-        /// Announce the endpoint over BGP instead of ARP.
-        pub bgp: Option<Bgp>,
-        /// The kube-vip image. Changing it replaces the control plane.
-        #[example = "ghcr.io/kube-vip/kube-vip:v1.2.3"]
-        pub kube_vip_image: Option<Text<ImageName>>,
-        /// How many machines: an odd number. Default: 1.
-        #[example = "3"]
-        pub replicas: Option<Count<1, 9>>,
-        /// The Proxmox nodes that it runs on. More than one needs a shared template.
-        #[example = "[pve1]"]
-        pub nodes: Vec<Text<NodeName>>,
-        /// CPU cores of each machine.
-        #[example = "2"]
-        pub cores: Count<1, 1024>,
-        /// Memory of each machine.
-        #[example = "4Gi"]
-        pub memory: Mebibytes,
-        /// The boot disk of each machine.
-        #[example = "32Gi"]
-        pub disk: Mebibytes,
-        /// Files, commands and kubelet arguments, added to the cluster's.
-        pub bootstrap: Option<Bootstrap>,
-        /// When a machine counts as broken and is replaced, or `false` for never.
-        #[example = "{startupTimeout: 20m}"]
-        pub health_check: Option<HealthCheck>,
-        /// How long before its certificates expire a machine is replaced, or `false` for never. Default: 30d.
-        #[example = "30d"]
-        pub renew_certificates_before: Option<Renewal>,
-        /// How long after a machine's deletion began Cluster API still tries to delete its Node. Default: 10m.
-        #[example = "10m"]
-        pub node_deletion_timeout: Option<Duration>,
-        /// Edits to the control plane's objects.
-        pub patches: Vec<Patch>,
-        /// The name of the KubeadmControlPlane. Default: `<cluster>-control-plane`.
-        #[example = "lab1-cp"]
-        pub object_name: Option<Text<Name>>,
-    }
-
-    /// How kube-vip announces the endpoint over BGP.
-    pub struct Bgp {
-        /// The AS number of the control-plane machines.
-        #[example = "64512"]
-        pub r#as: AsNumber,
-        /// The interface in the machines whose address is the router ID.
-        #[example = "ens18"]
-        pub interface: Text<ProxmoxId>,
-        /// The routers to announce to.
-        #[example = "[{address: 192.0.2.1, as: 64513}]"]
-        pub peers: Vec<BgpPeer>,
-    }
-
-    /// A router.
-    pub struct BgpPeer {
-        /// Its address.
-        #[example = "192.0.2.1"]
-        pub address: IpAddr,
-        /// Its AS number.
-        #[example = "64513"]
-        pub r#as: AsNumber,
-    }
-
     /// Workers of one shape. Give the size here, or on each entry of `perNode`.
     pub struct Pool {
         /// CPU cores of each machine.
@@ -199,6 +94,9 @@ record! {
         /// Node taints, as `key=value:Effect` or `key:Effect`. Changing them replaces the machines.
         #[example = "['nvidia.com/gpu=present:NoSchedule']"]
         pub taints: Vec<Taint>,
+        /// More network devices, after the one on the cluster's network. Changing a device replaces the machines.
+        #[example = "[{bridge: vmbr1, subnet: 203.0.113.0/24, addresses: 203.0.113.31-40}]"]
+        pub networks: Vec<PoolNetwork>,
         /// What pods can use on one machine, for scaling from zero: `cpu`, `memory`, `ephemeral-storage` or one GPU
         /// resource. Default: estimated from the VM's size.
         #[example = "{nvidia.com/gpu: '1'}"]
@@ -288,27 +186,6 @@ record! {
 
 /// The add-on that the default CNI is installed as.
 pub const CILIUM: &str = "cilium";
-
-impl Network {
-    pub fn has_cilium(&self) -> bool {
-        self.cni.as_deref() != Some("none")
-    }
-
-    pub fn pod_ranges(&self) -> Vec<IpNet> {
-        or_default(&self.pods, DEFAULT_PODS)
-    }
-
-    pub fn service_ranges(&self) -> Vec<IpNet> {
-        or_default(&self.services, DEFAULT_SERVICES)
-    }
-}
-
-pub const DEFAULT_PODS: Ipv4Net = Ipv4Net::new_assert(std::net::Ipv4Addr::new(10, 244, 0, 0), 16);
-pub const DEFAULT_SERVICES: Ipv4Net = Ipv4Net::new_assert(std::net::Ipv4Addr::new(10, 96, 0, 0), 12);
-
-fn or_default(ranges: &[IpNet], default: Ipv4Net) -> Vec<IpNet> {
-    if ranges.is_empty() { vec![default.into()] } else { ranges.iter().map(IpNet::trunc).collect() }
-}
 
 impl Cluster {
     pub fn starts_on_boot(&self) -> bool {

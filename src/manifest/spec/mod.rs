@@ -3,15 +3,19 @@
 mod attached;
 mod autoscaler;
 mod cluster;
+mod control_plane;
 mod machine;
 mod names;
+mod network;
 mod values;
 
 pub use attached::*;
 pub use autoscaler::*;
 pub use cluster::*;
+pub use control_plane::*;
 pub use machine::*;
 pub use names::*;
+pub use network::*;
 pub use values::*;
 
 use super::input::{Named, Partial, Text, record};
@@ -76,9 +80,9 @@ record! {
 
     /// A VM image with Kubernetes in it. With neither `copyFrom` nor `image`, each VMID must exist already.
     pub struct Template {
-        /// The Kubernetes version in the image. Clusters and pools take theirs from it.
+        /// The Kubernetes version in the image. Clusters and pools take theirs from it. A variant has its base's.
         #[example = "v1.35.2"]
-        pub kubernetes: Version,
+        pub kubernetes: Option<Version>,
         /// The template's VMID on each node. Without shared storage, every node that runs machines needs its own.
         #[example = "{pve1: 101, pve2: 9101}"]
         pub vmids: Named<NodeName, Vmid>,
@@ -90,6 +94,28 @@ record! {
         /// The one VMID is on shared storage, and serves every node.
         #[example = "true"]
         pub shared: Option<bool>,
+        /// Makes this a variant of another template: a copy of it with other hardware.
+        #[example = "ubuntu-135"]
+        pub from: Option<Text<Name>>,
+        /// The CPU type of a variant.
+        #[example = "host"]
+        pub cpu: Option<Text<ProxmoxId>>,
+        /// The data disks of a variant. They are deleted with their machine.
+        #[example = "[{size: 100Gi, mount: /var/lib/longhorn}]"]
+        pub disks: Vec<DataDisk>,
+        /// The PCI devices of a variant, by the names of Proxmox's resource mappings.
+        #[example = "[gpu]"]
+        pub pci: Vec<Text<Word>>,
+    }
+
+    /// A disk beside the boot disk, on the same storage.
+    pub struct DataDisk {
+        /// Its size.
+        #[example = "100Gi"]
+        pub size: Mebibytes,
+        /// Where it is mounted, as ext4, before the kubelet starts. Default: it stays blank.
+        #[example = "/var/lib/longhorn"]
+        pub mount: Option<Text<MountPoint>>,
     }
 
     /// A disk image with cloud-init, the QEMU guest agent and kubeadm in it.
@@ -116,6 +142,13 @@ impl Lab {
     /// The Proxmox nodes, by name.
     pub fn nodes(&self) -> impl Iterator<Item = (&String, &ProxmoxNode)> + Clone {
         self.proxmox.iter().flat_map(|proxmox| proxmox.nodes.iter())
+    }
+
+    /// The Kubernetes version in a template. None only in a lab that has errors.
+    pub fn version_of<'a>(&'a self, template: &'a Template) -> Option<&'a Version> {
+        let bases = std::iter::successors(Some(template), |variant| self.templates.get(variant.from.as_deref()?));
+        // The bound ends a circle.
+        bases.take(8).find_map(|template| template.kubernetes.as_ref())
     }
 
     pub fn node(&self, name: &str) -> Option<&ProxmoxNode> {

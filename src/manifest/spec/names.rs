@@ -58,6 +58,10 @@ rules! {
         |text| is_bare_in_cloud_init(text, 2048) && text.starts_with(char::is_alphabetic) && has_ssh_key(text);
     FilePath: "an absolute path that cloud-init can take", "a path from `/`, with no `: `, ` #` or `{{` in it",
         |text| is_bare_in_cloud_init(text, 512) && text.starts_with('/') && !text.ends_with('/');
+    MountPoint: "a mount point", "a path below `/` of letters, digits, `-`, `_` and `.`",
+        |text| text.len() <= 256 && text.strip_prefix('/').is_some_and(|rest| rest.split('/').all(is_folder_name));
+    CertificateName: "a name for a certificate", "a host name in lower case, perhaps after `*.`, or an IP address",
+        |text| is_dns_name(text.strip_prefix("*.").unwrap_or(text)) || text.parse::<std::net::IpAddr>().is_ok();
     Owner: "an owner", "`user` or `user:group`",
         |text| text.split(':').count() <= 2 && text.split(':').all(|name| is_word(name, "-_.", 64));
     Mode: "a file mode", "3 or 4 octal digits, such as `0644`",
@@ -84,6 +88,10 @@ fn is_word(text: &str, inner: &str, longest: usize) -> bool {
         && text.starts_with(is_plain)
         && text.ends_with(is_plain)
         && text.chars().all(|c| is_plain(c) || inner.contains(c))
+}
+
+fn is_folder_name(name: &str) -> bool {
+    !["", ".", ".."].contains(&name) && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 
 fn is_one_word(text: &str) -> bool {

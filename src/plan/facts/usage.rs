@@ -6,11 +6,10 @@ use serde_json::Value;
 
 use crate::base::json::follow;
 use crate::model::desired::{Desired, Group};
+use crate::model::host_list::cloned_vmids;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{Known, Listing, Live, LiveObject};
 use crate::model::{capi, marks};
-
-const TEMPLATE_ID: &str = "/spec/template/spec/templateID";
 
 pub struct Usage<'a> {
     desired: &'a Desired,
@@ -65,7 +64,7 @@ impl<'a> Usage<'a> {
     pub fn new(desired: &'a Desired, live: &'a Live) -> Self {
         let mut named: BTreeMap<u32, Vec<&LiveObject>> = BTreeMap::new();
         for template in live.all(Kind::ProxmoxMachineTemplate) {
-            if let Some(vmid) = template.number(TEMPLATE_ID) {
+            for vmid in cloned_vmids(&template.body) {
                 named.entry(vmid).or_default().push(template);
             }
         }
@@ -98,11 +97,11 @@ impl<'a> Usage<'a> {
     /// Whether the manifest's machine templates name a VMID, which a patch can do without `templates`.
     pub fn is_wanted(&self, vmid: u32) -> bool {
         let templates = self.desired.objects.iter().filter(|object| object.key.kind == Kind::ProxmoxMachineTemplate);
-        templates.filter_map(|object| object.body.pointer(TEMPLATE_ID)).any(|named| *named == vmid)
+        templates.flat_map(|object| cloned_vmids(&object.body)).any(|named| named == vmid)
     }
 
     pub fn groups_of(&self, vmid: u32) -> impl Iterator<Item = &'a Group> + use<'a> {
-        self.desired.groups().map(|(_, group)| group).filter(move |group| group.source.vmid == vmid)
+        self.desired.groups().map(|(_, group)| group).filter(move |group| group.vmids().any(|own| own == vmid))
     }
 
     fn wanted_machines(&self, group: &Group) -> Option<(ObjectKey, &'a str)> {

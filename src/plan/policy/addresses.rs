@@ -19,7 +19,7 @@ pub fn check(scope: &Scope, built: &BuiltCluster, review: &mut Review) {
     let concerns = |step: &Step| is_new || step.writes(Kind::ProxmoxCluster);
     let path = cluster.path.join("network").join("addresses");
     let mut claims: Vec<(AddressRange, Path)> =
-        cluster.network.addresses.iter().map(|range| (*range, path.clone())).collect();
+        cluster.network.ipv4.ranges.iter().map(|range| (*range, path.clone())).collect();
     claims.push((cluster.endpoint.into(), cluster.control_plane.path.join("endpoint")));
 
     for (theirs, holder) in held_by_others(scope, cluster) {
@@ -30,7 +30,7 @@ pub fn check(scope: &Scope, built: &BuiltCluster, review: &mut Review) {
         }
     }
     for (address, machine) in in_use(scope, cluster) {
-        if !cluster.network.addresses.iter().any(|range| range.contains(address)) {
+        if !cluster.network.ipv4.ranges.iter().any(|range| range.contains(address)) {
             let lost = Diagnostic::error(
                 "address-in-use",
                 &path,

@@ -22,8 +22,12 @@ pub fn step(
     let (wanted, is_on) = (cluster.wanted, cluster.wanted.start_on_boot);
     let is_ours = |vm: &&Vm| vm.marker_of(&scope.desired.lab).is_some() && !vm.retiring;
     // Another cluster may clone the same template, so there the setting is never turned off.
-    let templates =
-        wanted.groups().filter_map(|group| template(seen, group.source.vmid)).filter(is_ours).filter(|_| is_on);
+    let templates = wanted
+        .groups()
+        .flat_map(Group::vmids)
+        .filter_map(|vmid| template(seen, vmid))
+        .filter(is_ours)
+        .filter(|_| is_on);
     let groups = cluster.groups(scope);
     let machines = groups.iter().flat_map(|group| scope.machines.seen(&group.key));
     let own_vms = machines.filter(|machine| has_started(machine, seen) && !machine.object.is_terminating());
@@ -32,7 +36,8 @@ pub fn step(
     let vms: BTreeMap<u32, String> = lacking.map(|vm| (vm.vmid, vm.identity.clone())).collect();
 
     let growing: HashSet<&ObjectKey> = steps.iter().filter(|step| adds_vms(step)).filter_map(Step::key).collect();
-    let inherits_wrongly = |group: &&Group| inherited(scope, seen, group) == Some(!is_on);
+    let inherits_wrongly =
+        |group: &&Group| group.by_source().iter().any(|part| inherited(scope, seen, part) == Some(!is_on));
     let will_grow = |group: &Group| growing.contains(&group.key) || lacks_vms(scope, seen, &group.key);
     let is_awaited = vms.is_empty();
     if is_awaited && !wanted.groups().filter(inherits_wrongly).any(will_grow) {

@@ -14,7 +14,7 @@ pub fn check<'a>(scope: &Scope, load: &Load<'a>) -> Vec<Finding<'a>> {
     let mut stores = BTreeMap::new();
     for (i, by_node) in [&load.least, &load.planned, &load.most].into_iter().enumerate() {
         for (node, entry) in by_node.iter().flat_map(|(node, placed)| placed.iter().map(move |entry| (*node, *entry))) {
-            let name = entry.0.storage.as_str();
+            let name = entry.0.storage_on(node);
             let storages = observation.nodes.get(node).and_then(|node| node.storages.as_ref().ok());
             let Some(storage) = storages.and_then(|storages| storages.get(name)) else { continue };
             let store = stores.entry((name, (!storage.shared).then_some(node)));
@@ -26,7 +26,8 @@ pub fn check<'a>(scope: &Scope, load: &Load<'a>) -> Vec<Finding<'a>> {
         let path = Path::parse("proxmox.nodes").join(node).join("storage");
         let has = format!("{name} on {node} has {} GiB free", storage.free_gib);
         let surge = most.iter().map(|(group, _)| u64::from(group.surge) * group.disk_gib).max().unwrap_or(0);
-        let (needed, possible) = (missing_gib(scope, &least), missing_gib(scope, &most) + surge);
+        let is_here = |host: &str| storage.shared || host == node;
+        let (needed, possible) = (missing_gib(scope, &least, is_here), missing_gib(scope, &most, is_here) + surge);
         let (growing, growth) = growth_gib(load, &planned);
         let (concerned, finding) = if needed > storage.free_gib && !storage.thin {
             let message = format!("{has}, and the machines that must exist need {needed}");
@@ -46,13 +47,17 @@ pub fn check<'a>(scope: &Scope, load: &Load<'a>) -> Vec<Finding<'a>> {
     found
 }
 
-fn missing_gib(scope: &Scope, placed: &Placed) -> u64 {
+/// `is_here` tells the hosts that use the storage.
+fn missing_gib(scope: &Scope, placed: &Placed, is_here: impl Fn(&str) -> bool) -> u64 {
     let mut by_group: BTreeMap<&Path, (&Group, u64)> = BTreeMap::new();
     for (group, machines) in placed {
         by_group.entry(&group.path).or_insert((group, 0)).1 += u64::from(*machines);
     }
     let missing = |(group, machines): (&Group, u64)| {
-        machines.saturating_sub(scope.machines.seen(&group.key).len() as u64) * group.disk_gib
+        let existing = scope.machines.seen(&group.key).iter();
+        let existing = existing
+            .filter(|machine| group.spread.is_none() || machine.placed_on(scope.proxmox()).is_some_and(&is_here));
+        machines.saturating_sub(existing.count() as u64) * group.disk_gib
     };
     by_group.into_values().map(missing).sum()
 }

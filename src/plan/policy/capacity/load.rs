@@ -52,9 +52,9 @@ impl<'a> Load<'a> {
             count.unwrap_or(0).clamp(group.size.min(), group.size.max())
         };
         Self {
-            least: place(&groups, &free, |group| group.size.min()),
-            planned: place(&groups, &free, planned),
-            most: place(&groups, &free, |group| group.size.max()),
+            least: place(scope, &groups, &free, |group| group.size.min()),
+            planned: place(scope, &groups, &free, planned),
+            most: place(scope, &groups, &free, |group| group.size.max()),
             replaced: replaced(facts, steps),
             others_mib,
         }
@@ -89,6 +89,7 @@ fn memory_of_others<'a>(facts: &Facts<'a>, groups: &[&Group]) -> BTreeMap<&'a st
 
 /// Pinned groups first; the others then go where there is most room, which is close to what CAPMOX does.
 fn place<'a>(
+    scope: &Scope,
     groups: &[&'a Group],
     free: &BTreeMap<&'a str, i64>,
     size: impl Fn(&Group) -> u32,
@@ -96,9 +97,13 @@ fn place<'a>(
     let mut free = free.clone();
     let mut placed: BTreeMap<&str, Placed> = BTreeMap::new();
     let mut groups = groups.to_vec();
-    groups.sort_by_key(|group| group.nodes.len());
+    groups.sort_by_key(|group| if group.spread.is_some() { 1 } else { group.nodes.len() });
     for group in groups {
-        for (node, machines) in spread(group, size(group), &mut free) {
+        let shares = group.shares(scope.desired, scope.machines.seen(&group.key), scope.proxmox());
+        for (node, machines) in shares.iter().flatten() {
+            free.entry(node).and_modify(|free| *free -= i64::from(*machines) * group.memory_mib.cast_signed());
+        }
+        for (node, machines) in shares.unwrap_or_else(|| spread(group, size(group), &mut free)) {
             placed.entry(node).or_default().push((group, machines));
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::load::{Finding, Load, Placed, groups_of, total};
+use super::load::{Finding, Load, Placed, Replaced, groups_of, total};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::base::text::count;
@@ -79,7 +79,12 @@ impl Host<'_> {
         planned: &Placed<'a>,
         has_limit: impl Fn(&Group) -> bool,
     ) -> Option<Finding<'a>> {
-        let old = |group: &Group| load.replaced.get(&group.key).filter(|old| old.memory_mib < group.memory_mib);
+        // A spread control plane cannot go on elsewhere, so each of its hosts needs room for the extra machine.
+        let old = |group: &Group| {
+            let needs_room =
+                |old: &&Replaced| old.memory_mib < group.memory_mib || (group.spread.is_some() && old.overlaps);
+            load.replaced.get(&group.key).filter(needs_room)
+        };
         let growing: Vec<&Group> =
             groups_of(planned).into_iter().filter(|group| has_limit(group) && old(group).is_some()).collect();
         let overlap =

@@ -6,7 +6,7 @@ use super::{Checked, Planner, failures, token_cannot_read};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::base::text::{closest, count, list};
-use crate::model::desired::{Cluster, Group, NetworkDevice};
+use crate::model::desired::{Group, NetworkDevice};
 use crate::model::plan::{Blocker, Blockers, Need};
 use crate::model::proxmox::rights::{BRIDGES, POOLS, STORAGES};
 use crate::model::proxmox::{Bridge, Node, Observation, Storage, WantedProxmox};
@@ -147,13 +147,13 @@ impl<'a> Planner<'a> {
     }
 
     /// Every node counts: one that cannot take a machine fails CAPMOX's whole attempt to place it.
-    pub(super) fn check_hosts(&mut self, cluster: &Cluster, group: &Group) -> Blockers {
+    pub(super) fn check_hosts(&mut self, group: &Group) -> Blockers {
         let mut checks = vec![self.check_foreign_pool(group), self.check_linked_clone(group)];
         for node in &group.nodes {
             let is_stated = self.wanted.nodes.get(node).is_some_and(|wanted| wanted.storage == group.storage);
             let path = if is_stated { node_path(node).join("storage") } else { group.path.clone() };
             checks.push(self.storage(node, &group.storage, "images", &path).map(drop));
-            checks.extend(group.request.devices.iter().map(|device| self.check_bridge(node, device, cluster, group)));
+            checks.extend(group.request.devices.iter().map(|device| self.check_bridge(node, device)));
             checks.push(self.check_iso_storage(node, group));
             checks.push(self.check_cpus(node, group));
         }
@@ -190,12 +190,11 @@ impl<'a> Planner<'a> {
         Err(self.report(Diagnostic::error("no-linked-clones", &group.path, message).with_fix(fix)))
     }
 
-    fn check_bridge(&mut self, node: &str, device: &NetworkDevice, cluster: &Cluster, group: &Group) -> Checked<()> {
+    fn check_bridge(&mut self, node: &str, device: &NetworkDevice) -> Checked<()> {
         let found = self.node(node)?;
         let bridges = self.listed(&found.bridges, BRIDGES, &node_path(node))?;
         let Some((key, error)) = bridge_fault(node, bridges, device) else { return Ok(()) };
-        let is_stated = device.bridge == cluster.network.bridge;
-        let path = if is_stated { cluster.path.join("network").join(key) } else { group.path.clone() };
+        let path = if device.is_stated { device.path.join(key) } else { device.path.clone() };
         Err(self.report(Diagnostic { path, ..error }))
     }
 
@@ -237,7 +236,11 @@ mod tests {
             (Some(1400), None, None),
         ] {
             let bridges = [("vmbr0".to_owned(), Bridge { mtu: most, ..Bridge::default() })].into();
-            let fault = bridge_fault("pv1", &bridges, &NetworkDevice { bridge: "vmbr0".into(), mtu });
+            let fault = bridge_fault(
+                "pv1",
+                &bridges,
+                &NetworkDevice { path: Path::root(), is_stated: true, bridge: "vmbr0".into(), mtu },
+            );
             assert_eq!(fault.map(|(_, error)| error.code), expected);
         }
     }

@@ -11,11 +11,13 @@ mod route;
 mod steps;
 mod templates;
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 pub use self::retire::until_storages_are_active;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
+use crate::model::capi::MachineIndex;
 use crate::model::desired::{Desired, Group};
 use crate::model::live::{Known, Live};
 use crate::model::plan::{Blocker, Blockers, Fact, Need, Needs, Step, StepId};
@@ -58,7 +60,7 @@ fn plan_from_state(desired: &Desired, live: &Live) -> ProxmoxPlan {
             Some(error) => block_all(desired, error.clone(), Blocker::Refused(error)),
             None => {
                 let usage = Usage::new(desired, live);
-                Planner { desired, wanted, seen, usage, out: ProxmoxPlan::default() }.finish()
+                Planner { desired, wanted, seen, usage, out: ProxmoxPlan::default() }.finish(live)
             }
         },
     }
@@ -101,7 +103,7 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    fn finish(mut self) -> ProxmoxPlan {
+    fn finish(mut self, live: &Live) -> ProxmoxPlan {
         let everywhere = self.check_cluster();
         let pools: BTreeMap<&str, Needs> =
             self.wanted.pools.iter().map(|(pool, path)| (pool.as_str(), as_needs(self.pool(pool, path)))).collect();
@@ -110,14 +112,25 @@ impl<'a> Planner<'a> {
         // A group on a lost host makes no machine, and would wait for that host for ever.
         let desired = self.desired;
         let is_lost = |group: &Group| group.is_evacuated && group.nodes.iter().all(|node| desired.is_lost(node));
-        for (cluster, group) in desired.groups().filter(|(_, group)| !is_lost(group)) {
+        let machines = LazyCell::new(|| MachineIndex::new(live));
+        for (_, group) in desired.groups().filter(|(_, group)| !is_lost(group)) {
             let mut needs = Needs { after: Vec::new(), blockers: everywhere.clone() };
             let pool = group.request.resource_pool.as_deref().and_then(|pool| pools.get(pool));
-            for part in pool.into_iter().chain(templates.get(&group.source.vmid)) {
-                needs.add(part);
+            pool.into_iter().for_each(|pool| needs.add(pool));
+            let shares =
+                group.spread.as_ref().and_then(|_| group.shares(desired, machines.seen(&group.key), Some(self.seen)));
+            for part in group.by_source() {
+                let mut own = templates.get(&part.source.vmid).cloned().unwrap_or_default();
+                own.blockers.add(self.check_hosts(&part));
+                own.blockers.add(self.check_fitness(&part));
+                // A host that gets no machine of a spread control plane is checked, and holds nothing.
+                if shares
+                    .as_ref()
+                    .is_none_or(|shares| shares.is_empty() || shares.contains_key(part.source.node.as_str()))
+                {
+                    needs.add(&own);
+                }
             }
-            needs.blockers.add(self.check_hosts(cluster, group));
-            needs.blockers.add(self.check_fitness(group));
             self.out.needs.insert(group.path.clone(), needs);
         }
         self.check_unused_templates();

@@ -47,7 +47,8 @@ pub fn plan(desired: &Desired, wanted: &WantedProxmox, old: &WantedProxmox, usag
         out.steps.push_mut(step).require(&steps::until_unnamed(was.vmid, usage.naming(was.vmid).unwrap_or_default()));
     }
     for (_, group) in desired.groups() {
-        let mut needs = vmids.get(&group.source.vmid).cloned().unwrap_or_default();
+        let mut needs = Needs::default();
+        group.vmids().filter_map(|vmid| vmids.get(&vmid)).for_each(|template| needs.add(template));
         needs.after.extend(group.request.resource_pool.as_ref().and_then(|pool| pools.get(pool)).cloned());
         out.needs.insert(group.path.clone(), needs);
     }
