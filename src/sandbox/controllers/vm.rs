@@ -93,6 +93,12 @@ pub async fn reconcile(world: &mut World, hypervisor: &mut Hypervisor, mut machi
     let Some(leased) = addresses::claim(world, &cluster, &machine).await? else {
         return report(world, &machine, json!({"proxmoxNode": node}), "WaitingForStaticIPAllocation", "").await;
     };
+    if let Some(Err(error)) = vmid_of(&machine).map(|vmid| hypervisor.guests.start(&node, vmid)) {
+        world.retry = true;
+        let message = format!("qmstart: {error}");
+        return report(world, &machine, json!({"proxmoxNode": node}), "WaitingForVMPowerUp", &message).await;
+    }
+    world.running = hypervisor.guests.running();
     let mut addresses = vec![json!({"type": "Hostname", "address": machine.name()})];
     let primary = leased.iter().filter(|lease| lease.is_default);
     addresses.extend(primary.map(|lease| json!({"type": "InternalIP", "address": lease.address})));
@@ -108,6 +114,15 @@ fn number(value: &Value) -> Option<u32> {
 
 fn vmid_of(machine: &Object) -> Option<u32> {
     number(&machine["spec"]["virtualMachineID"]).filter(|vmid| *vmid > 0)
+}
+
+/// The name and value of a network device in a VM's configuration.
+fn network_option(device: &Value) -> (String, String) {
+    let mut value = format!("{},bridge={}", device["model"].as_str().unwrap_or("virtio"), text(&device["bridge"]));
+    for (field, option) in [("mtu", "mtu"), ("vlan", "tag"), ("queues", "queues")] {
+        value.extend(number(&device[field]).map(|number| format!(",{option}={number}")));
+    }
+    (addresses::device_name(device).to_owned(), value)
 }
 
 fn provider_id(uuid: &str) -> String {
@@ -151,7 +166,6 @@ impl Hypervisor {
     }
 
     async fn record(&mut self, world: &mut World, machine: &mut Object, vm: Vm) -> Result {
-        world.running = self.guests.running();
         let id = self.guests.find(vm.vmid).map(|found| provider_id(&found.uuid));
         world.patch(machine, json!({"spec": {"virtualMachineID": vm.vmid, "providerID": id}})).await?;
         self.vms.insert(machine.uid().to_owned(), Vm { is_recorded: true, ..vm });
@@ -192,8 +206,9 @@ impl Hypervisor {
             storage: spec["storage"].as_str().map(str::to_owned),
             pool: spec["pool"].as_str().map(str::to_owned),
             tags: items(&spec["tags"]).iter().map(|tag| text(tag).to_owned()).collect(),
+            networks: items(&spec["network"]["networkDevices"]).iter().map(network_option).collect(),
         };
-        let vmid = self.guests.clone_and_start(request).map_err(|message| {
+        let vmid = self.guests.create(request).map_err(|message| {
             if message.contains("free vmid") { Failure::Terminal(message) } else { Failure::Transient(message) }
         })?;
         let vm = Vm { node, vmid, peers, is_recorded: false };

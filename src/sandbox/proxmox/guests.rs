@@ -36,7 +36,9 @@ pub struct CloneRequest {
     pub pool: Option<String>,
     /// Added to the template's.
     pub tags: Vec<String>,
-    /// Whether the clone is left as it is: not sized, and not started.
+    /// Such as `net1` and `virtio,bridge=vmbr1`.
+    pub networks: Vec<(String, String)>,
+    /// Whether the clone is left as it is.
     pub bare: bool,
 }
 
@@ -56,9 +58,16 @@ pub enum Deletion {
 }
 
 impl Guests {
-    /// Makes a full clone, sizes it and starts it. A failure leaves no VM behind.
-    pub fn clone_and_start(&self, request: CloneRequest) -> Result<u32, String> {
-        clone_and_start(&mut self.0.lock().world, &request).map_err(|error| error.to_string())
+    /// Makes a full clone and configures it. A failure leaves no VM behind.
+    pub fn create(&self, request: CloneRequest) -> Result<u32, String> {
+        create(&mut self.0.lock().world, &request).map_err(|error| error.to_string())
+    }
+
+    /// Starts the VM unless it runs.
+    pub fn start(&self, node: &str, vmid: u32) -> Result<(), String> {
+        let world = &mut self.0.lock().world;
+        let is_running = world.vm(node, vmid).is_ok_and(|vm| vm.running);
+        if is_running { Ok(()) } else { world.start(node, vmid).map_err(|error| error.to_string()) }
     }
 
     /// Stops and destroys whichever VM has the id on that node.
@@ -90,7 +99,7 @@ impl Guests {
     }
 }
 
-fn clone_and_start(world: &mut World, request: &CloneRequest) -> Outcome<u32> {
+fn create(world: &mut World, request: &CloneRequest) -> Outcome<u32> {
     let (source_node, node) = (&request.source_node, &request.target_node);
     world.check_reachable(source_node)?;
     world.check_reachable(node)?;
@@ -114,7 +123,7 @@ fn clone_and_start(world: &mut World, request: &CloneRequest) -> Outcome<u32> {
     if request.bare {
         return Ok(vmid);
     }
-    if let Err(error) = configure(world, request, vmid).and_then(|()| world.start(node, vmid)) {
+    if let Err(error) = configure(world, request, vmid) {
         world.edit_config(node, vmid, |config| drop(config.remove("protection")))?;
         destroy(world, node, vmid);
         return Err(error);
@@ -123,7 +132,10 @@ fn clone_and_start(world: &mut World, request: &CloneRequest) -> Outcome<u32> {
 }
 
 fn configure(world: &mut World, request: &CloneRequest, vmid: u32) -> Outcome {
+    let with_mac = |(name, device): &(String, String)| (name.clone(), world.with_mac(device, false));
+    let networks: Vec<_> = request.networks.iter().map(with_mac).collect();
     world.edit_config(&request.target_node, vmid, |config| {
+        config.extend(networks);
         let sizes = [("cores", request.cores.into()), ("memory", request.memory_mib)];
         config
             .extend(sizes.iter().filter(|(_, size)| *size > 0).map(|(key, size)| (key.to_string(), size.to_string())));

@@ -33,11 +33,14 @@ fn a_second_device_waits_for_its_pool_which_then_keeps_the_address_while_it_is_i
     let device = json!({"name": "net1", "bridge": "vmbr0", "vlan": 20, "mtu": 9000, "ipPoolRef": [reference]});
     let lab = lab_with_device(&device);
     wait_for_stuck_vm(&lab, "WaitingForStaticIPAllocation");
+    assert_eq!(lab.pve.guests().pop().unwrap()["running"], false);
     lab.kube.apply(&pool("2001:db8:1::31-2001:db8:1::40"));
     let worker = lab.wait_for_machines(WORKERS, 1).remove(0);
     let lease = lab.kube.get("IPAddress", &format!("{worker}-net1-00-inet"))["spec"].take();
     assert_eq!((&lease["address"], &lease["gateway"]), (&json!("2001:db8:1::31"), &Value::Null));
     assert_eq!(addresses(&lab, &worker), ["192.0.2.32"]);
+    let option = vm_of(&lab, &worker)["config"]["net1"].take();
+    assert_eq!(option.as_str().unwrap().split_once(',').unwrap().1, "bridge=vmbr0,mtu=9000,tag=20");
 
     let shrunk = lab.kube.try_apply(&pool("2001:db8:1::32-2001:db8:1::40"), "fieldManager=harness");
     assert_eq!(shrunk.status, 422, "{shrunk:?}");
@@ -50,6 +53,17 @@ fn a_second_device_waits_for_its_pool_which_then_keeps_the_address_while_it_is_i
     assert_eq!(lab.kube.names("InClusterIPPool"), ["storage"]);
     lab.kube.scale("MachineDeployment", WORKERS, 0);
     eventually("the pool is gone", || lab.kube.list("InClusterIPPool").is_empty());
+}
+
+#[test]
+fn a_vm_that_cannot_start_is_kept_and_tried_again() {
+    let lab = lab_with_device(&json!({"name": "net1", "bridge": "vmbr9"}));
+    assert_eq!(wait_for_stuck_vm(&lab, "WaitingForVMPowerUp")["message"], "qmstart: bridge 'vmbr9' does not exist");
+    let vm = lab.pve.guests().pop().unwrap();
+    let worker = vm["config"]["name"].as_str().unwrap();
+    edit_vm(&lab, worker, json!({"config": {"net1": null}}));
+    assert_eq!(lab.wait_for_machines(WORKERS, 1), [worker]);
+    assert_eq!(vm_of(&lab, worker)["config"]["smbios1"], vm["config"]["smbios1"]);
 }
 
 #[test]

@@ -240,10 +240,11 @@ async fn the_stand_ins_clone_by_the_same_rules_and_stay_out_of_the_log() {
         (CloneRequest { pool: Some("lab".into()), ..request() }, "pool 'lab' does not exist"),
         (CloneRequest { disk_gib: 5, ..request() }, "shrinking disks is not supported"),
     ] {
-        assert_has(guests.clone_and_start(request).unwrap_err(), problem);
+        assert_has(guests.create(request).unwrap_err(), problem);
     }
-    assert_eq!(guests.clone_and_start(request()), Ok(102));
-    assert_eq!(guests.clone_and_start(request()).unwrap_err(), "No free vmid found in vmIDRange");
+    assert_eq!(guests.create(request()), Ok(102));
+    assert_eq!((guests.running().len(), guests.start("a", 102)), (0, Ok(())));
+    assert_eq!(guests.create(request()).unwrap_err(), "No free vmid found in vmIDRange");
     let vm = server.control("GET state", json!({})).await["guests"]["102"].take();
     let seen = [&vm["running"], &vm["config"]["tags"], &vm["config"]["description"], &vm["config"]["scsi0"]];
     assert_eq!(seen.map(text), ["1", "base;lab", "note", "thin:vm-102-disk-0,size=20G"]);
