@@ -2,6 +2,7 @@
 users: ${users}
 files: ${files}
 diskSetup:
+  partitions: ${partitions}
   filesystems: ${filesystems}
 mounts: ${mounts}
 preKubeadmCommands: ${preCommands}

@@ -3,6 +3,7 @@
 use super::network::Network;
 use crate::base::version::Version;
 use crate::model::proxmox::{Observation, Storage, Vm, VmidState};
+use crate::model::spread::SAFE_HOSTS;
 
 /// Of the control plane and of each worker.
 pub const MEMORY_GIB: u64 = 4;
@@ -24,6 +25,8 @@ pub struct Outline {
     /// The version that the template's name states.
     pub version: Option<Version>,
     pub shared: bool,
+    /// How many of the first nodes get a control-plane machine.
+    pub control_plane_hosts: usize,
     pub disk_gib: u64,
     pub network: Network,
 }
@@ -47,6 +50,7 @@ impl Outline {
             template: None,
             version: None,
             shared: false,
+            control_plane_hosts: 1,
             disk_gib: 32,
             network: Network::example(10),
         }
@@ -85,6 +89,7 @@ impl Outline {
         let first_vmid = template.map_or(9000, |template| 9000 + template.vmid % 1000);
         let free = (first_vmid..).filter(|vmid| !seen.guests.as_ref().is_ok_and(|guests| guests.contains_key(vmid)));
         let vmids = template.map(|template| template.vmid).into_iter().chain(free);
+        let control_plane_hosts = if usable.len() >= SAFE_HOSTS { SAFE_HOSTS } else { 1 };
         let nodes: Vec<Host> = (usable.iter().zip(vmids).enumerate())
             .filter_map(|(index, ((name, storages), vmid))| {
                 let preference = |(id, storage): &&(&String, &Storage)| {
@@ -95,7 +100,7 @@ impl Outline {
                     name: (*name).to_owned(),
                     storage: (*storage).clone(),
                     vmid,
-                    max_workers: workers_that_fit(seen, name, index == 0),
+                    max_workers: workers_that_fit(seen, name, index < control_plane_hosts),
                 })
             })
             .collect();
@@ -103,7 +108,7 @@ impl Outline {
             return Err("Proxmox lists no node".to_owned());
         }
         // The control plane, a machine more for each rollout, and some to grow into.
-        let machines = nodes.iter().map(|host| host.max_workers as u32).sum::<u32>() + 7;
+        let machines = nodes.iter().map(|host| host.max_workers as u32).sum::<u32>() + control_plane_hosts as u32 + 6;
         let names: Vec<&str> = nodes.iter().map(|host| host.name.as_str()).collect();
         Ok(Self {
             is_observed: true,
@@ -115,6 +120,7 @@ impl Outline {
             nodes,
             left_out,
             shared,
+            control_plane_hosts,
         })
     }
 }

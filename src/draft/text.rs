@@ -120,8 +120,18 @@ fn machines(out: &mut Lines, outline: &Outline) {
     };
     out.add("    controlPlane:");
     out.guess(&format!("      endpoint: {}", outline.network.endpoint), false, "one more unused address, for the API");
-    if let Some(first) = outline.nodes.first() {
-        out.add(&format!("      nodes: [{}]", word(&first.name)));
+    let hosts = Vec::from_iter(outline.nodes.iter().take(outline.control_plane_hosts).map(|host| word(&host.name)));
+    let nodes = format!("      nodes: [{}]", hosts.join(", "));
+    if hosts.len() > 1 {
+        out.explain(
+            &format!("      replicas: {}", hosts.len()),
+            "one on each of these nodes, so that any one may fail",
+        );
+    }
+    if hosts.len() > 1 && !outline.shared {
+        out.explain(&nodes, "labform places them, so keep `labform watch` running");
+    } else {
+        out.add(&nodes);
     }
     out.add(&format!("{}\n    pools:\n      workers:\n{}", size("      "), size("        ")));
     out.explain("        perNode:", "the autoscaler keeps each node's count in these bounds");

@@ -136,6 +136,7 @@ impl<'a> KubeadmConfig<'a> {
         KUBEADM_CONFIG.fill(&json!({
             "users": (!self.ssh_keys.is_empty()).then(|| json!([{"name": "root", "sshAuthorizedKeys": self.ssh_keys}])),
             "files": self.files.into_values().collect::<Vec<_>>(),
+            "partitions": self.mounts.partitions,
             "filesystems": self.mounts.filesystems,
             "mounts": self.mounts.entries,
             "preCommands": self.pre_commands,

@@ -6,6 +6,7 @@ use crate::manifest::spec::DataDisk;
 
 #[derive(Default)]
 pub struct Mounts {
+    pub partitions: Vec<Value>,
     pub filesystems: Vec<Value>,
     pub entries: Vec<Value>,
     pub commands: Vec<String>,
@@ -21,6 +22,8 @@ pub fn mounts(disks: &[DataDisk]) -> Mounts {
         // Unlike /dev/sdb, this name does not depend on the order in which the kernel finds the disks.
         let device = format!("/dev/disk/by-id/scsi-0QEMU_QEMU_HARDDISK_drive-scsi{slot}");
         let label = format!("data{slot}");
+        // It partitions nothing. Without it Cluster API writes an empty `disk_setup`, which cloud-init reports as an error.
+        mounts.partitions.push(json!({"device": device, "layout": false}));
         mounts.filesystems.push(json!({"device": device, "filesystem": "ext4", "label": label, "partition": "none"}));
         // Without `nofail`, no service starts before the disk is mounted.
         mounts.entries.push(json!([device, point, "ext4", "defaults"]));

@@ -24,7 +24,7 @@ pub struct Changes {
     _watches: JoinSet<()>,
 }
 
-/// A kind, a namespace, and the lab whose label selects the objects. Without a lab, all are watched.
+/// A kind, a namespace, and a label selector. Without one, all the objects of an attached cluster's kind are watched.
 type Subject = (Kind, String, Option<String>);
 
 impl Changes {
@@ -40,11 +40,19 @@ impl Changes {
 }
 
 fn subjects(desired: &Desired) -> BTreeSet<Subject> {
-    let subject =
-        |kind, namespace: &str, is_ours: bool| (kind, namespace.to_owned(), is_ours.then(|| desired.lab.clone()));
+    let subject = |kind, namespace: &str, is_ours: bool| {
+        (kind, namespace.to_owned(), is_ours.then(|| format!("{}={}", marks::LAB, desired.lab)))
+    };
     let mut subjects = BTreeSet::new();
     if desired.proxmox.is_some() || desired.attached.is_empty() {
         subjects.extend(Kind::MANAGED.map(|kind| subject(kind, &desired.namespace, true)));
+    }
+    if desired.clusters.iter().any(|cluster| !cluster.pool_networks.is_empty()) {
+        subjects.insert(subject(Kind::IpPool, &desired.namespace, true));
+    }
+    // A repair or a renewal makes a machine that waits to be placed, and changes no object of ours.
+    if desired.clusters.iter().any(|cluster| cluster.control_plane.spread.is_some()) {
+        subjects.insert((Kind::Machine, desired.namespace.clone(), Some(marks::CONTROL_PLANE.to_owned())));
     }
     for attached in &desired.attached {
         subjects.insert(subject(Kind::ConfigMap, &desired.namespace, true));
@@ -83,8 +91,8 @@ impl Kubernetes {
         resource
     }
 
-    async fn watch(self, (kind, namespace, lab): Subject, changed: Arc<Notify>) {
-        let resource = self.resource_to_watch(kind, lab.is_none()).await;
+    async fn watch(self, (kind, namespace, selector): Subject, changed: Arc<Notify>) {
+        let resource = self.resource_to_watch(kind, selector.is_none()).await;
         let objects: Api<PartialObjectMeta<DynamicObject>> = Api::namespaced_with(self.client, &namespace, &resource);
         let mut fingerprints = HashMap::new();
         let on_event = |event| {
@@ -92,7 +100,7 @@ impl Kubernetes {
                 changed.notify_one();
             }
         };
-        events::follow(kind, objects, lab.map(|lab| format!("{}={lab}", marks::LAB)), on_event).await;
+        events::follow(kind, objects, selector, on_event).await;
     }
 }
 

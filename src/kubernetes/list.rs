@@ -41,19 +41,24 @@ impl Kubernetes {
         let kinds = Kind::MANAGED.into_iter().chain(Kind::DERIVED);
         let lists = kinds.map(|kind| async move { (kind, self.listing(kind, lab, namespace).await) });
         let nodes = Query::new(Kind::Node, "");
-        let (lists, own_namespace, nodes, claims) =
-            join4(join_all(lists), self.namespace(namespace), self.list(&nodes, lab), self.claims(lab, namespace))
-                .await;
+        let optional = [Kind::IpAddressClaim, Kind::IpPool].map(|kind| self.optional(kind, lab, namespace));
+        let (lists, own_namespace, nodes, optional) =
+            join4(join_all(lists), self.namespace(namespace), self.list(&nodes, lab), join_all(optional)).await;
         // Nodes serve one warning, so credentials that may not list them are no fault.
         let nodes = nodes.ok().map(|nodes| (Kind::Node, Listing::Listed(nodes)));
-        lists.into_iter().chain([(Kind::Namespace, own_namespace)]).chain(nodes).chain(claims).collect()
+        lists
+            .into_iter()
+            .chain([(Kind::Namespace, own_namespace)])
+            .chain(nodes)
+            .chain(optional.into_iter().flatten())
+            .collect()
     }
 
-    /// Claims matter only for a lost host, and the first release's `install` did not grant this list.
-    async fn claims(&self, lab: &str, namespace: &str) -> Option<(Kind, Listing)> {
-        let query = Query::new(Kind::IpAddressClaim, namespace);
+    /// For a kind that only some labs need, and that `install` has not always granted.
+    async fn optional(&self, kind: Kind, lab: &str, namespace: &str) -> Option<(Kind, Listing)> {
+        let query = Query::new(kind, namespace);
         match self.list(&query, lab).await {
-            Ok(claims) => Some((query.kind, Listing::Listed(claims))),
+            Ok(objects) => Some((query.kind, Listing::Listed(objects))),
             Err(error) if error.is_unauthorized() => None,
             Err(error) => Some((query.kind, self.unlisted(&query, &error).await)),
         }
@@ -139,7 +144,7 @@ fn listed_object(
         body["metadata"]["managedFields"] = serde_json::from_str(managed_fields).unwrap_or_default();
     }
     let mut object = LiveObject::new(key, body);
-    if Kind::MANAGED.contains(&kind) {
+    if Kind::owned().any(|owned| owned == kind) {
         object.applied_fields = ownership::applied_fields(managed_fields, !object.belongs_to(lab));
     }
     Some(object)

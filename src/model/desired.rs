@@ -95,6 +95,12 @@ impl Object {
         Arc::make_mut(&mut self.body)
     }
 
+    pub fn rename(&mut self, name: &str) {
+        name.clone_into(&mut self.key.name);
+        self.body_mut()["metadata"]["name"] = name.into();
+        self.set_hash();
+    }
+
     /// Records the digest of the body in the body. Call it again after any edit.
     pub fn set_hash(&mut self) {
         let body = self.body_mut();

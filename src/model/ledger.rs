@@ -62,8 +62,11 @@ impl Ledger {
         !self.failures.is_empty()
     }
 
-    /// `onboot` for machines that this run did not ask for is no part of it. They may be the autoscaler's, or stuck.
+    /// Waiting for machines that this run did not ask for is no part of it. They may be the autoscaler's, or stuck.
     pub fn belongs_to_next_run(&self, step: &Step) -> bool {
+        if matches!(step.purpose, Purpose::AwaitPlacement { .. }) {
+            return self.shown.iter().all(|shown| shown.id != step.id);
+        }
         let Some(ProxmoxWork::StartOnBoot(work)) = step.proxmox_work() else { return false };
         self.shown.iter().all(|shown| shown.id != step.id)
             || (work.vms.is_empty() && !self.shown.iter().any(Step::makes_machines))
@@ -122,7 +125,14 @@ pub fn shows_goal(step: &Step, live: &Live, attachments: &Attachments) -> Option
         Work::Proxmox(work) => return proxmox_shows_goal(work, live.proxmox.observed()?),
         Work::Kubernetes(key, write) => (key, write),
     };
+    // It is planned for as long as a machine waits or is to come.
+    if step.is_placement() {
+        return live.failure(&Kind::FOR_MACHINES).is_none().then_some(!step.is_held());
+    }
     let found = read(key, live, attachments)?;
+    if step.purpose == Purpose::Notify {
+        return Some(found.is_none_or(|machine| machine.is_terminating() || machine.is_reported_outdated()));
+    }
     Some(match write {
         Write::Delete { uid, .. } => found.is_none_or(|object| object.uid() != uid),
         // The Namespace has no hash. Any other object with ours would be planned again if it differed.

@@ -34,6 +34,8 @@ pub const HOSTS: &str = "labform.dev/hosts";
 pub const AWAITS_PLACEMENT: &str = "awaits-labform";
 /// The value of `CLONED_FROM` on a machine that is to leave its host. Its control plane takes it for outdated.
 pub const MOVED: &str = "labform-moved";
+/// On the Machine of that one: when labform last made its control plane look at it.
+pub const NOTIFIED: &str = "labform.dev/notified";
 
 pub const FIELD_MANAGER: &str = "labform";
 /// Fields that adoption leaves with their owners, or with nobody: dropping them would scale, orphan or leak machines.

@@ -11,6 +11,9 @@ use super::proxmox::{Observation, WantedProxmox};
 /// With this many hosts, none needs to hold a majority of etcd's members.
 pub const SAFE_HOSTS: usize = 3;
 
+/// The code of the finding that a machine waits for its host.
+pub const UNPLACED: &str = "machine-unplaced";
+
 /// A number of machines for each host.
 pub type Counts<'a> = BTreeMap<&'a str, u32>;
 
@@ -19,6 +22,20 @@ impl LiveObject {
     pub fn is_unplaced(&self) -> bool {
         self.annotation(marks::PAUSED) == Some(marks::AWAITS_PLACEMENT)
             && self.number("/spec/virtualMachineID").is_none()
+    }
+
+    /// Whether the controller of this Machine means to replace it.
+    pub fn is_reported_outdated(&self) -> bool {
+        self.condition("UpToDate").is_some_and(|condition| condition["status"] == "False")
+    }
+
+    /// Whether this ProxmoxMachine has the VM template and the storage that `group` lists for its host, if it lists that.
+    pub fn is_as_listed(&self, group: &Group) -> bool {
+        let listed = self.text("/spec/sourceNode").and_then(|node| group.spread.as_ref()?.hosts.get(node));
+        listed.is_none_or(|host| {
+            self.number("/spec/templateID") == Some(host.vmid)
+                && self.text("/spec/storage").is_none_or(|storage| storage == host.storage)
+        })
     }
 }
 
@@ -38,7 +55,7 @@ impl<'a> Machine<'a> {
     /// Whether its control plane is known to be replacing it.
     pub fn is_outdated_in(&self, control_plane: &LiveObject) -> bool {
         self.is_made_from(control_plane.key.kind, &control_plane.body) == Some(false)
-            || self.object.condition("UpToDate").is_some_and(|condition| condition["status"] == "False")
+            || self.object.is_reported_outdated()
     }
 }
 

@@ -214,7 +214,8 @@ impl Reconciler {
     /// The same for merge patches.
     async fn confirm_patches(&mut self, plan: &Plan) -> bool {
         let steps = plan.steps.iter().filter(|step| !step.is_held() && step.action == Action::Update);
-        let patches: Vec<_> = steps.filter_map(|step| Some((step.key()?.clone(), step.patch()?.clone()))).collect();
+        let patches = steps.filter_map(|step| Some((step.key()?.clone(), step.patch()?.clone())));
+        let patches: Vec<_> = patches.filter(|(_, patch)| !patch.body.is_null()).collect();
         let (kubernetes, has_any) = (&self.kubernetes, !patches.is_empty());
         let tried = stream::iter(patches).map(|(key, patch)| async move {
             let verdict = kubernetes.dry_run_patch(&key, &patch).await;

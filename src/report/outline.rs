@@ -58,6 +58,7 @@ impl Entry<'_> {
             [_, cluster, "addons", addon] => format!("{cluster} / add-on {addon}"),
             [_, cluster, "pools", pool] => format!("{cluster} / {pool}"),
             [_, cluster, "pools", pool, "perNode", node] => format!("{cluster} / {pool} / {node}"),
+            [_, cluster, "pools", pool, "networks", index] => format!("{cluster} / {pool} / networks.{index}"),
             ["clusters" | "attached", ref rest @ ..] => rest.join(" / "),
             _ => segments.join(" / "),
         }
@@ -143,6 +144,7 @@ fn rank(step: &Step) -> u8 {
         Some(Kind::Cluster) if step.action == Action::Delete => 2,
         Some(Kind::ProxmoxMachineTemplate | Kind::KubeadmConfigTemplate | Kind::MachineHealthCheck) => 0,
         Some(Kind::ServiceAccount | Kind::Role | Kind::RoleBinding) => 0,
+        _ if step.purpose == Purpose::Notify => 0,
         _ if matches!(step.purpose, Purpose::SkipDrain | Purpose::ReserveAddress | Purpose::DeleteLostMachine) => 0,
         _ => 1,
     }

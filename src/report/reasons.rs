@@ -50,6 +50,7 @@ impl Display for Blocker {
                 write!(f, "{node} is online, so it is not lost; turn it off, or use `maintenance: true`")
             }
             Self::NodeIsLost(node) => write!(f, "it needs {node}, which is lost; name another node in the file"),
+            Self::NoHost => f.write_str("no host that its machine template lists can be used; name another in the control plane's `nodes`, and delete the Machine"),
             Self::EtcdQuorum { left, of } => write!(
                 f,
                 "it would leave {left} of {} in the control plane, too few for etcd; \
@@ -129,6 +130,12 @@ impl Display for Need {
             Self::Pool(pool) => write!(f, "the pool {pool} must be up to date and available first"),
             Self::MachineDeleting(name) => write!(f, "Cluster API has yet to begin deleting {name}"),
             Self::GroupAvailable(name) => write!(f, "{name} replaces one machine at a time"),
+            Self::Settled(name) => write!(f, "all machines of {name} must be up to date and available first"),
+            Self::Noticed(name) => write!(f, "Cluster API has yet to see that {name} is to be replaced"),
+            Self::NewMachine(name) => write!(f, "{name} makes one machine at a time"),
+            Self::Template(node, vmid) => write!(f, "{node} has no template {vmid} yet"),
+            Self::SpareMemory(shortfall) => write!(f, "{shortfall} for a control-plane machine"),
+            Self::IpPoolUnused(name) => write!(f, "machines still use the IP pool {name}"),
             Self::NewVms => f.write_str("the new machines have no running VMs yet"),
             Self::OldGroupsGone => f.write_str("the old groups must be gone first"),
             Self::GroupEmpty(name) => write!(f, "{name} still has machines"),
@@ -154,8 +161,8 @@ impl Display for Need {
 impl Display for Shortfall {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Addresses { cluster, spare, needed } => {
-                write!(f, "{cluster} has {} and needs {needed}", count(*spare, "spare address"))
+            Self::Addresses { of, spare, needed } => {
+                write!(f, "{of} has {} and needs {needed}", count(*spare, "spare address"))
             }
             Self::Vmids { cluster, spare, needed } => {
                 write!(f, "{cluster} has {} and needs {needed}", count(*spare, "spare VMID"))

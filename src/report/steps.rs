@@ -15,15 +15,16 @@ pub fn summary(step: &Step) -> Option<String> {
         Purpose::Converge => return left_behind(step).or_else(|| renewal(step)),
         Purpose::Adopt => format!("adopt {} {}", step.kind, step.name),
         Purpose::CreateCluster { version, endpoint } => format!("Kubernetes {version} at {endpoint}"),
-        Purpose::CreateGroup { size, cores, memory_mib, disk_gib, template } => {
+        Purpose::CreateGroup { size, cores, memory_mib, disk_gib, templates } => {
             let machines = match *size {
                 Size::Fixed(replicas) => count(replicas, "machine"),
                 Size::Autoscaled { min, max } => format!("{min} to {}", count(max, "machine")),
             };
             format!(
-                "{machines}: {}, {}, {disk_gib}Gi disk, from {template}",
+                "{machines}: {}, {}, {disk_gib}Gi disk, from {}",
                 count(*cores, "core"),
-                format_mib(*memory_mib)
+                format_mib(*memory_mib),
+                list(templates)
             )
         }
         Purpose::InstallChart { chart, version } => format!("install {chart} {version}"),
@@ -84,6 +85,17 @@ pub fn summary(step: &Step) -> Option<String> {
         }
         Purpose::ReleaseAddress { machine } => format!("release the address of {machine}"),
         Purpose::Replace => format!("replace {}, as asked", step.name),
+        Purpose::Notify => "have its control plane look at it".to_owned(),
+        Purpose::Place { host, vmid } => format!("place {} on {host}, as a clone of {vmid}", step.name),
+        Purpose::AwaitPlacement { hosts } if hosts.is_empty() => "give each new machine a host".to_owned(),
+        Purpose::AwaitPlacement { hosts } => format!("spread the new machines over {}", list(hosts)),
+        Purpose::Relocate { from, .. } if step.losses().all(|loss| loss.among.is_none()) => {
+            format!("move off {from}, if it has too many machines there")
+        }
+        Purpose::Relocate { from, to } if to.is_empty() => {
+            format!("replace {} on {from}, which is not as the file says", step.name)
+        }
+        Purpose::Relocate { from, to } => format!("move {} from {from} to {}", step.name, to.join(" or ")),
     })
 }
 

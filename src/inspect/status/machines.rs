@@ -125,6 +125,18 @@ fn cause(inputs: &Inputs, machine: &Machine) -> Cause {
             since("Ready"),
         );
     }
+    if machine.is_unplaced() {
+        let fix =
+            "run `labform apply`, and keep `labform watch` running; if one runs, `labform plan` says what it waits for"
+                .into();
+        return stage(
+            "unplaced",
+            "it waits for labform to give it a host",
+            String::new(),
+            fix,
+            since("InfrastructureReady"),
+        );
+    }
     if let Some(failure) = machine.infrastructure.and_then(vm_failure) {
         return failure;
     }

@@ -49,6 +49,8 @@ pub enum Blocker {
         left: u32,
         of: u32,
     },
+    /// A machine of a spread control plane waits, and its machine template lists no host that can be used.
+    NoHost,
     /// This pool comes first, and keeps its old machines until somebody replaces them.
     PoolBehind(String),
     /// A replacement was asked for, and this other step would have to run first.
@@ -103,9 +105,22 @@ pub enum Missing {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Shortfall {
-    Addresses { cluster: String, spare: u64, needed: u32 },
-    Vmids { cluster: String, spare: u64, needed: u32 },
-    Memory { node: String, spare_mib: u64, needed_mib: u64 },
+    /// Of a cluster, or of a further network.
+    Addresses {
+        of: String,
+        spare: u64,
+        needed: u32,
+    },
+    Vmids {
+        cluster: String,
+        spare: u64,
+        needed: u32,
+    },
+    Memory {
+        node: String,
+        spare_mib: u64,
+        needed_mib: u64,
+    },
 }
 
 /// Something that could not be read.
@@ -149,6 +164,17 @@ pub enum Need {
     MachineDeleting(String),
     /// This group has its full number of machines, and they are available.
     GroupAvailable(String),
+    /// This control plane has exactly its number of machines, all up to date and available.
+    Settled(String),
+    /// This control plane makes its next machine.
+    NewMachine(String),
+    /// Cluster API sees that this machine is to be replaced.
+    Noticed(String),
+    /// This host has the VM template with this VMID.
+    Template(String, u32),
+    SpareMemory(Shortfall),
+    /// No machine has an address from this IP pool, and no machine template names it.
+    IpPoolUnused(String),
     /// New machines get their VMs.
     NewVms,
     OldGroupsGone,
@@ -198,6 +224,7 @@ pub enum Invariant {
     StepsAreInOrder,
     OnlyTheLostAreAbandoned,
     VmIsTheMachines,
+    ControlPlaneIsSpread,
 }
 
 /// Of a step's blockers, the one that it reports is the first of the highest rank.
@@ -233,6 +260,7 @@ impl Blocker {
             | Self::NoRoom(_)
             | Self::RenewalUnasked(_)
             | Self::NodeIsLost(_)
+            | Self::NoHost
             | Self::PoolBehind(_)
             | Self::Unapplied(_)
             | Self::TokenCannotRead

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::kind::ObjectKey;
 
+pub(super) const VM_TEMPLATE: &str = "ProxmoxTemplate";
+
 /// The same for the same piece of work in every pass and every process.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct StepId(String);
@@ -22,6 +24,11 @@ impl StepId {
     /// The ids that a step which applies this object can have.
     pub fn applying(key: &ObjectKey) -> [Self; 2] {
         [Action::Create, Action::Update].map(|action| Self::of_object(action, key))
+    }
+
+    /// The ids that a step which makes this VM template can have.
+    pub fn making_template(vmid: u32) -> [Self; 2] {
+        [Action::Copy, Action::Build].map(|action| Self::new(action, VM_TEMPLATE, &vmid.to_string()))
     }
 
     pub fn deleting(key: &ObjectKey) -> Self {

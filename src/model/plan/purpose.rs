@@ -21,7 +21,7 @@ pub enum Purpose {
         cores: u64,
         memory_mib: u64,
         disk_gib: u64,
-        template: u32,
+        templates: Vec<u32>,
     },
     InstallChart {
         chart: String,
@@ -74,6 +74,22 @@ pub enum Purpose {
     },
     /// A person has asked for it.
     Replace,
+    /// It gives a machine of a spread control plane its host and VM template. The same step does so for each new one.
+    Place {
+        host: String,
+        vmid: u32,
+    },
+    /// That step, while no machine waits for it.
+    AwaitPlacement {
+        hosts: Vec<String>,
+    },
+    /// It has a machine of a spread control plane replaced by one on another host.
+    Relocate {
+        from: String,
+        to: Vec<String>,
+    },
+    /// It makes the control plane notice that.
+    Notify,
 }
 
 /// Why a VM template of ours is not what the manifest wants on its VMID.

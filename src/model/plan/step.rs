@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::blocker::{Blocker, Blockers, Gate};
 use super::edit::Edit;
-use super::id::{Action, StepId};
+use super::id::{Action, StepId, VM_TEMPLATE};
 use super::impact::{Cause, Impact, Loss, Machine};
 use super::purpose::Purpose;
 use super::work::{Apply, Patch, Work, Write};
@@ -68,12 +68,11 @@ impl Step {
     }
 
     pub fn proxmox(work: ProxmoxWork, path: &Path, purpose: Purpose) -> Self {
-        const TEMPLATE: &str = "ProxmoxTemplate";
         let (action, kind, name) = match &work {
             ProxmoxWork::CreatePool { pool } => (Action::Create, "ProxmoxPool", pool.clone()),
-            ProxmoxWork::Copy(copy) => (Action::Copy, TEMPLATE, copy.marker.vmid.to_string()),
-            ProxmoxWork::Build(build) => (Action::Build, TEMPLATE, build.marker.vmid.to_string()),
-            ProxmoxWork::Retire(marker) => (Action::Delete, TEMPLATE, marker.vmid.to_string()),
+            ProxmoxWork::Copy(copy) => (Action::Copy, VM_TEMPLATE, copy.marker.vmid.to_string()),
+            ProxmoxWork::Build(build) => (Action::Build, VM_TEMPLATE, build.marker.vmid.to_string()),
+            ProxmoxWork::Retire(marker) => (Action::Delete, VM_TEMPLATE, marker.vmid.to_string()),
             ProxmoxWork::StartOnBoot(work) => (Action::Update, "ProxmoxVMs", work.cluster.clone()),
             ProxmoxWork::Destroy(vm) => (Action::Delete, "ProxmoxVM", vm.vmid.to_string()),
         };
@@ -152,7 +151,14 @@ impl Step {
 
     /// Whether it may take many writes, and so comes back after each.
     pub fn is_repeated(&self) -> bool {
-        self.is_move() || matches!(self.proxmox_work(), Some(ProxmoxWork::StartOnBoot(_)))
+        self.is_move()
+            || self.is_placement()
+            || self.purpose == Purpose::Notify
+            || matches!(self.proxmox_work(), Some(ProxmoxWork::StartOnBoot(_)))
+    }
+
+    pub fn is_placement(&self) -> bool {
+        matches!(self.purpose, Purpose::Place { .. } | Purpose::AwaitPlacement { .. })
     }
 
     /// The count that it writes to `/scale` in this pass.

@@ -54,7 +54,7 @@ pub struct Apply {
 pub struct Patch {
     pub api_version: String,
     pub manager: String,
-    /// It names the version of the object that the plan saw.
+    /// It names the version of the object that the plan saw. Null while the object or the content is not known.
     pub body: Arc<Value>,
     /// With a count, the patch is for `/scale`.
     pub replicas: Option<u32>,

@@ -6,10 +6,12 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
+use super::ip_pools;
 use super::scope::Scope;
 use crate::base::json::follow;
 use crate::model::capi::{selected_labels, template_references};
-use crate::model::desired::{Cluster, Object};
+use crate::model::desired::{Cluster, Group, Object};
+use crate::model::host_list::HostList;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::LiveObject;
 use crate::model::marks;
@@ -21,10 +23,15 @@ const SELECTORS: [(Kind, &str); 3] = [
 ];
 
 pub fn bind<'a>(scope: &Scope, cluster: &Cluster, objects: &[&'a Object]) -> Vec<Cow<'a, Object>> {
-    let mut bound = bind_templates(scope, objects);
+    let mut objects: Vec<Cow<Object>> = objects.iter().map(|object| Cow::Borrowed(*object)).collect();
+    ip_pools::bind(scope, cluster, &mut objects);
+    let mut bound = bind_templates(scope, cluster, &objects);
     let live = scope.find(&scope.key(Kind::Cluster, &cluster.name));
     live.inspect(|live| bind_charts(scope, live, &mut bound));
-    bound.iter_mut().for_each(|object| keep_selector(scope, object));
+    for object in &mut bound {
+        keep_selector(scope, object);
+        keep_cluster_configuration(scope, object);
+    }
     live.inspect(|live| keep_selected_labels(live, &mut bound));
     bound
 }
@@ -82,18 +89,36 @@ fn keep_selector(scope: &Scope, object: &mut Cow<Object>) {
     object.set_hash();
 }
 
+/// Cluster API lets this block change, but not go. So when the last of our settings goes, kubeadm's default stays.
+fn keep_cluster_configuration(scope: &Scope, object: &mut Cow<Object>) {
+    let is_dropped = |live: &LiveObject| {
+        let is_ours = |fields: &Value| fields.pointer("/f:spec/f:kubeadmConfigSpec/f:clusterConfiguration").is_some();
+        live.belongs_to(&scope.desired.lab)
+            && live.body["spec"]["kubeadmConfigSpec"]["clusterConfiguration"].is_object()
+            && live.field_sets().iter().any(is_ours)
+    };
+    if object.key.kind == Kind::KubeadmControlPlane
+        && object.body["spec"]["kubeadmConfigSpec"]["clusterConfiguration"].is_null()
+        && scope.find(&object.key).is_some_and(is_dropped)
+    {
+        let object = object.to_mut();
+        object.body_mut()["spec"]["kubeadmConfigSpec"]["clusterConfiguration"] =
+            json!({"encryptionAlgorithm": "RSA-2048"});
+        object.set_hash();
+    }
+}
+
 fn renamed(object: &Object, live: &LiveObject) -> Object {
-    let mut renamed = Object { key: live.key.clone(), ..object.clone() };
-    renamed.body_mut()["metadata"]["name"] = json!(live.key.name);
-    renamed.set_hash();
+    let mut renamed = object.clone();
+    renamed.rename(&live.key.name);
     renamed
 }
 
 /// A new name alone would replace every machine, so an adopted group keeps the templates it came with.
-fn bind_templates<'a>(scope: &Scope, objects: &[&'a Object]) -> Vec<Cow<'a, Object>> {
+fn bind_templates<'a>(scope: &Scope, cluster: &Cluster, objects: &[Cow<'a, Object>]) -> Vec<Cow<'a, Object>> {
     let positions: HashMap<&ObjectKey, usize> =
         objects.iter().enumerate().map(|(i, object)| (&object.key, i)).collect();
-    let mut bound: Vec<Cow<Object>> = objects.iter().map(|object| Cow::Borrowed(*object)).collect();
+    let mut bound = objects.to_vec();
     let mut holders: HashMap<ObjectKey, usize> = HashMap::new();
     for (i, user) in objects.iter().enumerate() {
         let Some(live_user) = scope.find(&user.key) else { continue };
@@ -105,7 +130,12 @@ fn bind_templates<'a>(scope: &Scope, objects: &[&'a Object]) -> Vec<Cow<'a, Obje
                 continue;
             };
             // A hand edit that an earlier group repairs is no reason for the others that share the template to leave.
-            let wanted = objects[position];
+            let wanted = &*objects[position];
+            if user.key == cluster.control_plane.key
+                && changes_hosts_in_use(scope, &cluster.control_plane, wanted, live)
+            {
+                continue;
+            }
             let means_the_same = |other: &&Object| {
                 normalized_spec(*kind, &other.body["spec"]) == normalized_spec(*kind, &wanted.body["spec"])
             };
@@ -125,6 +155,23 @@ fn bind_templates<'a>(scope: &Scope, objects: &[&'a Object]) -> Vec<Cow<'a, Obje
     let mut seen = HashSet::new();
     bound.retain(|object| !object.key.kind.is_template() || seen.insert(object.key.clone()));
     bound
+}
+
+/// A spread control plane keeps its template when hosts come and go. It needs a new one if its machines would now be
+/// cloned from another VM template, or onto another storage.
+fn changes_hosts_in_use(scope: &Scope, group: &Group, wanted: &Object, live: &LiveObject) -> bool {
+    let Some((new, old)) = HostList::of(&wanted.body).zip(HostList::of(&live.body)) else { return false };
+    let is_in_use = |name: &str| {
+        scope.machines.of(&group.key).is_none_or(|machines| {
+            machines.iter().filter_map(|machine| machine.infrastructure).any(|vm| {
+                vm.annotation(marks::CLONED_FROM) == Some(&live.key.name)
+                    && vm.text("/spec/sourceNode") == Some(name)
+                    && !vm.is_as_listed(group)
+            })
+        })
+    };
+    let is_changed = |name: &String, host| old.hosts.get(name).is_some_and(|before| before != host);
+    new.kubernetes != old.kubernetes || new.hosts.iter().any(|(name, host)| is_changed(name, host) && is_in_use(name))
 }
 
 /// The template under the live one's name, if they are the same template.

@@ -3,10 +3,15 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::RangeInclusive;
 
+use ipnet::IpNet;
+
+use super::ip_pools;
 use super::scope::Scope;
+use crate::base::path::Path;
 use crate::model::abandoned::AbandonedVm;
+use crate::model::capi::{named_ip_pools, named_templates};
 use crate::model::desired::{Cluster, Group};
-use crate::model::kind::Kind;
+use crate::model::kind::{Kind, ObjectKey};
 use crate::model::plan::Shortfall;
 
 #[derive(Default)]
@@ -18,6 +23,8 @@ pub struct Budget {
     overcommit: u32,
     /// By cluster.
     addresses: HashMap<String, i64>,
+    /// By the path of a pool: the subnet of each of its further networks, with what is spare there.
+    further: HashMap<Path, Vec<(IpNet, i64)>>,
     vmids: HashMap<RangeInclusive<u32>, i64>,
 }
 
@@ -83,12 +90,17 @@ impl Budget {
                 budget.vmids.entry(range.clone()).or_insert_with(|| size - guests.range(range.clone()).count() as i64);
             }
             let declared: HashMap<_, _> = cluster.groups().map(|group| (&group.key, group)).collect();
+            let mut leased: HashMap<ObjectKey, i64> = HashMap::new();
             for live in scope.marked_in(&cluster.path).iter().filter(|live| live.key.kind.has_machines()) {
                 let (machines, group) = (scope.machines.seen(&live.key), declared.get(&live.key));
                 let surge = group.filter(|_| scope.machines.is_rolling(live)).map_or(0, |group| group.surge);
                 let claimed = (live.replicas().saturating_add(surge) as usize).max(machines.len());
                 let unbuilt = claimed - machines.iter().filter(|machine| has_vm(machine.vmid())).count();
                 addresses -= claimed as i64;
+                for template in named_templates(&live.key, &live.body).filter_map(|key| scope.find(&key)) {
+                    named_ip_pools(&template.key, &template.body)
+                        .for_each(|pool| *leased.entry(pool).or_default() += claimed as i64);
+                }
                 // A group that has left the file may draw on any of them.
                 let drawn_on = group.map_or_else(|| ranges.clone(), |group| group.request.vmid_range.iter().collect());
                 for range in drawn_on {
@@ -99,6 +111,14 @@ impl Budget {
                 }
             }
             budget.addresses.insert(cluster.name.clone(), addresses);
+            for network in &cluster.pool_networks {
+                let own = leased.iter().filter(|(key, _)| {
+                    scope.find(key).is_some_and(|pool| ip_pools::overlaps(pool, &network.addresses))
+                });
+                let spare = network.addresses.usable().min(u32::MAX.into()).cast_signed()
+                    - own.map(|(_, count)| count).sum::<i64>();
+                budget.further.entry(network.path.truncated(4)).or_default().push((network.addresses.subnet, spare));
+            }
         }
         budget
     }
@@ -106,7 +126,9 @@ impl Budget {
     /// Whether more machines are asked for than there are addresses or VMIDs, so that some wait for one.
     pub fn is_overdrawn(&self, cluster: &Cluster) -> bool {
         let vmids = cluster.groups().filter_map(|group| self.vmids.get(group.request.vmid_range.as_ref()?));
-        vmids.chain(self.addresses.get(&cluster.name)).any(|spare| *spare < 0)
+        let further = cluster.pool_networks.iter().filter_map(|network| self.further.get(&network.path.truncated(4)));
+        let further = further.flatten().map(|(_, spare)| spare);
+        vmids.chain(further).chain(self.addresses.get(&cluster.name)).any(|spare| *spare < 0)
     }
 
     /// Takes what that many more machines of a group need, or says what is short and takes nothing.
@@ -117,7 +139,12 @@ impl Budget {
             spare.map(|spare| spare.max(&0).cast_unsigned()).filter(|spare| *spare < machines.into())
         };
         if let Some(spare) = short(self.addresses.get(&cluster.name)) {
-            return Err(Shortfall::Addresses { cluster: cluster.name.clone(), spare, needed: machines });
+            return Err(Shortfall::Addresses { of: cluster.name.clone(), spare, needed: machines });
+        }
+        let pool = group.pool_path();
+        let mut further = self.further.get(&pool).into_iter().flatten();
+        if let Some((subnet, spare)) = further.find_map(|(subnet, spare)| Some((subnet, short(Some(spare))?))) {
+            return Err(Shortfall::Addresses { of: subnet.to_string(), spare, needed: machines });
         }
         if let Some(spare) = short(range.and_then(|range| self.vmids.get(range))) {
             return Err(Shortfall::Vmids { cluster: cluster.name.clone(), spare, needed: machines });
@@ -134,6 +161,7 @@ impl Budget {
             }
         }
         self.memory_mib = memory;
+        self.further.get_mut(&pool).into_iter().flatten().for_each(|(_, spare)| *spare -= wanted);
         for spare in [self.addresses.get_mut(&cluster.name), range.and_then(|range| self.vmids.get_mut(range))]
             .into_iter()
             .flatten()

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 
 use super::bind::bind;
-use super::copies;
 use super::groups::{self, Class};
 use super::handover::{self, Handover};
 use super::scope::{Scope, path_of};
+use super::{copies, ip_pools};
 use crate::base::path::Path;
 use crate::model::capi::{is_on_delete, named_templates};
 use crate::model::desired::{Cluster, Group, Object};
@@ -25,8 +25,8 @@ pub struct BuiltCluster<'a> {
     /// Ours, and no longer wanted.
     pub leftovers: Vec<&'a LiveObject>,
     pub copies: Vec<&'a LiveObject>,
-    /// Leftover templates that somebody else's group names, or one that keeps its old machines. Nothing waits for them
-    /// to go.
+    /// Leftover templates and IP pools that somebody else's group names, or one that keeps its old machines. Nothing
+    /// waits for them to go.
     pub borrowed: Vec<&'a LiveObject>,
     /// Of each live group of ours.
     pub classes: BTreeMap<&'a ObjectKey, Class<'a>>,
@@ -59,11 +59,17 @@ impl<'a> BuiltCluster<'a> {
 
     /// Its live control plane and groups that are ours, declared or not.
     pub fn groups(&self, scope: &Scope<'a>) -> Vec<&'a LiveObject> {
-        let is_ours = |live: &&LiveObject| {
-            live.belongs_to(&scope.desired.lab) || scope.desired.is_adopted(&self.wanted.control_plane.path)
-        };
-        let control_plane = scope.find(&self.wanted.control_plane.key).filter(is_ours);
-        control_plane.into_iter().chain(self.classes.keys().filter_map(|key| scope.find(key))).collect()
+        self.own_control_plane(scope).into_iter().chain(self.classes.keys().filter_map(|key| scope.find(key))).collect()
+    }
+
+    /// Its live control plane, if that is ours and is not being deleted.
+    pub fn control_plane(&self, scope: &Scope<'a>) -> Option<&'a LiveObject> {
+        self.own_control_plane(scope).filter(|live| !live.is_terminating())
+    }
+
+    fn own_control_plane(&self, scope: &Scope<'a>) -> Option<&'a LiveObject> {
+        let Group { key, path, .. } = &self.wanted.control_plane;
+        scope.find(key).filter(|live| live.belongs_to(&scope.desired.lab) || scope.desired.is_adopted(path))
     }
 
     /// Whether a handover sets this group's size, and decides when it goes.
@@ -170,5 +176,10 @@ fn separate_borrowed<'a>(
     let sets = kept.filter(|machine| !machine.object.is_terminating()).filter_map(|machine| machine.set);
     let named: HashSet<ObjectKey> =
         others.chain(sets).flat_map(|live| named_templates(&live.key, &live.body)).collect();
-    leftovers.into_iter().partition(|live| named.contains(&live.key))
+    let is_kept_pool = |key: &ObjectKey| {
+        let stays = |template: &LiveObject| named.contains(&template.key) || is_foreign(&template);
+        key.kind == Kind::IpPool
+            && (ip_pools::serves_abandoned_vm(scope, key) || ip_pools::templates_of(scope, key).any(stays))
+    };
+    leftovers.into_iter().partition(|live| named.contains(&live.key) || is_kept_pool(&live.key))
 }

@@ -8,6 +8,7 @@ mod built;
 mod copies;
 mod groups;
 mod handover;
+pub mod ip_pools;
 mod record;
 mod scope;
 mod usage;

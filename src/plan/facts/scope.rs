@@ -12,6 +12,7 @@ use crate::base::path::Path;
 use crate::model::attached::is_attached;
 use crate::model::capi::{Machine, MachineIndex, named_templates};
 use crate::model::desired::Desired;
+use crate::model::host_list::HostList;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{DryRuns, Live, LiveObject, Verdict};
 use crate::model::marks;
@@ -37,7 +38,7 @@ impl<'a> Scope<'a> {
     pub fn new(inputs: &Inputs<'a>, live: &'a Live) -> Self {
         let Inputs { desired, dry_runs, now, .. } = *inputs;
         let mut marked: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        let objects = Kind::MANAGED.into_iter().flat_map(|kind| live.all(kind));
+        let objects = Kind::owned().flat_map(|kind| live.all(kind));
         for object in objects.filter(|live| live.belongs_to(&desired.lab) && live.key.namespace == desired.namespace) {
             let path = path_of(object);
             if !is_attached(&path) {
@@ -88,6 +89,11 @@ impl<'a> Scope<'a> {
         let templates = named_templates(&group.key, &group.body).filter_map(|key| self.find(&key));
         let nodes = templates.flat_map(|template| template.items("/spec/template/spec/allowedNodes"));
         nodes.filter_map(Value::as_str).filter(|node| self.desired.is_lost(node)).collect()
+    }
+
+    /// The hosts of a live control plane, if it is spread.
+    pub fn host_list(&self, control_plane: &LiveObject) -> Option<HostList> {
+        named_templates(&control_plane.key, &control_plane.body).find_map(|key| HostList::of(&self.find(&key)?.body))
     }
 
     /// The built clusters that have any object with this lab's mark.

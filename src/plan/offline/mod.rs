@@ -20,6 +20,6 @@ pub fn live(old: Option<Desired>) -> Live {
             .map(|object| (object.key.clone(), LiveObject::new(object.key, Arc::unwrap_or_clone(object.body))));
         (kind, Listing::Listed(of_kind.collect()))
     };
-    let listings: BTreeMap<_, _> = Kind::MANAGED.into_iter().map(listing).collect();
+    let listings: BTreeMap<_, _> = Kind::owned().map(listing).collect();
     Live { listings, proxmox: Arc::new(ProxmoxState::Offline(proxmox)), infrastructure: None }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::base::path::Path;
-use crate::model::capi::named_templates;
+use crate::model::capi::{named_ip_pools, named_templates};
 use crate::model::desired::Object;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{LiveObject, Presence};
@@ -18,6 +18,7 @@ pub fn link_objects(scope: &Scope, cluster: &BuiltCluster, steps: &mut [Step]) {
         let Some(object) = step.key().and_then(|key| objects.get(key)) else { continue };
         let (key, is_create) = (&object.key, step.action == Action::Create);
         let mut earlier: Vec<ObjectKey> = named_templates(key, &object.body).collect();
+        earlier.extend(named_ip_pools(key, &object.body).filter(|pool| objects.contains_key(pool)));
         if key.kind == Kind::MachineHealthCheck && is_create {
             earlier.extend(groups.get(&object.path).map(|&key| key.clone()));
         } else if key.kind == Kind::RoleBinding {

@@ -5,10 +5,10 @@ mod pacing;
 mod sort;
 mod stages;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::facts::Facts;
-use super::propose::{Proposal, onboot};
+use super::propose::{Proposal, onboot, placement};
 use crate::base::path::Path;
 use crate::model::plan::{Blocker, Capacity, Needs, Plan, Purpose, Step, StepId};
 
@@ -34,6 +34,7 @@ pub fn arrange(facts: &Facts, proposal: Proposal, capacity: Capacity) -> Plan {
         links::hold_unused_templates(&mut own);
         sort::pass_blockers(&mut own);
         onboot::hold_with_growth(&facts.lab, cluster, &mut own);
+        placement::link_to_causes(&facts.lab, cluster, &mut own);
         steps.extend(own);
     }
     steps.extend(undeclared.into_iter().flatten().chain(retirements).chain(attached.into_iter().flatten()));
@@ -44,11 +45,12 @@ pub fn arrange(facts: &Facts, proposal: Proposal, capacity: Capacity) -> Plan {
     Plan { lab: facts.lab.desired.lab.clone(), steps, diagnostics, capacity }
 }
 
-/// `labform replace` runs no other step, so it is held by any that it would have to come after.
+/// `labform replace` runs no other step than the placing of what it has asked for, so it is held by any that it would have to come after.
 fn keep_replacements(steps: &mut Vec<Step>) {
-    steps.retain(|step| step.purpose == Purpose::Replace);
+    steps.retain(|step| step.purpose == Purpose::Replace || step.is_placement());
+    let kept: HashSet<StepId> = steps.iter().map(|step| step.id.clone()).collect();
     for step in steps {
-        let earlier = std::mem::take(&mut step.after);
+        let earlier: Vec<StepId> = step.after.extract_if(.., |id| !kept.contains(id)).collect();
         step.block(earlier.into_iter().next().map(Blocker::Unapplied));
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use serde_json::Value;
+
 use super::review::{Review, every_step};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
@@ -100,7 +102,19 @@ fn fixed_fields(scope: &Scope, built: &BuiltCluster) -> Vec<Diagnostic> {
                 .with_fix(format!("set it back to {current}, or declare a new cluster"))
         })
     };
-    fields.into_iter().filter_map(refusal).collect()
+    let second_range = |(key, noun): (&str, &str)| {
+        let pointer = format!("/spec/clusterNetwork/{key}/cidrBlocks/1");
+        let wanted = built.object(&built.key)?.body.pointer(&pointer).and_then(Value::as_str);
+        let current = scope.find(&built.key)?.text(&pointer);
+        (current != wanted).then(|| {
+            let [from, to] = [current, wanted].map(|range| range.unwrap_or("none"));
+            let message = format!("the second {noun} range of a running cluster cannot change from {from} to {to}");
+            Diagnostic::error("fixed-field", &network.join(key), message)
+                .with_fix("set it back, or declare a new cluster")
+        })
+    };
+    let second_ranges = [("pods", "pod"), ("services", "service")].into_iter().filter_map(second_range);
+    fields.into_iter().filter_map(refusal).chain(second_ranges).collect()
 }
 
 /// The add-on provider uninstalls a release whose chart, repository, name or namespace changes.

@@ -11,8 +11,9 @@ pub fn still_running(scope: &Scope) -> Vec<Diagnostic> {
     let Some(guests) = scope.live.proxmox.observed().and_then(|seen| seen.guests.as_ref().ok()) else {
         return Vec::new();
     };
+    // A spread control plane moves too, or has a finding of its own.
     let evacuated =
-        scope.desired.clusters.iter().flat_map(|cluster| &cluster.workers).filter(|group| group.is_evacuated);
+        scope.desired.groups().map(|(_, group)| group).filter(|group| group.is_evacuated || group.spread.is_some());
     let leaving: HashSet<&str> =
         evacuated.flat_map(|group| scope.machines.seen(&group.key)).map(|machine| machine.name()).collect();
     let nodes = scope.desired.proxmox.iter().flat_map(|proxmox| &proxmox.nodes).filter(|(_, node)| node.maintenance);

@@ -12,6 +12,7 @@ mod ownership;
 mod renewal;
 mod review;
 mod server;
+mod spread;
 mod unknown;
 mod unused;
 mod versions;
@@ -46,6 +47,7 @@ pub fn review(facts: &Facts, proposal: &mut Proposal) -> Capacity {
         unknown::built(lab, cluster, review);
         renewal::check(cluster.wanted, review);
         lost::built(lab, cluster, review);
+        review.note(spread::findings(lab, cluster.wanted));
         vms::check(lab, &cluster.key, review);
         addresses::check(lab, cluster, review);
         autoscaler::built(lab, cluster, review);

@@ -80,7 +80,8 @@ fn access(scope: &Scope, step: &Step) -> Option<Blocker> {
     let live = scope.find(step.key()?)?;
     let needs_mark = live.key.kind.role() != KindRole::ReadOnly && !(step.patch().is_some() && is_attached(&step.path));
     let owner = foreign(scope, live, &step.path).filter(|_| needs_mark);
-    owner.map(Blocker::Foreign).or_else(|| live.is_paused().then(|| Blocker::Paused(live.key.clone())))
+    let is_paused = live.is_paused() && !(step.is_placement() && live.is_unplaced());
+    owner.map(Blocker::Foreign).or_else(|| is_paused.then(|| Blocker::Paused(live.key.clone())))
 }
 
 fn foreign(scope: &Scope, live: &LiveObject, path: &Path) -> Option<Foreign> {

@@ -32,8 +32,8 @@ fn state_purposes(cluster: &Cluster, steps: &mut [Step]) {
     for step in steps.iter_mut().filter(|step| step.action == Action::Create) {
         let (Some(key), Some(apply)) = (step.key(), step.apply()) else { continue };
         let spec = &apply.body["spec"];
-        step.purpose = if let Some(&&Group { size, cores, memory_mib, disk_gib, ref source, .. }) = groups.get(key) {
-            Purpose::CreateGroup { size, cores, memory_mib, disk_gib, template: source.vmid }
+        step.purpose = if let Some(group @ &&Group { size, cores, memory_mib, disk_gib, .. }) = groups.get(key) {
+            Purpose::CreateGroup { size, cores, memory_mib, disk_gib, templates: group.vmids().collect() }
         } else if key.kind == Kind::Cluster {
             Purpose::CreateCluster { version: cluster.control_plane.version.clone(), endpoint: cluster.endpoint }
         } else if key.kind == Kind::HelmChartProxy {

@@ -6,8 +6,10 @@ mod handover;
 mod lost;
 mod object;
 pub mod onboot;
+pub mod placement;
 pub mod proxmox;
 mod prune;
+mod relocate;
 mod replace;
 mod returned;
 
@@ -58,6 +60,8 @@ pub fn all(facts: &Facts) -> Proposal {
         let steps = built.push_mut(cluster::steps(lab, cluster, plans_handovers, &mut budget));
         replace::add_steps(lab, cluster, steps);
         lost::add_steps(lab, &cluster.groups(lab), Some(cluster.wanted), steps);
+        steps.extend(relocate::steps(lab, cluster, steps));
+        steps.extend(placement::step(lab, cluster, steps));
         let onboot = seen.and_then(|seen| onboot::step(lab, seen, cluster, steps, &mut diagnostics));
         steps.extend(onboot);
     }

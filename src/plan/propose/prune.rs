@@ -8,8 +8,10 @@ use crate::model::kind::{Kind, KindRole, ObjectKey};
 use crate::model::live::{LiveObject, Presence};
 use crate::model::marks;
 use crate::model::owner::Owner;
-use crate::model::plan::{Action, Blocker, Cause, Fact, Impact, Loss, MOST_AWAITED, Need, Needs, Step, StepId};
-use crate::plan::facts::{BuiltCluster, Class, Scope, UndeclaredCluster};
+use crate::model::plan::{
+    Action, Blocker, Blockers, Cause, Fact, Impact, Loss, MOST_AWAITED, Need, Needs, Step, StepId,
+};
+use crate::plan::facts::{BuiltCluster, Class, Scope, UndeclaredCluster, ip_pools};
 
 const TEMPLATE_USERS: [Kind; 3] = [Kind::MachineDeployment, Kind::MachineSet, Kind::KubeadmControlPlane];
 
@@ -53,6 +55,7 @@ pub fn leftovers(scope: &Scope, cluster: &BuiltCluster, steps: &[Step]) -> Vec<S
                 let removing = sets.filter_map(|set| removers.get(set.label(marks::DEPLOYMENT_NAME)?));
                 step.after.extend(removing.flatten().cloned());
             }
+            KindRole::Support if key.kind == Kind::IpPool => step.require(&until_unused(scope, key)),
             KindRole::Support if key.kind == Kind::MachineHealthCheck => {
                 step.require(&gone(scope, &key.sibling(Kind::MachineDeployment, &key.name), |key| {
                     leaving.contains(key)
@@ -96,11 +99,13 @@ pub fn cluster(scope: &Scope, cluster: &UndeclaredCluster) -> Vec<Step> {
                 step.require(&users.gone(scope, key));
             } else if !has_cluster && key.kind.has_machines() {
                 step.impacts = deleting(scope.machines.staying(key), live.count());
+            } else if key.kind == Kind::IpPool {
+                step.require(&until_unused(scope, key));
             }
         }
         step
     };
-    cluster.objects.iter().rev().map(deletion).collect()
+    cluster.objects.iter().rev().filter(|live| !ip_pools::serves_abandoned_vm(scope, &live.key)).map(deletion).collect()
 }
 
 /// `count` is how many machines are asked for. Some of those may not exist yet.
@@ -122,6 +127,17 @@ fn gone(scope: &Scope, other: &ObjectKey, is_leaving: impl Fn(&ObjectKey) -> boo
         Presence::Unknown(reason) => Blocker::unknown(Fact::Object(other.clone()), reason).into(),
         Presence::Present(_) | Presence::Absent => Needs::default(),
     }
+}
+
+/// The IPAM provider refuses to delete a pool that has leases.
+fn until_unused(scope: &Scope, pool: &ObjectKey) -> Needs {
+    let after: Vec<StepId> =
+        ip_pools::templates_of(scope, pool).map(|template| StepId::deleting(&template.key)).collect();
+    let has_leases = scope.live.all(Kind::IpAddress).any(|lease| lease.text("/spec/poolRef/name") == Some(&pool.name));
+    let mut blockers = Blockers::from((has_leases || !after.is_empty()).then(|| Need::IpPoolUnused(pool.name.clone())));
+    let unknown = scope.failure(&[Kind::IpAddress, Kind::ProxmoxMachineTemplate]);
+    blockers.add(unknown.map(|reason| Blocker::unknown(Fact::AddressesInUse, reason)));
+    Needs { after, blockers }
 }
 
 /// What may still need a template of one cluster.

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::lab::{Lab, is_delete};
 use super::losses::cost;
+use super::spread;
 use crate::model::kind::{Kind, KindRole};
 use crate::model::live::LiveObject;
 use crate::model::marks;
@@ -48,6 +49,10 @@ pub fn is_unjustified(lab: &Lab, step: &Step) -> bool {
         return !is_recorded
             || vm_uuid(lab, vm.vmid) != Some(&vm.uuid)
             || live.all(Kind::ProxmoxMachine).any(is_in_use);
+    }
+    // Invariant 13 judges these.
+    if spread::places(step) || spread::relocates(step) || spread::notifies(step) {
+        return false;
     }
     let is_of_machine =
         |kind: Kind| kind.role() == KindRole::ReadOnly && ![Kind::Namespace, Kind::RancherCluster].contains(&kind);

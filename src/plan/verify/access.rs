@@ -2,6 +2,7 @@
 
 use super::lab::{Lab, is_delete, write_of};
 use super::losses::cost;
+use super::spread;
 use crate::base::json::follow;
 use crate::model::capi::{BOOTSTRAP_REF, CONTROL_PLANE_INFRASTRUCTURE_REF, INFRASTRUCTURE_REF};
 use crate::model::kind::{Kind, KindRole, ObjectKey};
@@ -64,7 +65,7 @@ pub fn is_not_ours(lab: &Lab, step: &Step) -> bool {
         return vmid_state(lab, step).is_some_and(|state| !is_ours(state));
     };
     let is_paused = |live: &LiveObject| {
-        live.annotation(marks::PAUSED).is_some()
+        live.annotation(marks::PAUSED).is_some_and(|value| !(value == marks::AWAITS_PLACEMENT && spread::places(step)))
             || (live.key.kind == Kind::Cluster && live.body["spec"]["paused"] == true)
     };
     let cluster = match Owner::of(&step.path) {
@@ -130,9 +131,18 @@ pub fn deletes_used_template(lab: &Lab, step: &Step) -> bool {
     if let Some(ProxmoxWork::Retire(marker)) = step.proxmox_work() {
         let sees_all =
             matches!(live.listings.get(&Kind::ProxmoxMachineTemplate), Some(Listing::Listed(_) | Listing::NotServed));
-        let clones_it = |user: &LiveObject| user.number("/spec/template/spec/templateID") == Some(marker.vmid);
+        let clones_it = |user: &LiveObject| {
+            let listed = user
+                .annotation(marks::HOSTS)
+                .is_some_and(|hosts| hosts.contains(&format!("\"vmid\":{},", marker.vmid)));
+            listed || user.number("/spec/template/spec/templateID") == Some(marker.vmid)
+        };
         let is_template = vmid_state(lab, step).and_then(VmidState::vm).is_none_or(|vm| vm.is_template);
         return is_template && (!sees_all || live.all(Kind::ProxmoxMachineTemplate).any(clones_it));
+    }
+    if let Some(pool) = step.key().filter(|key| key.kind == Kind::IpPool && is_delete(step)) {
+        let has_leases = live.all(Kind::IpAddress).any(|lease| lease.text("/spec/poolRef/name") == Some(&pool.name));
+        return has_leases || (!lab.is_offline() && live.failure(&[Kind::IpAddress]).is_some());
     }
     let named = || {
         let references = [

@@ -6,15 +6,23 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::lab::{Lab, count, count_written, is_delete, write_of};
+use super::spread;
 use crate::base::json::{follow, items};
 use crate::model::capi::{BOOTSTRAP_REF, CONTROL_PLANE_INFRASTRUCTURE_REF, INFRASTRUCTURE_REF, RENEWAL_DAYS};
 use crate::model::kind::Kind;
 use crate::model::live::LiveObject;
+use crate::model::marks;
 use crate::model::plan::{Step, Write};
 
 const GROUP_SHAPE: [&str; 3] = ["/spec/template/spec/version", INFRASTRUCTURE_REF, BOOTSTRAP_REF];
 const STRATEGY: &str = "/spec/rollout/strategy/type";
 const CONTROL_PLANE_SHAPE: [&str; 2] = ["/spec/version", CONTROL_PLANE_INFRASTRUCTURE_REF];
+
+const API_SERVER: [&str; 3] = [
+    "/clusterConfiguration/apiServer/extraArgs",
+    "/clusterConfiguration/apiServer/extraVolumes",
+    "/clusterConfiguration/apiServer/certSANs",
+];
 
 /// What a write costs.
 #[derive(Default)]
@@ -40,6 +48,9 @@ pub fn cost<'a>(lab: &Lab<'a>, step: &Step) -> Cost<'a> {
     // An emptied group's last machines are going already, and the step waits for that.
     if live.key.kind.has_machines() && asked == 0 && !step.is_ready() {
         return Cost::default();
+    }
+    if spread::relocates(step) {
+        return Cost { at_risk: Vec::from_iter(spread::machine_of(lab, step)), certain: 1, is_harmful: true };
     }
     if is_delete(step) && live.key.kind == Kind::Machine {
         return Cost { at_risk: vec![live], certain: 1, is_harmful: true };
@@ -104,6 +115,7 @@ fn changes_shape(live: &LiveObject, wanted: &Value) -> bool {
     CONTROL_PLANE_SHAPE.iter().any(differs)
         || ["preKubeadmCommands", "postKubeadmCommands"].iter().any(commands)
         || !files(then).is_subset(&files(now))
+        || API_SERVER.iter().any(|at| follow(then, at).is_some_and(|value| follow(now, at) != Some(value)))
 }
 
 /// After a revert, the machines that a rollout had not reached have the wanted shape again.
@@ -115,6 +127,6 @@ fn may_have_shape(lab: &Lab, machine: &LiveObject, kind: Kind, wanted: &Value) -
         return set.is_some_and(|set| GROUP_SHAPE.iter().all(|at| set.text(at) == wanted(at)));
     }
     let vm = related(Kind::ProxmoxMachine, machine.text("/spec/infrastructureRef/name"));
-    let template = vm.and_then(|vm| vm.annotation("cluster.x-k8s.io/cloned-from-name"));
+    let template = vm.and_then(|vm| vm.annotation(marks::CLONED_FROM));
     [machine.text("/spec/version"), template] == CONTROL_PLANE_SHAPE.map(wanted)
 }

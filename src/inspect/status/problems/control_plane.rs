@@ -1,9 +1,10 @@
 //! A control plane that cannot serve. Without etcd's quorum, Cluster API can only say that it gets no answer.
 
-use super::{Cluster, Lab, is_control_plane, names};
+use super::{Cluster, Lab, Look, is_control_plane, names};
 use crate::base::text::list;
 use crate::inspect::status::message;
 use crate::model::capi::Machine;
+use crate::model::spread::UNPLACED;
 use crate::model::status::Problem;
 
 const PROBE: &str = "RemoteConnectionProbe";
@@ -54,6 +55,25 @@ pub(super) fn no_quorum(lab: &Lab, cluster: &Cluster) -> Option<Problem> {
                 if down.len() == 1 { "it".to_owned() } else { format!("{} of them", needed - running) }
             ))
             .remedy(r#"if the disks are gone, follow "Lost etcd quorum" in labform's docs/recipes.md"#),
+    )
+}
+
+/// Only a running labform places a machine of a spread control plane.
+pub(super) fn unplaced(lab: &Lab, cluster: &Cluster) -> Option<Problem> {
+    // `watch` shows this too, and it places a machine within moments.
+    let is_overdue =
+        |machine: &Machine| machine.created().is_some_and(|created| lab.now.duration_since(created).as_mins() >= 1);
+    let machine =
+        cluster.staying().find(|machine| machine.is_unplaced() && (lab.look == Look::Fresh || is_overdue(machine)))?;
+    let detail = format!(
+        "{} waits for labform to give it a host, and its control plane makes no other change meanwhile",
+        machine.name()
+    );
+    let problem = Problem::new(UNPLACED, detail).in_cluster(cluster.name()).with_machines([machine.name()]);
+    Some(
+        problem
+            .remedy_with("unless `apply` or `watch` is running, run:", ["labform apply".to_owned()])
+            .remedy("keep `labform watch` running, so that repairs and renewals go on unattended"),
     )
 }
 

@@ -42,6 +42,7 @@ pub fn problems(desired: &Desired, live: &Live, look: Look, now: Timestamp) -> V
     }
     for cluster in &lab.clusters {
         found.extend(control_plane::problem(lab, cluster));
+        found.extend(control_plane::unplaced(lab, cluster));
         found.extend(certificates::problem(lab, cluster));
         found.extend(machines::behind(lab, cluster));
     }

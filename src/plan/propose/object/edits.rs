@@ -11,6 +11,7 @@ use crate::base::json::escaped;
 use crate::model::capi::{RENEWAL_DAYS, template_references};
 use crate::model::comparison::Comparison;
 use crate::model::desired::Object;
+use crate::model::host_list::HostList;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::marks;
 use crate::model::packed::Packed;
@@ -53,8 +54,12 @@ fn within_template(scope: &Scope, key: &ObjectKey, difference: &Difference, sibl
     let (kind, _) = template_references(key.kind).iter().find(|(_, pointer)| *pointer == difference.at)?;
     let old = scope.find(&key.sibling(*kind, difference.from?.as_str()?))?;
     let new = siblings.get(&key.sibling(*kind, difference.to?.as_str()?))?;
+    let hosts = [&old.body, &*new.body].map(HostList::of);
     let spec = |body: &Value| {
         let mut spec = body["spec"].clone();
+        if hosts.iter().any(Option::is_some) {
+            show_hosts(&mut spec, HostList::of(body), &hosts);
+        }
         drop_empty(&mut spec);
         spec
     };
@@ -64,6 +69,28 @@ fn within_template(scope: &Scope, key: &ObjectKey, difference: &Difference, sibl
     let edits: Vec<_> =
         differences(&before, &after, None).iter().map(|inner| edit(*kind, inner, &shown, true)).collect();
     (!edits.is_empty()).then_some(edits)
+}
+
+/// Replaces the fields that place a machine with the manifest's view of them: the nodes, and for each that both sides
+/// list, its VM template and storage.
+fn show_hosts(spec: &mut Value, own: Option<HostList>, sides: &[Option<HostList>; 2]) {
+    let Some(vm) = spec.pointer_mut("/template/spec").and_then(Value::as_object_mut) else { return };
+    for field in ["templateSelector", "sourceNode", "templateID"] {
+        vm.remove(field);
+    }
+    let Some(own) = own else {
+        vm.remove("storage");
+        return;
+    };
+    vm.insert("allowedNodes".into(), own.hosts.keys().cloned().collect());
+    let pause = spec.pointer_mut("/template/metadata/annotations").and_then(Value::as_object_mut);
+    pause.map(|annotations| annotations.remove(marks::PAUSED));
+    let is_on_both_sides =
+        |name: &String| sides.iter().all(|side| side.as_ref().is_some_and(|list| list.hosts.contains_key(name)));
+    for (name, host) in own.hosts.into_iter().filter(|(name, _)| is_on_both_sides(name)) {
+        spec[format!("{name} template VMID")] = host.vmid.into();
+        spec[format!("{name} storage")] = host.storage.into();
+    }
 }
 
 fn edit(kind: Kind, difference: &Difference, shown: &Comparison, replaces: bool) -> Edit {

@@ -67,7 +67,7 @@ pub fn of_update(scope: &Scope, live: &LiveObject, outcome: &Value, differences:
             impacts.extend(min.filter(is_lower).map(|_| Impact::LowersMin));
             impacts.extend(changed("/spec/version").map(|_| Impact::ChangesVersion));
         }
-        KindRole::Cluster => impacts.extend(changed("/ipv4Config/addresses").map(|_| Impact::ChangesAddresses)),
+        KindRole::Cluster => impacts.extend(changed("Config/addresses").map(|_| Impact::ChangesAddresses)),
         KindRole::Payload => {
             impacts.push(Impact::ChangesPayload);
             let differs = |key: &&str| live.body["spec"][key] != outcome["spec"][key];
@@ -80,6 +80,7 @@ pub fn of_update(scope: &Scope, live: &LiveObject, outcome: &Value, differences:
             let containers = changed("/spec/containers").filter(|all| images(all.from) != images(all.to));
             impacts.extend(containers.map(|_| Impact::ChangesVersion));
             impacts.extend(changed(&escaped(marks::SHAPES)).map(|_| Impact::RestartsAutoscaler));
+            impacts.extend(changed("/spec/addresses").map(|_| Impact::ChangesAddresses));
         }
         KindRole::Template | KindRole::ReadOnly => {}
     }

@@ -14,7 +14,7 @@ use crate::base::path::Path;
 use crate::model::capi::template_references;
 use crate::model::comparison::{Comparison, presentable};
 use crate::model::desired::Object;
-use crate::model::kind::Kind;
+use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{LiveObject, Presence, Verdict};
 use crate::model::marks;
 use crate::model::plan::{Action, Apply, Impact, Need, Patch, Purpose, Step, Write};
@@ -66,14 +66,23 @@ pub fn delete(scope: &Scope, live: &LiveObject) -> Step {
 /// Sets fields that no apply states. `goal` is what gets approved.
 pub fn patch(live: &LiveObject, path: &Path, goal: &str, mut body: Value) -> Step {
     body["metadata"]["resourceVersion"] = json!(live.resource_version());
+    patch_step(&live.key, path, goal, body)
+}
+
+/// Stands for a patch whose object or content is not known yet. It must never be ready to run.
+pub fn future_patch(key: &ObjectKey, path: &Path, goal: &str) -> Step {
+    patch_step(key, path, goal, Value::Null)
+}
+
+fn patch_step(key: &ObjectKey, path: &Path, goal: &str, body: Value) -> Step {
     let patch = Patch {
-        api_version: live.key.kind.api().api_version(),
+        api_version: key.kind.api().api_version(),
         manager: format!("{}-{goal}", marks::FIELD_MANAGER),
         body: body.into(),
         replicas: None,
         goal: goal.to_owned(),
     };
-    let mut step = Step::kubernetes(Action::Update, &live.key, path, Write::Patch(patch), Vec::new());
+    let mut step = Step::kubernetes(Action::Update, key, path, Write::Patch(patch), Vec::new());
     step.id = step.id.at_stage(goal);
     step
 }

@@ -71,7 +71,9 @@ impl World {
             return false;
         }
         let of_cluster = self.objects.values().filter(|each| each.label(marks::CLUSTER_NAME) == Some(&cluster.name));
-        let owned = of_cluster.map(|object| &object.key).filter(|key| key.kind <= Kind::MachineHealthCheck);
+        let owned = of_cluster
+            .map(|object| &object.key)
+            .filter(|key| key.kind <= Kind::MachineHealthCheck && key.kind != Kind::IpPool);
         let owned: Vec<_> = owned.filter(|key| key.namespace == cluster.namespace).cloned().collect();
         owned.iter().for_each(|key| self.remove(key));
         self.machines.retain(|machine| machine.cluster != cluster.name);

@@ -42,7 +42,11 @@ pub struct Machine {
     /// Counts the changes that `version` would not see otherwise.
     pub(super) edits: u32,
     /// The spec of its ProxmoxMachine. A machine of an attached cluster has none.
-    vm_spec: Option<Arc<Value>>,
+    pub(super) vm_spec: Option<Arc<Value>>,
+    /// The annotations that its ProxmoxMachine was made with.
+    pub(super) vm_annotations: Value,
+    /// The write that gave its ProxmoxMachine another template's name, and whether its control plane has seen that.
+    pub(super) marked_by: Option<(EventId, bool)>,
     /// The first write since which its group has meant to replace it.
     pub(super) outdated_by: Option<EventId>,
     origin: Origin,
@@ -77,6 +81,20 @@ impl Machine {
         self.state == State::Available && !self.is_off
     }
 
+    pub fn is_paused(&self) -> bool {
+        !self.vm_annotations["cluster.x-k8s.io/paused"].is_null()
+    }
+
+    /// The host that its VM is on, or will be made on.
+    pub fn host(&self) -> Option<&str> {
+        self.vm.as_ref().map(|(host, _)| host.as_str()).or_else(|| self.vm_spec.as_ref()?["allowedNodes"][0].as_str())
+    }
+
+    /// The VM template that it is cloned from.
+    pub fn template(&self) -> Option<u64> {
+        self.vm_spec.as_ref()?["templateID"].as_u64()
+    }
+
     /// The resource version of each of its objects.
     pub fn version(&self) -> String {
         let flags = [self.is_host_offline, self.is_off, self.is_outdated].map(u32::from);
@@ -88,9 +106,13 @@ impl Machine {
         let renewal = group.spec.renewal_days.map(|count| now + days(count));
         let is_due = group.spec.rollout_after.is_some_and(|after| time_at(self.made_at) < after)
             || renewal.zip(self.certificates_expire).is_some_and(|(renewal, expiry)| expiry < renewal);
-        self.is_outdated = is_due || self.shape.digest != group.spec.shape.digest;
+        let marked_by = self.marked_by.as_mut().map(|(write, is_seen)| {
+            *is_seen = true;
+            *write
+        });
+        self.is_outdated = is_due || marked_by.is_some() || self.shape.digest != group.spec.shape.digest;
         let is_unwanted = self.is_outdated && !group.spec.replaces_on_delete;
-        self.outdated_by = is_unwanted.then(|| self.outdated_by.unwrap_or(cause));
+        self.outdated_by = is_unwanted.then(|| self.outdated_by.or(marked_by).unwrap_or(cause));
     }
 }
 
@@ -121,6 +143,9 @@ impl World {
             patches: Vec::new(),
             edits: 0,
             vm_spec: template.map(|template| Arc::new(template.body["spec"]["template"]["spec"].clone())),
+            vm_annotations: template
+                .map_or(Value::Null, |template| template.body["spec"]["template"]["metadata"]["annotations"].clone()),
+            marked_by: None,
             outdated_by: None,
             origin,
             made_at: self.serial,
@@ -191,7 +216,7 @@ impl World {
     fn provision(&mut self, position: usize) -> bool {
         let address = self.free_address(&self.machines[position]);
         let machine = &mut self.machines[position];
-        if machine.vm_spec.is_some() && address.is_none() {
+        if machine.is_paused() || (machine.vm_spec.is_some() && address.is_none()) {
             return false;
         }
         if let (Some(proxmox), Some(spec)) = (&mut self.proxmox, &machine.vm_spec) {

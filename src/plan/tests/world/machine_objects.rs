@@ -1,5 +1,7 @@
 //! A machine's four objects, as the API server shows them and lets them be written. They are made only when asked for.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::api::Conflict;
@@ -11,6 +13,8 @@ use crate::model::live::LiveObject;
 use crate::model::marks;
 
 const CLAIM_SUFFIX: &str = "-net0-00-inet";
+const CLONED_FROM: &str = "cluster.x-k8s.io/cloned-from-name";
+const PLACEMENT: [&str; 4] = ["sourceNode", "templateID", "storage", "allowedNodes"];
 
 pub fn set_name(group: &ObjectKey, shape: &Shape) -> String {
     format!("{}-{}", group.name, shape.digest)
@@ -86,10 +90,15 @@ impl Machine {
     }
 
     fn proxmox_machine_body(&self) -> Value {
-        let template = &self.shape.fields["infrastructureRef"]["name"];
-        json!({
-            "metadata": {"annotations": {"cluster.x-k8s.io/cloned-from-name": template}},
-            "spec": {"virtualMachineID": self.named_vmid, "providerID": self.provider_id()},
+        let mut annotations = self.vm_annotations.clone();
+        annotations[CLONED_FROM] = self.shape.fields["infrastructureRef"]["name"].clone();
+        let mut spec = json!({"virtualMachineID": self.named_vmid, "providerID": self.provider_id()});
+        for field in
+            self.vm_spec.iter().filter(|_| self.group.kind == Kind::KubeadmControlPlane).flat_map(|_| PLACEMENT)
+        {
+            spec[field] = self.vm_spec.as_ref().unwrap()[field].clone();
+        }
+        json!({ "metadata": {"annotations": annotations}, "spec": spec,
             "status": {
                 "proxmoxNode": self.vm.as_ref().map(|(host, _)| host),
                 "initialization": {"provisioned": self.address.is_some()},
@@ -123,6 +132,19 @@ impl World {
                 if patch["spec"].get("virtualMachineID").is_some_and(Value::is_null) {
                     assert!(machine.state == State::Leaving, "second VM: {key} loses its VMID before it is deleted");
                     machine.named_vmid = None;
+                }
+                if patch["spec"].get("sourceNode").is_some() {
+                    assert!(machine.vm.is_none(), "second VM: {key} is placed after it has a VM");
+                    json_patch::merge(Arc::make_mut(machine.vm_spec.as_mut().unwrap()), &patch["spec"]);
+                    json_patch::merge(&mut machine.vm_annotations, &patch["metadata"]["annotations"]);
+                }
+                if !patch["metadata"]["annotations"][CLONED_FROM].is_null() {
+                    machine.marked_by = Some((self.log.len(), false));
+                }
+                // A control plane watches Machines, and not ProxmoxMachines.
+                if let Some((write, false)) = machine.marked_by.filter(|_| key.kind == Kind::Machine) {
+                    let group = self.controlled.iter().find(|group| machine.is_in(group)).unwrap();
+                    machine.review(group, time_at(self.serial), write);
                 }
                 let mut patch = patch.clone();
                 patch["metadata"].as_object_mut().map(|metadata| metadata.remove("resourceVersion"));

@@ -91,7 +91,8 @@ impl World {
         let Members { current, outdated, total, available } = members;
         let wanted = group.wanted() as usize;
         // A health check replaces a machine that never got a VM. Only one of an old shape would then fare better.
-        if let Some(&unmade) = outdated.iter().find(|&&i| self.machines[i].state == State::Pending) {
+        let is_unmade = |machine: &Machine| machine.state == State::Pending && !machine.is_paused();
+        if let Some(&unmade) = outdated.iter().find(|&&i| is_unmade(&self.machines[i])) {
             return Some(Move::Delete(unmade));
         }
         if *total < wanted + usize::from(!outdated.is_empty()) {

@@ -32,7 +32,7 @@ impl Default for View {
 impl View {
     pub fn refresh(&mut self, world: &World, desired: &Desired) {
         self.now = world.now();
-        for kind in Kind::MANAGED.into_iter().chain(Kind::DERIVED).chain([Kind::IpAddressClaim]) {
+        for kind in Kind::owned().chain(Kind::DERIVED).chain([Kind::IpAddressClaim]) {
             let is_global = matches!(kind, Kind::ProxmoxCluster | Kind::Deployment | Kind::ProxmoxMachineTemplate);
             world.list(kind, Some(&*desired.namespace).filter(|_| !is_global), &mut self.live);
         }
