@@ -12,7 +12,7 @@ use crate::kubernetes::Kubernetes;
 use crate::model::checkup::{Management, Verdict};
 use crate::model::desired::Desired;
 use crate::model::live::Live;
-use crate::model::proxmox::ProxmoxState;
+use crate::model::proxmox::{ProxmoxState, asks_more_of_capmox};
 use crate::proxmox::{self, Proxmox};
 use crate::reconcile::Target;
 use crate::{plan, report};
@@ -40,7 +40,7 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         proxmox::Error::Unconfigured(_) => Unavailable::Unconfigured(error.to_string()),
         _ => Unavailable::Unreachable(error.to_string()),
     });
-    let (management, state) = tokio::join!(management(&kubernetes, desired), state(&proxmox, desired));
+    let (management, mut state) = tokio::join!(management(&kubernetes, desired), state(&proxmox, desired));
 
     let (mut has_qdevice, mut capmox_rights) = (None, None);
     if let (Ok(proxmox), Some(seen)) = (&proxmox, state.observed()) {
@@ -50,6 +50,12 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         if let Some(token) = management.iter().find_map(|found| found.capmox_credentials()?.token.as_ref()) {
             capmox_rights = Some(proxmox.rights_of(token).await.map_err(|error| error.to_string()));
         }
+    }
+    if let (ProxmoxState::Observed(seen), Some(wanted)) =
+        (Arc::make_mut(&mut state), desired.and_then(|lab| lab.proxmox.as_ref()))
+        && asks_more_of_capmox(wanted, seen)
+    {
+        seen.hardware.capmox_rights.clone_from(&capmox_rights);
     }
     let diagnostics = match &loaded {
         Some(Ok(loaded)) => {

@@ -44,6 +44,7 @@ fn proxmox(nodes: &[&str], address: &str, gateway: &str, template: Option<&str>,
         pools: Ok(Default::default()),
         vmids: template.into_iter().collect(),
         machine_vms: BTreeMap::new(),
+        hardware: Default::default(),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::base::path::Path;
 use crate::manifest::spec;
-use crate::model::proxmox::{Image, TemplateOrigin, WantedNode, WantedProxmox, WantedTemplate};
+use crate::model::proxmox::{Hardware, Image, TemplateOrigin, WantedNode, WantedProxmox, WantedTemplate};
 
 pub fn wanted(lab: &spec::Lab) -> Option<WantedProxmox> {
     let proxmox = lab.proxmox.as_ref()?;
@@ -27,6 +27,11 @@ pub fn wanted(lab: &spec::Lab) -> Option<WantedProxmox> {
             .filter_map(|(name, spec)| Some((name.clone(), template(lab, spec, start_on_boot)?)))
             .collect(),
         pools: pools.collect(),
+        has_more_networks: lab
+            .clusters
+            .values()
+            .flat_map(|cluster| cluster.pools.values())
+            .any(|pool| !pool.networks.is_empty()),
     })
 }
 
@@ -36,15 +41,16 @@ pub fn memory_overcommit(lab: &spec::Lab) -> u32 {
 }
 
 fn template(lab: &spec::Lab, spec: &spec::Template, start_on_boot: bool) -> Option<WantedTemplate> {
-    let origin = match (&spec.copy_from, &spec.image) {
-        (Some(node), _) => TemplateOrigin::CopyFrom(node.to_string()),
-        (None, Some(image)) => TemplateOrigin::Image(Image {
+    let origin = match (&spec.from, &spec.copy_from, &spec.image) {
+        (Some(base), ..) => TemplateOrigin::Variant { base: base.to_string(), hardware: hardware(spec) },
+        (None, Some(node), _) => TemplateOrigin::CopyFrom(node.to_string()),
+        (None, None, Some(image)) => TemplateOrigin::Image(Image {
             url: image.url.to_string(),
             sha256: image.sha256.to_ascii_lowercase(),
             storage: image.storage.to_string(),
             format: image.format.as_deref().map(str::to_owned),
         }),
-        (None, None) => TemplateOrigin::Existing,
+        (None, None, None) => TemplateOrigin::Existing,
     };
     Some(WantedTemplate {
         kubernetes: lab.version_of(spec)?.clone(),
@@ -53,4 +59,12 @@ fn template(lab: &spec::Lab, spec: &spec::Template, start_on_boot: bool) -> Opti
         shared: spec.is_shared(),
         start_on_boot,
     })
+}
+
+fn hardware(variant: &spec::Template) -> Hardware {
+    Hardware {
+        cpu: variant.cpu.as_deref().map(str::to_owned),
+        disks_gib: variant.disks.iter().map(|disk| disk.size.0 / 1024).collect(),
+        pci: variant.pci.iter().map(ToString::to_string).collect(),
+    }
 }

@@ -23,7 +23,7 @@ impl Kubernetes {
     /// `secret` is the lab's `credentialsSecret`.
     pub async fn checkup(&self, namespace: &str, lab: &str, secret: Option<&str>) -> Result<Management, Error> {
         let (version, served) = tokio::try_join!(self.get("/version"), self.served())?;
-        let deployments = known(self.get(&format!("/apis/apps/v1/deployments?labelSelector={PROVIDER_LABEL}")).await);
+        let deployments = known(self.providers().await);
         let providers = deployments
             .as_ref()
             .map_err(Clone::clone)
@@ -46,6 +46,22 @@ impl Kubernetes {
             manager_credentials,
             lab_credentials: lab_secret.map(|data| data.as_ref().map(secret_credentials)),
         })
+    }
+
+    /// The ID of the token that CAPMOX uses for a lab, if that can be read. The manager's own overrides the Secret.
+    pub async fn capmox_token(&self, namespace: &str, secret: Option<&str>) -> Option<String> {
+        let deployments = self.providers().await.ok()?;
+        let manager = items(&deployments["items"]).iter().find(|deployment| labelled(deployment).0 == CAPMOX);
+        if let Some(manager) = manager
+            && let Some(own) = self.manager_credentials(manager).await.ok()?
+        {
+            return own.token;
+        }
+        secret_credentials(&self.secret(namespace, secret?).await.ok()??).token
+    }
+
+    async fn providers(&self) -> Result<Value, Error> {
+        self.get(&format!("/apis/apps/v1/deployments?labelSelector={PROVIDER_LABEL}")).await
     }
 
     async fn served(&self) -> Result<BTreeMap<String, BTreeSet<String>>, Error> {

@@ -1,5 +1,7 @@
 //! Why Proxmox could not be read or changed.
 
+use crate::model::live::Known;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// Names the variables that are not set.
@@ -46,4 +48,11 @@ impl Error {
             ["got timeout", "got lock request timeout", "got no worker upid", "file change by other user"];
         matches!(self, Error::Unanswered { .. }) || TRANSIENT.iter().any(|text| self.mentions(text))
     }
+}
+
+pub(super) fn known<T>(outcome: Result<T, Error>) -> Known<T> {
+    outcome.map_err(|error| match error {
+        Error::Blocked { problem, .. } => problem,
+        error => error.to_string(),
+    })
 }

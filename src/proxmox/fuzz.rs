@@ -18,6 +18,7 @@ pub fn proxmox(bytes: &[u8]) {
     wire::guest("pve", &reply);
     wire::storage(&reply);
     wire::bridge(&reply);
+    wire::mapping(&reply);
     let vm = wire::vm(9101, "pve", &reply);
     vm.boot_disk();
     vm.size_gib();

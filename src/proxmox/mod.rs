@@ -7,6 +7,7 @@
 mod error;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzz;
+mod hardware;
 mod http;
 mod machines;
 mod observe;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::future::join_all;
 use serde_json::Value;
 
+use super::error::known;
 use super::http::Request;
 use super::read::{Member, Membership, is_guest};
 use super::{Error, Proxmox, wire};
@@ -12,7 +13,7 @@ use crate::model::desired::Desired;
 use crate::model::live::Known;
 use crate::model::marks;
 use crate::model::proxmox::rights::{self, Rights, View};
-use crate::model::proxmox::{Guest, Marker, Node, Observation, ProxmoxState, WantedProxmox};
+use crate::model::proxmox::{Guest, HardwareFacts, Marker, Node, Observation, ProxmoxState, WantedProxmox};
 
 /// Which nodes and VMIDs are read in detail.
 #[derive(Clone, Copy)]
@@ -103,7 +104,7 @@ impl Proxmox {
             guests.iter().filter(is_readable).map(|(vmid, guest)| self.config(&guest.node, *vmid)).collect();
         let (states, configs) = tokio::join!(join_all(states), join_all(configs));
         let states = vmids.into_iter().zip(states.into_iter().map(known)).collect();
-        Ok(ProxmoxState::Observed(Observation {
+        let mut seen = Observation {
             nodes: members.nodes.keys().cloned().zip(nodes).collect(),
             guests: visible(&rights, rights::GUESTS).map(|()| guests),
             cluster: members.cluster,
@@ -113,7 +114,12 @@ impl Proxmox {
             pools,
             vmids: states,
             machine_vms: configs.into_iter().flatten().map(|vm| (vm.vmid, vm)).collect(),
-        }))
+            hardware: HardwareFacts::default(),
+        };
+        if let Scope::Lab { wanted, .. } = scope {
+            seen.hardware = self.hardware(wanted, &seen).await;
+        }
+        Ok(ProxmoxState::Observed(seen))
     }
 
     async fn node(&self, name: &str, member: &Member, scope: Scope<'_>, rights: &Rights, resources: &[Value]) -> Node {
@@ -175,13 +181,6 @@ impl Proxmox {
         }
         guests
     }
-}
-
-fn known<T>(outcome: Result<T, Error>) -> Known<T> {
-    outcome.map_err(|error| match error {
-        Error::Blocked { problem, .. } => problem,
-        error => error.to_string(),
-    })
 }
 
 fn visible(rights: &Rights, view: View) -> Known<()> {

@@ -48,6 +48,15 @@ impl Operation {
         (request != edit(vm)).then(|| Self { request, description: format!("preparing {}", vm.vmid) })
     }
 
+    /// Gives a variant the hardware that it still lacks, if any. This is a task, since making a disk can take long.
+    pub fn equip(copy: &CopyTemplate, vm: &Vm) -> Option<Self> {
+        let lacking = vm.lacking(copy.marker.content.hardware()?, &copy.route.landing);
+        // The digest keeps a write that arrives twice from making a disk twice.
+        let request = Request::vm(Method::POST, &vm.node, vm.vmid, &["config"]).with("digest", &vm.digest);
+        let request = lacking.iter().fold(request, |request, (key, value)| request.with(key, value));
+        (!lacking.is_empty()).then(|| Self { request, description: format!("adding hardware to {}", vm.vmid) })
+    }
+
     pub fn migrate(copy: &CopyTemplate) -> Self {
         let landing = Some(&copy.route.landing).filter(|&landing| *landing != copy.route.staging);
         let request = Request::vm(Method::POST, &copy.from, copy.marker.vmid, &["migrate"])
@@ -167,5 +176,12 @@ pub fn advise_build(build: &BuildTemplate, error: Error) -> Error {
 
 /// Whether the source is still the one that the plan saw.
 pub fn is_source_of(source: &Vm, marker: &Marker) -> bool {
-    source.is_template && marker.content == Content::Copy { source: source.vmid, identity: source.identity.clone() }
+    source.is_template
+        && match &marker.content {
+            Content::Copy { source: vmid, identity } => *vmid == source.vmid && *identity == source.identity,
+            Content::Variant { source: vmid, lineage, .. } => {
+                *vmid == source.vmid && *lineage == source.lineage() && !source.retiring
+            }
+            Content::Image { .. } => false,
+        }
 }

@@ -119,7 +119,15 @@ impl Proxmox {
     }
 
     pub(super) async fn config(&self, node: &str, vmid: u32) -> Result<Vm, Error> {
-        let request = Request::vm(Method::GET, node, vmid, &["config"]);
+        self.config_by(Request::vm(Method::GET, node, vmid, &["config"]), node, vmid).await
+    }
+
+    /// Without the pending changes, which `config` shows as if they were made, and which no clone gets.
+    pub(super) async fn current_config(&self, node: &str, vmid: u32) -> Result<Vm, Error> {
+        self.config_by(Request::vm(Method::GET, node, vmid, &["config"]).with("current", 1), node, vmid).await
+    }
+
+    async fn config_by(&self, request: Request, node: &str, vmid: u32) -> Result<Vm, Error> {
         match self.http.send(&request).await? {
             config @ Value::Object(_) => Ok(wire::vm(vmid, node, &config)),
             _ => Err(request.malformed("it is not a configuration")),

@@ -181,17 +181,31 @@ impl Run<'_> {
         }
         let Some(vm) = found else { return Ok(Some(Operation::clone_source(copy))) };
         // A clone that was killed and then unlocked by hand has the mark, but not every disk.
-        let is_whole = source.disks().map(|disk| disk.0).eq(vm.disks().map(|disk| disk.0));
+        let is_whole = source.disks().map(|disk| disk.0).eq(vm.base_disks().map(|disk| disk.0));
         // One that an earlier plan put on another storage may be unable to leave it.
         let is_on_wrong_storage =
             vm.node == copy.from && vm.disks().any(|(_, disk)| disk.storage != copy.route.staging);
         Ok(Some(match Operation::prepare(&vm, copy.start_on_boot) {
             _ if !is_whole || is_on_wrong_storage || vm.retiring => self.discard(&vm, &copy.marker).await?,
             Some(prepare) => prepare,
-            None if vm.node == copy.to => Operation::convert(&vm, None),
+            None if vm.node == copy.to => self.next_on_target(copy, &vm).await?,
             None if vm.node == copy.from => Operation::migrate(copy),
             None => return Err(misplaced(&vm, &copy.to)),
         }))
+    }
+
+    /// A variant gets its hardware only here: a migration would carry its empty disks, and need its mappings.
+    async fn next_on_target(&self, copy: &CopyTemplate, vm: &Vm) -> Result<Operation, Error> {
+        if let Some(equip) = Operation::equip(copy, vm) {
+            return Ok(equip);
+        }
+        // An edit that was killed leaves its changes pending. Making them again would leave a disk over.
+        if let Some(hardware) = copy.marker.content.hardware()
+            && !self.proxmox.current_config(&vm.node, vm.vmid).await?.has(hardware)
+        {
+            return self.discard(vm, &copy.marker).await;
+        }
+        Ok(Operation::convert(vm, None))
     }
 
     async fn next_of_build(

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::base::digest;
-use crate::model::proxmox::{Bridge, Drive, Guest, Lock, Marker, Release, Storage, Vm, Volume};
+use crate::model::proxmox::{Bridge, Device, Drive, Guest, Lock, Mapping, Marker, Release, Storage, Vm, Volume};
 
 pub const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
@@ -101,9 +101,34 @@ pub fn bridge(row: &Value) -> Option<(String, Bridge)> {
     Some((text(&row["iface"])?, Bridge { address, gateway, mtu: number(&row["mtu"]) }))
 }
 
+pub fn mapping(row: &Value) -> Option<(String, Mapping)> {
+    let mut mapping = Mapping { is_mediated: flag(&row["mdev"]), ..Mapping::default() };
+    for entry in row["map"].as_array().into_iter().flatten().filter_map(Value::as_str) {
+        let (Some(node), Some(address)) = (property(entry, "node"), property(entry, "path")) else { continue };
+        mapping.devices.entry(node.to_owned()).or_default().push(address.to_owned());
+    }
+    Some((text(&row["id"])?, mapping))
+}
+
+/// None for any other key, and for the USB ports of SPICE, which are not the host's.
+fn device(key: &str, properties: &str) -> Option<Device> {
+    let bus = key.trim_end_matches(|c: char| c.is_ascii_digit());
+    let mapping = || property(properties, "mapping").map(str::to_owned);
+    match (bus, main_property(properties, "host")) {
+        ("usb", Some(host)) if host.eq_ignore_ascii_case("spice") => None,
+        ("usb" | "hostpci", Some(host)) => Some(Device::Raw { address: host.to_owned() }),
+        ("usb", None) => Some(Device::Usb { mapping: mapping()? }),
+        ("hostpci", None) => {
+            Some(Device::Pci { mapping: mapping()?, is_mediated: property(properties, "mdev").is_some() })
+        }
+        _ => None,
+    }
+}
+
 pub fn vm(vmid: u32, node: &str, config: &Value) -> Vm {
     let setting = |key: &str| text(&config[key]).unwrap_or_default();
-    let drives = config.as_object().into_iter().flatten().filter(|(key, _)| is_drive_key(key));
+    let entries = || config.as_object().into_iter().flatten();
+    let drives = entries().filter(|(key, _)| is_drive_key(key));
     let (marker, retiring) = Marker::parse(&setting("description"), vmid).unzip();
     let mut vm = Vm {
         vmid,
@@ -118,6 +143,7 @@ pub fn vm(vmid: u32, node: &str, config: &Value) -> Vm {
         cpu: main_property(&setting("cpu"), "cputype").filter(|cpu| !cpu.is_empty()).map(str::to_owned),
         boot_order: property(&setting("boot"), "order").iter().flat_map(|o| o.split(';')).map(str::to_owned).collect(),
         drives: drives.filter_map(|(key, value)| Some((key.clone(), drive(value.as_str()?)))).collect(),
+        devices: entries().filter_map(|(key, value)| Some((key.clone(), device(key, value.as_str()?)?))).collect(),
         lock: text(&config["lock"]).map(|kind| Lock { kind, abandoned: false }),
         marker,
         retiring: retiring == Some(true),
@@ -191,6 +217,26 @@ mod tests {
         let kinds = ["ide0", "ide1", "ide2", "efidisk0"].map(|key| &vm.drives[key]);
         assert!(matches!(kinds, [Drive::Empty, Drive::CloudInit(_), Drive::Medium(_), Drive::Disk(_)]));
         assert_eq!((vm.drives.len(), vm.size_gib()), (5, 4));
+    }
+
+    #[test]
+    fn devices_are_told_apart() {
+        let config = json!({
+            "hostpci0": "pcie=1,mapping=gpu", "hostpci1": "mapping=grid,mdev=nvidia-63", "hostpci2": "01:00,rombar=0",
+            "usb0": "host=spice", "usb1": "host=1-2", "usb2": "mapping=key", "name": "host",
+        });
+        let raw = |address: &str| Device::Raw { address: address.into() };
+        let (share, key) =
+            (Device::Pci { mapping: "grid".into(), is_mediated: true }, Device::Usb { mapping: "key".into() });
+        let found: Vec<_> = vm(101, "a", &config).devices.into_values().collect();
+        assert_eq!(found, [Device::pci("gpu"), share, raw("01:00"), raw("1-2"), key]);
+    }
+
+    #[test]
+    fn a_variants_larger_disk_is_not_its_boot_disk_even_without_a_boot_order() {
+        let mark = "labform.dev/template lab=l vmid=9011 template=t kubernetes=v1.35.2 source=1 lineage=ab disks=100";
+        let config = json!({"description": mark, "virtio0": "a:base-9011-disk-0,size=4G", "scsi1": "a:b,size=100G"});
+        assert_eq!(vm(9011, "a", &config).boot_disk().map(|(key, _)| key), Some("virtio0"));
     }
 
     #[test]

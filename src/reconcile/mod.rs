@@ -78,8 +78,8 @@ impl Reconciler {
     pub fn new(kubernetes: Kubernetes, proxmox: Result<Proxmox, String>, listener: Listener) -> Self {
         let executor = Executor::new(kubernetes.clone(), proxmox.clone(), listener);
         Self {
+            proxmox: ProxmoxView::new(proxmox, kubernetes.clone()),
             kubernetes,
-            proxmox: ProxmoxView::new(proxmox),
             dry_runs: DryRuns::new(),
             early_listings: JoinSet::new(),
             executor,

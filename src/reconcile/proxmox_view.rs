@@ -7,12 +7,13 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
+use crate::kubernetes::Kubernetes;
 use crate::model::abandoned::AbandonedVm;
 use crate::model::desired::Desired;
 use crate::model::kind::Kind;
 use crate::model::live::Live;
 use crate::model::marks;
-use crate::model::proxmox::ProxmoxState;
+use crate::model::proxmox::{ProxmoxState, asks_more_of_capmox};
 use crate::proxmox::Proxmox;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(60);
@@ -34,6 +35,8 @@ pub enum Freshness {
 
 pub struct ProxmoxView {
     client: Result<Proxmox, String>,
+    /// It knows which token CAPMOX has.
+    kubernetes: Kubernetes,
     /// The lab that `latest` and `pending` are about.
     subject: Option<Arc<Desired>>,
     latest: Option<(Instant, Arc<ProxmoxState>)>,
@@ -49,10 +52,11 @@ pub struct ProxmoxView {
 }
 
 impl ProxmoxView {
-    pub fn new(client: Result<Proxmox, String>) -> Self {
+    pub fn new(client: Result<Proxmox, String>, kubernetes: Kubernetes) -> Self {
         let (pending, untagged) = Default::default();
         Self {
             client,
+            kubernetes,
             subject: None,
             latest: None,
             pending,
@@ -143,9 +147,10 @@ impl ProxmoxView {
     async fn read(&mut self, desired: &Arc<Desired>) -> Arc<ProxmoxState> {
         if self.pending.is_empty() {
             let (client, desired, untagged) = (self.client.clone(), desired.clone(), self.untagged.clone());
+            let kubernetes = self.kubernetes.clone();
             self.pending.spawn(async move {
                 match client {
-                    Ok(client) => client.observe_with(&desired, &untagged).await,
+                    Ok(client) => look(&client, &kubernetes, &desired, &untagged).await,
                     Err(reason) => ProxmoxState::Unknown(reason),
                 }
             });
@@ -155,4 +160,15 @@ impl ProxmoxView {
         (self.latest, self.is_awaited) = (Some((Instant::now(), state.clone())), false);
         state
     }
+}
+
+async fn look(client: &Proxmox, kubernetes: &Kubernetes, desired: &Desired, untagged: &BTreeSet<u32>) -> ProxmoxState {
+    let mut state = client.observe_with(desired, untagged).await;
+    if let (ProxmoxState::Observed(seen), Some(wanted)) = (&mut state, &desired.proxmox)
+        && asks_more_of_capmox(wanted, seen)
+        && let Some(token) = kubernetes.capmox_token(&desired.namespace, wanted.credentials_secret.as_deref()).await
+    {
+        seen.hardware.capmox_rights = Some(client.rights_of(&token).await.map_err(|error| error.to_string()));
+    }
+    state
 }

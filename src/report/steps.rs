@@ -53,13 +53,15 @@ pub fn summary(step: &Step) -> Option<String> {
             let landing = &copy.route.landing;
             let detour =
                 (landing != storage).then(|| format!(" (in {landing}: Proxmox cannot migrate it into {storage})"));
+            let added = copy.marker.content.hardware().map(|hardware| format!(", with {hardware}"));
             format!(
-                "copy {} on {} to {} on {}{}",
+                "copy {} on {} to {} on {}{}{}",
                 copy.source,
                 copy.from,
                 step.name,
                 copy.to,
-                detour.unwrap_or_default()
+                detour.unwrap_or_default(),
+                added.unwrap_or_default()
             )
         }
         Purpose::BuildTemplate => {

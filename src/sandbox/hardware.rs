@@ -11,6 +11,7 @@ use crate::base::address::advance;
 use crate::manifest::spec::Lab;
 
 const LOCAL: &str = "local";
+const USUAL_MTU: u32 = 1500;
 /// A storage whose name holds one of these words is shared, and of this type.
 const SHARED: [(&str, &str); 6] =
     [("cephfs", "cephfs"), ("ceph", "rbd"), ("rbd", "rbd"), ("nfs", "nfs"), ("cifs", "cifs"), ("shared", "nfs")];
@@ -20,18 +21,32 @@ pub fn setup(lab: &Lab, generation: Generation, request_log: std::path::PathBuf)
     if names.is_empty() {
         names.push("pve".to_owned());
     }
-    let mut bridges: BTreeSet<_> = lab.clusters.values().map(|cluster| cluster.network.bridge.to_string()).collect();
-    bridges.insert("vmbr0".to_owned());
+    let cpus = lab.templates.values().filter_map(|template| template.cpu.as_deref());
     let cluster_name = lab.proxmox.as_ref().and_then(|proxmox| proxmox.cluster.as_ref());
     Setup {
         cluster_name: Some(cluster_name.map_or("sandbox".to_owned(), ToString::to_string)),
         storages: storages(lab, &names),
         nodes: names.into_iter().zip(host_addresses(lab)).map(|(name, address)| NodeSetup { name, address }).collect(),
-        bridges: bridges.into_iter().collect(),
+        bridges: bridges(lab),
+        mappings: lab.templates.values().flat_map(|template| &template.pci).map(ToString::to_string).collect(),
+        cpu_models: cpus.filter_map(|cpu| cpu.strip_prefix("custom-")).map(str::to_owned).collect(),
         templates: templates(lab),
         generation,
         request_log: Some(request_log),
     }
+}
+
+/// A bridge states an MTU only if some device needs more than the usual one.
+fn bridges(lab: &Lab) -> BTreeMap<String, Option<u32>> {
+    let mut bridges = BTreeMap::from([("vmbr0".to_owned(), None)]);
+    for cluster in lab.clusters.values() {
+        let further = cluster.pools.values().flat_map(|pool| &pool.networks).map(|it| (&it.bridge, &it.mtu));
+        for (name, mtu) in further.chain([(&cluster.network.bridge, &cluster.network.mtu)]) {
+            let most = bridges.entry(name.to_string()).or_default();
+            *most = mtu.as_ref().map(|mtu| mtu.0).filter(|mtu| *mtu > USUAL_MTU).max(*most);
+        }
+    }
+    bridges
 }
 
 /// Addresses that the lab does not use: beside its machines while there is room, then in documentation ranges.
@@ -94,11 +109,13 @@ fn storages(lab: &Lab, all_nodes: &[String]) -> Vec<StorageSetup> {
     needs.into_iter().map(storage).collect()
 }
 
-/// Those that labform neither builds nor copies.
+/// Those that labform does not make.
 fn templates(lab: &Lab) -> Vec<TemplateSetup> {
     let bridge = lab.clusters.values().next().map_or("vmbr0", |cluster| &cluster.network.bridge);
     let mut existing = Vec::new();
-    for (name, template) in lab.templates.iter().filter(|(_, template)| template.image.is_none()) {
+    for (name, template) in
+        lab.templates.iter().filter(|(_, template)| template.image.is_none() && template.from.is_none())
+    {
         for (node, vmid) in template.vmids.iter() {
             let is_source = template.copy_from.as_ref().is_none_or(|source| **source == **node);
             existing.extend(lab.node(node).filter(|_| is_source).map(|host| TemplateSetup {
@@ -130,6 +147,14 @@ mod tests {
         assert_eq!(addresses, ["192.0.2.11", "192.0.2.31"]);
         assert_eq!(setup.templates.iter().map(|template| template.vmid).collect::<Vec<_>>(), [101]);
         assert!(setup.storages.iter().all(|storage| !storage.shared));
+    }
+
+    #[test]
+    fn the_bridges_and_mappings_that_a_lab_names_exist_and_its_variants_do_not() {
+        let setup = setup_of(include_str!("../../labs/three-hosts.yaml"));
+        assert_eq!(setup.bridges, [("vmbr0".into(), None), ("vmbr1".into(), Some(9000))].into());
+        assert_eq!(setup.mappings, ["gpu".into()].into());
+        assert_eq!(setup.templates.iter().map(|template| template.vmid).collect::<Vec<_>>(), [9001]);
     }
 
     #[test]

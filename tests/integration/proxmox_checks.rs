@@ -1,5 +1,6 @@
 //! What a plan says of templates and nodes that are not fit, and which groups that holds.
 
+mod hardware;
 mod patched;
 
 use serde_json::{Value, json};

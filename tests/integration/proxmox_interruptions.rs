@@ -63,6 +63,36 @@ fn a_build_survives_a_kill_after_each_request() {
 }
 
 #[test]
+fn a_variant_survives_a_kill_or_a_lost_reply_at_each_write_with_no_disk_twice() {
+    let variant =
+        "  data: {from: ubuntu, vmids: {pv1-2: 9101}, cpu: host, disks: [{size: 9Gi}, {size: 1Gi}], pci: gpu}\n";
+    let lab = quick(&COPY.replace(", pv1-2: 9101}\n    copyFrom: pv1-1\n", &format!("}}\n{variant}")));
+    lab.clutter_source();
+    let is_whole = |context: &str| {
+        assert_eq!(lab.disks_of(9101), [0, 1, 2].map(|n| format!("local-lvm:base-9101-disk-{n}")), "{context}");
+        let vm = lab.guest(9101);
+        assert_eq!([&vm["node"], &vm["config"]["cpu"], &vm["config"]["hostpci0"]], ["pv1-2", "host", "mapping=gpu"]);
+        remove_9101(&lab);
+    };
+    for nth in 1..=5 {
+        // The longer task outlives its client, and the next run meets it.
+        for task_ms in [1, 400] {
+            lab.set(json!({"taskMs": task_ms}));
+            let request = kill_at(&lab, json!({"method": "write", "nth": nth})).unwrap();
+            lab.set(json!({"taskMs": 1}));
+            lab.apply();
+            is_whole(&format!("killed after {request}"));
+        }
+        for applied in [true, false] {
+            lab.fault(json!({"method": "write", "nth": nth, "do": "reset", "applied": applied}));
+            lab.apply();
+            is_whole(&format!("{:?} was lost, applied: {applied}", lab.faulted_request().unwrap()));
+        }
+    }
+    assert_eq!(kill_at(&lab, json!({"method": "write", "nth": 6})), None, "there is a sixth write");
+}
+
+#[test]
 fn a_task_that_outlives_its_client_is_waited_for_and_not_repeated() {
     for (lab, wanted, tasks) in [
         (quick(COPY), COPIED, ["*/clone", "*/migrate", "*/template"]),

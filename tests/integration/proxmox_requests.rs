@@ -14,13 +14,15 @@ pub const REPERTOIRE: &str = "
     GET /access/permissions userid
     GET /cluster/config/qdevice
     GET /cluster/ha/status/current
+    GET /cluster/mapping/pci
     GET /cluster/nextid vmid
     GET /cluster/resources type
     GET /cluster/status
+    GET /nodes/{node}/capabilities/qemu/cpu
     GET /nodes/{node}/lxc
     GET /nodes/{node}/network type
     GET /nodes/{node}/qemu
-    GET /nodes/{node}/qemu/{vmid}/config
+    GET /nodes/{node}/qemu/{vmid}/config current
     GET /nodes/{node}/storage
     GET /nodes/{node}/tasks limit source
     GET /nodes/{node}/tasks/{upid}/log limit start
@@ -29,6 +31,7 @@ pub const REPERTOIRE: &str = "
     GET /version
     POST /nodes/{node}/qemu agent boot cpu description memory name onboot ostype scsi0 scsihw serial0 vmid
     POST /nodes/{node}/qemu/{vmid}/clone description format full name newid storage
+    POST /nodes/{node}/qemu/{vmid}/config cpu digest hostpci0 scsi1
     POST /nodes/{node}/qemu/{vmid}/migrate target targetstorage
     POST /nodes/{node}/qemu/{vmid}/status/stop
     POST /nodes/{node}/qemu/{vmid}/template disk
@@ -50,7 +53,11 @@ fn every_request_that_the_client_can_make_fits_the_api_schema_and_so_does_its_re
     lab.clutter_source();
     lab.configure(101, json!({"onboot": null}));
     let image = BUILD.split_once("  ubuntu:").unwrap().1.replace("9101", "9200");
-    lab.write(&format!("{COPY}  built:{image}").replace("pv1-2: {storage: local-lvm}", "pv1-2: {storage: other}"));
+    let variant = "  gpu: {from: ubuntu, vmids: {pv1-1: 9300}, cpu: host, disks: [{size: 1Gi}], pci: [gpu]}\n";
+    lab.pve.control("PUT", "/mappings/gpu", json!({"map": ["node=pv1-1,path=0000:01:00.0"]}));
+    lab.write(
+        &format!("{COPY}{variant}  built:{image}").replace("pv1-2: {storage: local-lvm}", "pv1-2: {storage: other}"),
+    );
     lab.fault(
         json!({"path": "*/9101/template", "do": {"failTask": "so that the log is read, and one disk converted"}}),
     );

@@ -33,6 +33,40 @@ templates:
       storage: local
 ";
 
+/// A pool with a variant.
+pub const GPU: &str = "version: 1
+name: homelab
+proxmox:
+  nodes:
+    pv1-1: {storage: local-lvm}
+    pv1-2: {storage: local-lvm}
+templates:
+  ubuntu:
+    kubernetes: v1.35.2
+    vmids: {pv1-1: 101}
+  gpu:
+    from: ubuntu
+    vmids: {pv1-2: 9012}
+    cpu: host
+    disks: [{size: 100Gi, mount: /data}]
+    pci:
+      - gpu
+clusters:
+  lab1:
+    template: ubuntu
+    network: {bridge: vmbr0, subnet: 192.0.2.0/24, gateway: 192.0.2.1, dns: 192.0.2.1, addresses: 192.0.2.31-99}
+    controlPlane: {endpoint: 192.0.2.30, nodes: pv1-1, cores: 2, memory: 4Gi, disk: 32Gi}
+    pools:
+      gpu:
+        template: gpu
+        cores: 2
+        memory: 1Gi
+        disk: 40Gi
+        rollout: {maxSurge: 0, maxUnavailable: 1}
+        perNode:
+          pv1-2: {max: 1}
+";
+
 /// A lab without stand-in controllers, whose Proxmox tasks are short.
 #[track_caller]
 pub fn quick(manifest: &str) -> TestLab {
@@ -89,6 +123,15 @@ impl TestLab {
 
     pub fn guest(&self, vmid: u32) -> Value {
         self.truth()["guests"][vmid.to_string()].take()
+    }
+
+    /// The volumes that bear a VMID, attached or not, in alphabetical order.
+    pub fn disks_of(&self, vmid: u32) -> Vec<String> {
+        let truth = self.truth();
+        let volumes = truth["volumes"].as_array().unwrap().iter().map(|volume| volume["volid"].as_str().unwrap());
+        let mut own: Vec<_> = volumes.filter(|id| id.contains(&format!("-{vmid}-disk-"))).map(str::to_owned).collect();
+        own.sort();
+        own
     }
 
     /// Asserts that Proxmox holds these finished templates, each on its node, and no other guest or disk.

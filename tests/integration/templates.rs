@@ -1,5 +1,7 @@
 //! The life of a template: copied, built, gone stale, retired; and what labform must never touch.
 
+mod variants;
+
 use serde_json::{Value, json};
 
 use crate::proxmox_scene::*;

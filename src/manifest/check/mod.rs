@@ -16,6 +16,7 @@ mod pool_networks;
 mod stages;
 mod subnet;
 mod templates;
+mod variants;
 
 use super::{limits, resolve, spec};
 use crate::base::diagnostic::{Diagnostic, Findings};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use super::Findings;
+use super::{Findings, variants};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::manifest::resolve::unknown_reference;
@@ -20,14 +20,21 @@ pub fn check(lab: &spec::Lab, found: &mut Vec<Diagnostic>) {
         return;
     }
     for (name, template) in lab.templates.iter() {
-        check_template(lab, template, &Path::parse("templates").join(name), found);
+        let path = Path::parse("templates").join(name);
+        check_version(template, &path, found);
+        check_template(lab, template, &path, found);
+        variants::check(lab, name, template, &path, found);
     }
     check_vmids(lab, found);
 }
 
-fn check_template(lab: &spec::Lab, template: &spec::Template, path: &Path, found: &mut Vec<Diagnostic>) {
-    let Some(version) = lab.version_of(template) else {
-        let fix = "add it, such as `kubernetes: v1.35.2`";
+fn check_version(template: &spec::Template, path: &Path, found: &mut Vec<Diagnostic>) {
+    // A variant has the version of its base.
+    if template.from.is_some() {
+        return;
+    }
+    let Some(version) = &template.kubernetes else {
+        let fix = "add it, such as `kubernetes: v1.35.2`; or, for a variant, name its base in `from`";
         return found.error("missing-key", path, format!("`{path}` lacks `kubernetes`"), fix);
     };
     if version.major != 1 || version.minor < OLDEST_MINOR {
@@ -40,6 +47,9 @@ fn check_template(lab: &spec::Lab, template: &spec::Template, path: &Path, found
         let fix = format!("use v1.{NEWEST_KUBERNETES}, or check that your Cluster API and CAPMOX support it");
         found.warning("untested-version", &path.join("kubernetes"), message, fix);
     }
+}
+
+fn check_template(lab: &spec::Lab, template: &spec::Template, path: &Path, found: &mut Vec<Diagnostic>) {
     if template.vmids.is_empty() {
         found.error(
             "missing-key",
@@ -53,7 +63,7 @@ fn check_template(lab: &spec::Lab, template: &spec::Template, path: &Path, found
     found.add_all(
         unknown.map(|node| unknown_reference(&path.join("vmids").join(node), node, "proxmox.nodes", declared.clone())),
     );
-    if let Some(source) = &template.copy_from {
+    if let Some(source) = template.copy_from.as_ref().filter(|_| template.from.is_none()) {
         let at = path.join("copyFrom");
         if template.image.is_some() {
             found.error(

@@ -65,6 +65,13 @@ fn marker(marker: &Marker) -> Value {
         Content::Copy { source, identity } => json!({"Copy": {"source": source, "identity": identity}}),
         Content::Image { sha256, format: None } => json!({"Image": {"sha256": sha256}}),
         Content::Image { sha256, format: Some(format) } => json!({"Image": {"sha256": sha256, "format": format}}),
+        Content::Variant { source, lineage, hardware } => json!({"Variant": {
+            "source": source,
+            "lineage": lineage,
+            "cpu": hardware.cpu,
+            "disks": hardware.disks_gib,
+            "pci": hardware.pci,
+        }}),
     };
     json!({
         "lab": marker.lab,

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use crate::base::version::Version;
 use crate::model::attached::Reference;
 use crate::model::desired::Size;
+use crate::model::proxmox::Hardware;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Purpose {
@@ -98,6 +99,8 @@ pub enum Obsolete {
     Undeclared,
     OtherVersion { held: String, wanted: Version },
     OtherImage,
+    OtherHardware { held: Hardware, wanted: Hardware },
+    LostHardware,
     HalfDeleted,
     OtherNode { wanted: String },
     SourceRebuilt { source: u32 },
@@ -109,6 +112,7 @@ impl Obsolete {
     pub fn makes_wrong_machines(&self) -> bool {
         match self {
             Self::OtherVersion { .. } | Self::OtherImage | Self::HalfDeleted | Self::OtherNode { .. } => true,
+            Self::OtherHardware { .. } | Self::LostHardware => true,
             Self::Undeclared | Self::SourceRebuilt { .. } | Self::OtherSource { .. } => false,
         }
     }
@@ -121,6 +125,8 @@ impl fmt::Display for Obsolete {
             Self::Undeclared => f.write_str("the lab no longer uses"),
             Self::OtherVersion { held, wanted } => write!(f, "holds Kubernetes {held}, not {wanted}"),
             Self::OtherImage => f.write_str("was not built from this image"),
+            Self::OtherHardware { held, wanted } => write!(f, "has {held}, and should have {wanted}"),
+            Self::LostHardware => f.write_str("no longer has the hardware that it was made with"),
             Self::HalfDeleted => f.write_str("is half deleted"),
             Self::OtherNode { wanted } => write!(f, "belongs on {wanted}"),
             Self::SourceRebuilt { source } => write!(f, "was copied before {source} was rebuilt"),

@@ -3,6 +3,9 @@
 //! The description is the only free text that both clone and create accept, so the mark is there before their lock
 //! lifts. Machines inherit it from their template, which is why it names the VMID that it was written for.
 
+use super::hardware::Hardware;
+use crate::base::digest;
+
 const PREFIX: &str = "labform.dev/template ";
 const RETIRING: &str = "state=retiring";
 
@@ -28,6 +31,29 @@ pub enum Content {
         sha256: String,
         format: Option<String>,
     },
+    /// `lineage` is that of the base.
+    Variant {
+        source: u32,
+        lineage: String,
+        hardware: Hardware,
+    },
+}
+
+impl Content {
+    /// Names what the disks first came from, so that a template and its copies have the same. Unlike a VM's identity,
+    /// it is known before the template is made.
+    pub fn lineage(&self) -> String {
+        match self {
+            Content::Copy { identity: lineage, .. } | Content::Variant { lineage, .. } => lineage.clone(),
+            Content::Image { sha256, format } => {
+                digest::of_json(&serde_json::json!([sha256, format])).chars().take(16).collect()
+            }
+        }
+    }
+
+    pub fn hardware(&self) -> Option<&Hardware> {
+        if let Content::Variant { hardware, .. } = self { Some(hardware) } else { None }
+    }
 }
 
 impl Marker {
@@ -35,9 +61,23 @@ impl Marker {
     pub fn parse(description: &str, vmid: u32) -> Option<(Marker, bool)> {
         description.lines().filter_map(|line| line.trim().strip_prefix(PREFIX)).find_map(|line| {
             let field = |key: &str| line.split_whitespace().find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='));
-            let content = match field("sha256") {
-                Some(sha256) => Content::Image { sha256: sha256.to_owned(), format: field("format").map(Into::into) },
-                None => Content::Copy { source: field("source")?.parse().ok()?, identity: field("identity")?.into() },
+            let items = |key: &str| field(key).into_iter().flat_map(|items| items.split(','));
+            let content = match (field("sha256"), field("lineage")) {
+                (Some(sha256), _) => {
+                    Content::Image { sha256: sha256.to_owned(), format: field("format").map(Into::into) }
+                }
+                (None, Some(lineage)) => Content::Variant {
+                    source: field("source")?.parse().ok()?,
+                    lineage: lineage.to_owned(),
+                    hardware: Hardware {
+                        cpu: field("cpu").map(Into::into),
+                        disks_gib: items("disks").map(|gib| gib.parse().ok()).collect::<Option<_>>()?,
+                        pci: items("pci").map(Into::into).collect(),
+                    },
+                },
+                (None, None) => {
+                    Content::Copy { source: field("source")?.parse().ok()?, identity: field("identity")?.into() }
+                }
             };
             let marker = Marker {
                 lab: field("lab")?.to_owned(),
@@ -56,6 +96,15 @@ impl Marker {
             Content::Copy { source, identity } => format!("source={source} identity={identity}"),
             Content::Image { sha256, format: None } => format!("sha256={sha256}"),
             Content::Image { sha256, format: Some(format) } => format!("sha256={sha256} format={format}"),
+            Content::Variant { source, lineage, hardware: Hardware { cpu, disks_gib, pci } } => {
+                let disks: Vec<String> = disks_gib.iter().map(u64::to_string).collect();
+                let fields =
+                    [("cpu", cpu.clone().unwrap_or_default()), ("disks", disks.join(",")), ("pci", pci.join(","))];
+                let stated = fields.iter().filter(|(_, value)| !value.is_empty());
+                stated.fold(format!("source={source} lineage={lineage}"), |line, (key, value)| {
+                    format!("{line} {key}={value}")
+                })
+            }
         };
         format!(
             "labform made template {vmid}, and deletes it once lab {lab} has no use for it. \
@@ -70,7 +119,14 @@ impl Marker {
 
     /// Whether both describe the same disks. Renaming a template in the manifest changes nothing.
     pub fn holds_same(&self, other: &Marker) -> bool {
-        self.kubernetes == other.kubernetes && self.content == other.content
+        let is_same_content = match (&self.content, &other.content) {
+            // A base's copies are as good as the base itself.
+            (one @ Content::Variant { .. }, other @ Content::Variant { .. }) => {
+                one.lineage() == other.lineage() && one.hardware() == other.hardware()
+            }
+            (one, other) => one == other,
+        };
+        self.kubernetes == other.kubernetes && is_same_content
     }
 
     /// The VM's name, which must be a DNS name.
@@ -101,6 +157,21 @@ mod tests {
         assert!(marker.description().ends_with(STORED));
         assert_eq!(marker.vm_name(), "u.home.labform");
         assert_eq!(Marker::parse(&marker.retiring_description(), 9101), Some((marker, true)));
+    }
+
+    #[test]
+    fn the_stored_form_of_a_variant_is_frozen() {
+        let bare = STORED.replace("identity=", "lineage=");
+        let all = Hardware { cpu: Some("host".into()), disks_gib: vec![100, 8], pci: vec!["gpu".into(), "nic".into()] };
+        for (stored, hardware) in
+            [(format!("{bare} cpu=host disks=100,8 pci=gpu,nic"), all), (bare, Hardware::default())]
+        {
+            let (marker, _) = Marker::parse(&stored, 9101).unwrap();
+            assert_eq!(marker.content, Content::Variant { source: 101, lineage: "ab".into(), hardware });
+            assert!(marker.description().ends_with(&stored));
+        }
+        let built = Content::Image { sha256: "5f".into(), format: None };
+        assert_eq!(built.lineage(), digest::of_bytes(br#"["5f",null]"#)[..16]);
     }
 
     #[test]

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
+use super::device::{Device, Mapping};
 use super::release::Release;
 use super::rights::Rights;
 use super::storage::Storage;
@@ -29,11 +30,34 @@ pub struct Observation {
     pub vmids: BTreeMap<u32, Known<VmidState>>,
     /// The settings of this lab's machines' VMs, as far as they could be read.
     pub machine_vms: BTreeMap<u32, Vm>,
+    pub hardware: HardwareFacts,
+}
+
+/// What is read only for a lab whose templates or networks make it matter. `None` was not asked for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct HardwareFacts {
+    /// The PCI mappings that the token may see.
+    pub mappings: Option<Known<BTreeMap<String, Mapping>>>,
+    /// The devices of the running VMs on the nodes where the lab takes some, as far as they could be read.
+    pub held: BTreeMap<u32, Vec<Device>>,
+    /// By node, for those on which a variant sets one.
+    pub cpu_models: BTreeMap<String, Known<BTreeSet<String>>>,
+    /// Also `None` if the management cluster does not show which token CAPMOX has.
+    pub capmox_rights: Option<Known<Rights>>,
 }
 
 impl Observation {
     pub fn is_online(&self, node: &str) -> bool {
         self.nodes.get(node).is_some_and(|node| node.online)
+    }
+
+    /// The VM on a VMID that was looked at closely.
+    pub fn vm(&self, vmid: u32) -> Option<&Vm> {
+        self.vmids.get(&vmid)?.as_ref().ok()?.vm()
+    }
+
+    pub fn template(&self, vmid: u32) -> Option<&Vm> {
+        self.vm(vmid).filter(|vm| vm.is_template)
     }
 }
 

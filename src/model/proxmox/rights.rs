@@ -30,6 +30,7 @@ pub const STORAGES: View = ("/storage", "Datastore.Audit");
 pub const BRIDGES: View = ("/sdn", "SDN.Audit");
 pub const POOLS: View = ("/pool", "Pool.Audit");
 
+const MAPPING_USE: &str = "Mapping.Use";
 const EDIT_COPY: [&str; 5] = ["VM.Allocate", "VM.Config.CDROM", "VM.Config.Disk", "VM.Config.Options", "VM.Migrate"];
 const CREATE: [&str; 6] =
     ["VM.Allocate", "VM.Config.CPU", "VM.Config.Disk", "VM.Config.HWType", "VM.Config.Memory", "VM.Config.Options"];
@@ -37,6 +38,11 @@ const CREATE: [&str; 6] =
 fn on(path: impl Into<String>, names: &[&'static str]) -> Vec<Privilege> {
     let path = path.into();
     names.iter().map(|name| Privilege { path: path.clone(), name }).collect()
+}
+
+/// What it takes to use the resource mappings on these paths.
+pub fn to_use(paths: &[String]) -> Vec<Privilege> {
+    paths.iter().flat_map(|path| on(path, &[MAPPING_USE])).collect()
 }
 
 impl Rights {
@@ -85,7 +91,13 @@ impl Rights {
             ProxmoxWork::Destroy(abandoned) => vm(abandoned.vmid, &["VM.Allocate", "VM.PowerMgmt"]),
             ProxmoxWork::Copy(copy) => {
                 let (staging, landing) = (space(&copy.route.staging), space(&copy.route.landing));
-                [vm(copy.source, &["VM.Clone"]), vm(copy.marker.vmid, &EDIT_COPY), staging, landing].concat()
+                let hardware = copy.marker.content.hardware();
+                let mut edits = EDIT_COPY.to_vec();
+                edits.retain(|name| *name != "VM.Migrate" || copy.from != copy.to);
+                edits.extend(hardware.is_some_and(|added| added.cpu.is_some()).then_some("VM.Config.CPU"));
+                edits.extend(hardware.is_some_and(|added| !added.pci.is_empty()).then_some("VM.Config.HWType"));
+                let mappings = to_use(&copy.mapping_paths);
+                [vm(copy.source, &["VM.Clone"]), vm(copy.marker.vmid, &edits), staging, landing, mappings].concat()
             }
             ProxmoxWork::Build(build) => {
                 let store = on(format!("/storage/{}", build.image.storage), &["Datastore.AllocateTemplate"]);
@@ -102,6 +114,24 @@ impl Rights {
         needed.sort();
         needed.dedup();
         needed
+    }
+
+    /// Whether the list of mappings shows the one on this path, if it exists.
+    pub fn sees_mapping(&self, path: &str) -> bool {
+        ["Mapping.Audit", MAPPING_USE, "Mapping.Modify"].iter().any(|name| self.allows(path, name))
+    }
+
+    /// What is lacking to put a VM on a bridge. Its zone and VLAN are not known, so a grant on any of them will do.
+    pub fn missing_for_bridge(&self, bridge: &str) -> Vec<Privilege> {
+        let may_cover = |path: &str| match path.split('/').skip(1).collect::<Vec<_>>()[..] {
+            ["sdn", "zones", _] => true,
+            ["sdn", "zones", _, name, ..] => name == bridge,
+            _ => false,
+        };
+        if self.granted.iter().any(|(path, granted)| may_cover(path) && granted.contains_key("SDN.Use")) {
+            return Vec::new();
+        }
+        self.missing(on(format!("/sdn/zones/localnetwork/{bridge}"), &["SDN.Use"]))
     }
 
     /// `Sys.Modify` allowed downloads before there was a privilege for them, and still does.
@@ -131,17 +161,23 @@ impl Rights {
     pub fn remedy(&self, role: &Role, missing: &[Privilege]) -> String {
         // An entry on a deeper path replaces what `/` gives, so it needs a grant of its own.
         let at_root = |name: &str| self.granted.get("/").is_some_and(|granted| granted.get(name) == Some(&true));
-        let paths: BTreeSet<&str> =
-            missing.iter().map(|privilege| if at_root(privilege.name) { &privilege.path } else { "/" }).collect();
+        let grants = missing.iter().map(|Privilege { path, name }| match *name {
+            // No role of ours has it, so that a token gets only the devices that it is meant for.
+            MAPPING_USE => (path.as_str(), "PVEMappingUser"),
+            _ => (if at_root(name) { path } else { "/" }, role.name),
+        });
+        let grants: BTreeSet<(&str, &str)> = grants.collect();
         let user = self.token.split('!').next().unwrap_or_default();
         let mut lines = vec!["as root on a Proxmox node, run:".to_owned()];
-        lines.extend(role.definition());
-        for path in paths {
+        if grants.iter().any(|(_, granted)| *granted == role.name) {
+            lines.extend(role.definition());
+        }
+        for (path, role) in grants {
             // A token with separated privileges has only what both it and its user were given.
             if user != "root@pam" {
-                lines.push(format!("pveum acl modify {path} --roles {} --users {}", role.name, quoted(user)));
+                lines.push(format!("pveum acl modify {path} --roles {role} --users {}", quoted(user)));
             }
-            lines.push(format!("pveum acl modify {path} --roles {} --tokens {}", role.name, quoted(&self.token)));
+            lines.push(format!("pveum acl modify {path} --roles {role} --tokens {}", quoted(&self.token)));
         }
         lines.join("\n  ")
     }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::device::Device;
+use super::hardware::Hardware;
 use super::marker::Marker;
 use super::storage::Storage;
 
@@ -58,6 +60,8 @@ pub struct Vm {
     pub boot_order: Vec<String>,
     /// By key, such as `scsi0`.
     pub drives: BTreeMap<String, Drive>,
+    /// By key, such as `hostpci0`.
+    pub devices: BTreeMap<String, Device>,
     pub lock: Option<Lock>,
     /// Only one that was written for this VMID: clones inherit their template's.
     pub marker: Option<Marker>,
@@ -113,7 +117,40 @@ impl Vm {
 
     pub fn boot_disk(&self) -> Option<(&str, &Volume)> {
         let in_order = self.boot_order.iter().find_map(|device| self.disks().find(|(key, _)| key == device));
-        in_order.or_else(|| self.disks().max_by_key(|(_, volume)| volume.size_mib))
+        in_order.or_else(|| self.base_disks().max_by_key(|(_, volume)| volume.size_mib))
+    }
+
+    /// Its disks, without those that it was given as a variant.
+    pub fn base_disks(&self) -> impl Iterator<Item = (&str, &Volume)> {
+        let added = || self.added_hardware().into_iter().flat_map(Hardware::disks);
+        self.disks().filter(move |(key, _)| !added().any(|(slot, _)| slot == *key))
+    }
+
+    /// What its mark says, if it is a variant.
+    pub fn added_hardware(&self) -> Option<&Hardware> {
+        self.marker.as_ref()?.content.hardware()
+    }
+
+    /// The settings that would give it the part of `hardware` that it lacks, with new disks in `storage`.
+    pub fn lacking(&self, hardware: &Hardware, storage: &str) -> Vec<(String, String)> {
+        let cpu = hardware.cpu.iter().filter(|cpu| self.cpu.as_ref() != Some(cpu));
+        let disks = hardware.disks().filter(|(key, _)| !matches!(self.drives.get(key), Some(Drive::Disk(_))));
+        let devices = hardware
+            .devices()
+            .filter(|(key, mapping)| self.devices.get(key).and_then(Device::pci_mapping) != Some(mapping));
+        cpu.map(|cpu| ("cpu".to_owned(), cpu.clone()))
+            .chain(disks.map(|(key, gib)| (key, format!("{storage}:{gib},discard=on"))))
+            .chain(devices.map(|(key, mapping)| (key, format!("mapping={mapping}"))))
+            .collect()
+    }
+
+    pub fn has(&self, hardware: &Hardware) -> bool {
+        self.lacking(hardware, "").is_empty()
+    }
+
+    /// What a variant of it records. A template that a person made is its own beginning.
+    pub fn lineage(&self) -> String {
+        self.marker.as_ref().map_or_else(|| self.identity.clone(), |marker| marker.content.lineage())
     }
 
     pub fn size_gib(&self) -> u64 {

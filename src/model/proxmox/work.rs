@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::Image;
 use super::abandoned::AbandonedVm;
 use super::marker::Marker;
+use super::wanted::Image;
 
 /// A write to Proxmox. It states the goal and not the progress, so it is the same before and after an interruption.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,6 +33,7 @@ impl ProxmoxWork {
     }
 }
 
+/// A variant is a copy whose mark names hardware. Only a variant can stay on the node of its source.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CopyTemplate {
     pub marker: Marker,
@@ -41,6 +42,8 @@ pub struct CopyTemplate {
     pub to: String,
     pub route: Route,
     pub start_on_boot: bool,
+    /// The paths on which it takes `Mapping.Use`.
+    pub mapping_paths: Vec<String>,
 }
 
 /// Proxmox clones on the source's node only, so a copy is made there and then migrated.

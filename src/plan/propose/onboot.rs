@@ -8,7 +8,7 @@ use crate::model::desired::Group;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::plan::{Blocker, Fact, Need, Purpose, Step};
 use crate::model::proxmox::rights::Role;
-use crate::model::proxmox::{Observation, ProxmoxWork, StartOnBoot, TemplateOrigin, Vm};
+use crate::model::proxmox::{Observation, ProxmoxWork, StartOnBoot, TemplateOrigin, Vm, WantedProxmox};
 use crate::plan::facts::{BuiltCluster, Scope};
 
 /// One step for the whole cluster, so that its approval also covers the VMs that `steps` have yet to make.
@@ -22,12 +22,8 @@ pub fn step(
     let (wanted, is_on) = (cluster.wanted, cluster.wanted.start_on_boot);
     let is_ours = |vm: &&Vm| vm.marker_of(&scope.desired.lab).is_some() && !vm.retiring;
     // Another cluster may clone the same template, so there the setting is never turned off.
-    let templates = wanted
-        .groups()
-        .flat_map(Group::vmids)
-        .filter_map(|vmid| template(seen, vmid))
-        .filter(is_ours)
-        .filter(|_| is_on);
+    let templates =
+        wanted.groups().flat_map(Group::vmids).filter_map(|vmid| seen.template(vmid)).filter(is_ours).filter(|_| is_on);
     let groups = cluster.groups(scope);
     let machines = groups.iter().flat_map(|group| scope.machines.seen(&group.key));
     let own_vms = machines.filter(|machine| has_started(machine, seen) && !machine.object.is_terminating());
@@ -84,18 +80,21 @@ pub fn hold_with_growth(scope: &Scope, cluster: &BuiltCluster, steps: &mut [Step
     }
 }
 
-fn template(seen: &Observation, vmid: u32) -> Option<&Vm> {
-    seen.vmids.get(&vmid)?.as_ref().ok()?.vm().filter(|vm| vm.is_template)
-}
-
 /// The setting that a group's new VMs get from their template, which may have yet to be made.
 fn inherited(scope: &Scope, seen: &Observation, group: &Group) -> Option<bool> {
-    let wanted = scope.desired.proxmox.as_ref()?.templates.get(&group.source.template)?;
-    template(seen, group.source.vmid).map(|vm| vm.starts_on_boot).or_else(|| match &wanted.origin {
+    passed_on(scope.desired.proxmox.as_ref()?, seen, group.source.vmid)
+}
+
+fn passed_on(proxmox: &WantedProxmox, seen: &Observation, vmid: u32) -> Option<bool> {
+    let (wanted, node) = proxmox.declaring(vmid)?;
+    seen.template(vmid).map(|vm| vm.starts_on_boot).or_else(|| match &wanted.origin {
         TemplateOrigin::Existing => None,
         TemplateOrigin::Image(_) => Some(wanted.start_on_boot),
         TemplateOrigin::CopyFrom(node) => {
-            Some(wanted.start_on_boot || template(seen, *wanted.vmids.get(node)?)?.starts_on_boot)
+            Some(wanted.start_on_boot || seen.template(*wanted.vmids.get(node)?)?.starts_on_boot)
+        }
+        TemplateOrigin::Variant { base, .. } => {
+            Some(wanted.start_on_boot || passed_on(proxmox, seen, proxmox.base_for(base, node)?.2)?)
         }
     })
 }

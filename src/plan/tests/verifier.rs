@@ -326,6 +326,23 @@ fn an_abandoned_vm_is_destroyed_only_by_its_uuid_and_before_its_address_is_relea
 }
 
 #[test]
+fn a_variant_is_cloned_only_from_a_base_that_was_seen_or_is_made_first() {
+    let text = edited(
+        HOMELAB,
+        "\nclusters:",
+        "  v: {from: ubuntu-135, vmids: {pv1-1: 901, pv1-2: 902}, cpu: host}\nclusters:",
+    );
+    let mut world = World::default();
+    world.proxmox = Some(world::Proxmox::new(&["pv1-1", "pv1-2"]));
+    world.proxmox_mut().add_template(101, "pv1-1", true);
+    assert_eq!(broken_by(&world, &text, "copy /902", |_| ()), []);
+    assert_eq!(broken_by(&world, &text, "copy /902", |step| step.after.clear()), [Invariant::UnknownIsNotAbsent]);
+    let plan = world.plan(&desired(&text));
+    world.proxmox_mut().guests.get_mut(&101).unwrap().vm.identity = "rebuilt".into();
+    assert_eq!(invariants(&violations(&world, &text, &plan)), [Invariant::UnknownIsNotAbsent]);
+}
+
+#[test]
 fn no_machine_is_put_at_risk_while_it_names_another_vm() {
     let (mut world, text) = (on_three_hosts(), edited(THREE_HOSTS, "replicas: 2", "replicas: 1"));
     let plan = world.plan(&desired(&text));

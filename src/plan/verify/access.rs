@@ -9,8 +9,8 @@ use crate::model::kind::{Kind, KindRole, ObjectKey};
 use crate::model::live::{Listing, LiveObject, Presence};
 use crate::model::marks;
 use crate::model::owner::Owner;
-use crate::model::plan::{Step, Write};
-use crate::model::proxmox::{ProxmoxWork, VmidState};
+use crate::model::plan::{Action, Step, StepId, Write};
+use crate::model::proxmox::{Content, CopyTemplate, ProxmoxWork, VmidState};
 
 const TEMPLATE_USERS: [Kind; 3] = [Kind::MachineDeployment, Kind::MachineSet, Kind::KubeadmControlPlane];
 
@@ -46,11 +46,19 @@ pub fn rests_on_unknown(lab: &Lab, step: &Step) -> bool {
                 lab.inputs.live.proxmox.observed().is_none_or(|seen| seen.guests.is_err())
                     || is_unknown(&[Kind::Machine, Kind::ProxmoxMachine])
             }
-            Some(ProxmoxWork::Copy(_) | ProxmoxWork::Build(_) | ProxmoxWork::Retire(_)) | None => {
-                vmid_state(lab, step).is_none()
-            }
+            Some(ProxmoxWork::Copy(copy)) => vmid_state(lab, step).is_none() || lacks_base(lab, step, copy),
+            Some(ProxmoxWork::Build(_) | ProxmoxWork::Retire(_)) | None => vmid_state(lab, step).is_none(),
         },
     }
+}
+
+/// Whether a variant would be cloned from a base that was not seen, and that no earlier step makes.
+fn lacks_base(lab: &Lab, step: &Step, copy: &CopyTemplate) -> bool {
+    let Content::Variant { lineage, .. } = &copy.marker.content else { return false };
+    let base = lab.inputs.live.proxmox.observed().and_then(|seen| seen.template(copy.source));
+    let makes_base =
+        [Action::Copy, Action::Build].map(|action| StepId::new(action, step.kind, &copy.source.to_string()));
+    base.is_none_or(|vm| vm.lineage() != *lineage) && !step.after.iter().any(|id| makes_base.contains(id))
 }
 
 pub fn is_not_ours(lab: &Lab, step: &Step) -> bool {

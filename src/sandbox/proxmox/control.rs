@@ -63,6 +63,8 @@ pub fn handle(state: &mut State, method: &str, path: &str, body: &[u8]) -> Outco
         ("DELETE", ["storages", id]) => drop(existing(world.storages.remove(*id), path)?),
         ("PUT", ["bridges", name]) => drop(world.bridges.insert((*name).to_owned(), parse(fields)?)),
         ("DELETE", ["bridges", name]) => drop(existing(world.bridges.remove(*name), path)?),
+        ("PUT", ["mappings", name]) => drop(world.mappings.insert((*name).to_owned(), parse(fields)?)),
+        ("DELETE", ["mappings", name]) => drop(existing(world.mappings.remove(*name), path)?),
         ("PUT", ["volumes"]) => put_volume(world, parse(fields)?)?,
         ("PUT", ["downloads"]) => put_download(world, fields)?,
         _ => return Err(Refusal::new(404, format!("there is no {method} /sandbox/{path}: see docs/simulator.md"))),
@@ -112,6 +114,7 @@ fn dump_state(world: &World) -> Value {
         "volumes": world.volumes.iter().map(|(key, volume)| with(json!(key), json!(volume))).collect::<Value>(),
         "nodes": nodes.collect::<Value>(), "tasks": tasks.collect::<Value>(), "quorate": world.is_quorate(),
         "pools": world.access.pools, "storages": world.storages, "bridges": world.bridges, "settings": world.settings,
+        "mappings": world.mappings,
     })
 }
 

@@ -1,5 +1,6 @@
 //! What a simulated Proxmox VE holds when it starts.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::path::PathBuf;
 
@@ -9,8 +10,12 @@ pub struct Setup {
     pub cluster_name: Option<String>,
     pub nodes: Vec<NodeSetup>,
     pub storages: Vec<StorageSetup>,
-    /// Linux bridges, present on every node.
-    pub bridges: Vec<String>,
+    /// Linux bridges, present on every node, each with its MTU if it states one.
+    pub bridges: BTreeMap<String, Option<u32>>,
+    /// PCI resource mappings, each with one device on every node.
+    pub mappings: BTreeSet<String>,
+    /// Custom CPU models, without `custom-`.
+    pub cpu_models: BTreeSet<String>,
     pub templates: Vec<TemplateSetup>,
     pub generation: Generation,
     /// Where API requests are written, as JSON lines.

@@ -56,7 +56,7 @@ impl Client {
         let segments: Vec<_> = path.split('/').collect();
         let general = segments.windows(2).map(|pair| match pair[0] {
             "nodes" => "/{node}".to_owned(),
-            "qemu" => "/{vmid}".to_owned(),
+            "qemu" if pair[1] != "cpu" => "/{vmid}".to_owned(),
             "storage" => "/{storage}".to_owned(),
             "tasks" => "/{upid}".to_owned(),
             _ => format!("/{}", pair[1]),

@@ -6,6 +6,7 @@ mod cluster;
 mod image_server;
 mod machines;
 mod target;
+mod variants;
 
 use std::env;
 
@@ -32,6 +33,8 @@ fn run(client: &Client, vmids: &str, images: &ImageServer) -> Vec<&'static str> 
     machines::edit(&target);
     machines::start_and_stop(&target);
     machines::convert(&target);
+    variants::lists(&target);
+    variants::make(&target);
     machines::copy(&target);
     machines::destroy(&target);
     let summary = format!("Proxmox VE {}, {}", target.version, client.summary());
@@ -47,6 +50,13 @@ fn simulator(manifest: &str, generation: &str) -> (TestLab, Client, ImageServer)
     lab.set(json!({"generation": generation}));
     let commands = include_str!("../../../docs/verification.md").split("```sh").find(|block| block.contains("pveum"));
     let secret = lab.pveum(commands.unwrap());
+    lab.pveum(&format!(
+        "pveum acl modify /mapping/pci/{} --roles PVEMappingUser --users contract@pve",
+        variants::MAPPING
+    ));
+    for name in [variants::MAPPING, "hidden"] {
+        lab.pve.control("PUT", &format!("/mappings/{name}"), json!({"map": ["node=pv1-1,path=0000:01:00.0"]}));
+    }
     let [url, ca_file] = ["PROXMOX_URL", "PROXMOX_CA_FILE"].map(|name| lab.env(name));
     let (client, images) = (Client::new(url, ca_file, "contract@pve!contract", &secret), ImageServer::start(url));
     images.describe_to(&lab.pve);

@@ -7,7 +7,11 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::base::text::count;
 use crate::model::desired::Group;
+use crate::model::proxmox::Fittings;
 use crate::plan::facts::Scope;
+
+/// Proxmox's replies are not bounded as the manifest is, and sums must not overflow.
+const MOST_GIB: u64 = 1 << 30;
 
 pub fn check<'a>(scope: &Scope, load: &Load<'a>) -> Vec<Finding<'a>> {
     let Some(observation) = scope.live.proxmox.observed() else { return Vec::new() };
@@ -25,10 +29,14 @@ pub fn check<'a>(scope: &Scope, load: &Load<'a>) -> Vec<Finding<'a>> {
     for ((name, _), (node, storage, [least, planned, most])) in stores {
         let path = Path::parse("proxmox.nodes").join(node).join("storage");
         let has = format!("{name} on {node} has {} GiB free", storage.free_gib);
-        let surge = most.iter().map(|(group, _)| u64::from(group.surge) * group.disk_gib).max().unwrap_or(0);
+        let data_gib =
+            |group: &Group| load.fittings(group, node).map_or(0, |fittings| fittings.disks_gib.min(MOST_GIB));
+        let each = |group: &Group| group.disk_gib + data_gib(group);
+        let surge = most.iter().map(|(group, _)| u64::from(group.surge) * each(group)).max().unwrap_or(0);
         let is_here = |host: &str| storage.shared || host == node;
-        let (needed, possible) = (missing_gib(scope, &least, is_here), missing_gib(scope, &most, is_here) + surge);
-        let (growing, growth) = growth_gib(load, &planned);
+        let (needed, possible) =
+            (missing_gib(scope, &least, is_here, each), missing_gib(scope, &most, is_here, each) + surge);
+        let (growing, growth) = growth_gib(scope, load, &planned, data_gib);
         let (concerned, finding) = if needed > storage.free_gib && !storage.thin {
             let message = format!("{has}, and the machines that must exist need {needed}");
             (groups_of(&most), Diagnostic::error("disk-short", &path, message))
@@ -42,13 +50,18 @@ pub fn check<'a>(scope: &Scope, load: &Load<'a>) -> Vec<Finding<'a>> {
         } else {
             continue;
         };
-        found.push((concerned, finding.with_fix("lower `disk` or the pools' sizes, or free space there")));
+        let or_data =
+            if most.iter().any(|(group, _)| data_gib(group) > 0) { ", the templates' data disks" } else { "" };
+        found.push((
+            concerned,
+            finding.with_fix(format!("lower `disk`{or_data} or the pools' sizes, or free space there")),
+        ));
     }
     found
 }
 
 /// `is_here` tells the hosts that use the storage.
-fn missing_gib(scope: &Scope, placed: &Placed, is_here: impl Fn(&str) -> bool) -> u64 {
+fn missing_gib(scope: &Scope, placed: &Placed, is_here: impl Fn(&str) -> bool, each: impl Fn(&Group) -> u64) -> u64 {
     let mut by_group: BTreeMap<&Path, (&Group, u64)> = BTreeMap::new();
     for (group, machines) in placed {
         by_group.entry(&group.path).or_insert((group, 0)).1 += u64::from(*machines);
@@ -57,16 +70,35 @@ fn missing_gib(scope: &Scope, placed: &Placed, is_here: impl Fn(&str) -> bool) -
         let existing = scope.machines.seen(&group.key).iter();
         let existing = existing
             .filter(|machine| group.spread.is_none() || machine.placed_on(scope.proxmox()).is_some_and(&is_here));
-        machines.saturating_sub(existing.count() as u64) * group.disk_gib
+        machines.saturating_sub(existing.count() as u64) * each(group)
     };
     by_group.into_values().map(missing).sum()
 }
 
 /// The groups whose machines get larger disks, and how much more that takes.
-fn growth_gib<'a>(load: &Load, planned: &Placed<'a>) -> (Vec<&'a Group>, u64) {
-    let old = |group: &Group| load.replaced.get(&group.key).filter(|old| old.disk_gib < group.disk_gib);
-    let growing: Vec<&Group> = groups_of(planned).into_iter().filter(|group| old(group).is_some()).collect();
-    let overlap =
-        growing.iter().filter_map(|group| old(group)).filter(|old| old.overlaps).map(|old| old.disk_gib).max();
-    (growing, total(planned, |group| old(group).map_or(0, |old| group.disk_gib - old.disk_gib)) + overlap.unwrap_or(0))
+fn growth_gib<'a>(
+    scope: &Scope,
+    load: &Load,
+    planned: &Placed<'a>,
+    data_gib: impl Fn(&Group) -> u64,
+) -> (Vec<&'a Group>, u64) {
+    // The size of an old machine, whether it overlaps with its successor, and by how much that is larger.
+    let change = |group: &Group| {
+        let (old, new_data) = (load.replaced.get(&group.key)?, data_gib(group));
+        let old_gib =
+            old.disk_gib.saturating_add(least_data_gib(scope, group).map_or(new_data, |gib| gib.min(new_data)));
+        let more = (group.disk_gib + new_data).checked_sub(old_gib).filter(|more| *more > 0)?;
+        Some((old_gib, old.overlaps, more))
+    };
+    let growing: Vec<&Group> = groups_of(planned).into_iter().filter(|group| change(group).is_some()).collect();
+    let overlapping = growing.iter().filter_map(|group| change(group)).filter(|(_, overlaps, _)| *overlaps);
+    let overlap = overlapping.map(|(old_gib, ..)| old_gib).max().unwrap_or(0);
+    (growing, total(planned, |group| change(group).map_or(0, |(.., more)| more)) + overlap)
+}
+
+/// The data disks that a group's machines have now. Their VMs tell, since their template may have left the manifest.
+fn least_data_gib(scope: &Scope, group: &Group) -> Option<u64> {
+    let seen = scope.proxmox()?;
+    let joined = scope.machines.seen(&group.key).iter().filter(|machine| machine.has_joined());
+    joined.filter_map(|machine| seen.machine_vms.get(&machine.vmid()?)).map(|vm| Fittings::of_vm(vm).disks_gib).min()
 }

@@ -7,6 +7,7 @@ use crate::model::capi::named_templates;
 use crate::model::desired::Group;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::plan::Step;
+use crate::model::proxmox::{Fittings, Guest};
 use crate::plan::facts::{Facts, Scope, memory_limit, spread};
 
 /// The machines of each group on one node.
@@ -17,6 +18,10 @@ pub type Finding<'a> = (Vec<&'a Group>, Diagnostic);
 pub struct Load<'a> {
     /// For each declared node, the memory of the guests that belong to no declared group and no handover.
     pub others_mib: BTreeMap<&'a str, u64>,
+    /// Those guests, on any node.
+    pub other_guests: BTreeMap<u32, &'a Guest>,
+    /// By the VMID of each group's template.
+    fittings: HashMap<u32, Fittings>,
     /// With every group at its minimum, at its count once the plan is done, and at its maximum.
     pub least: BTreeMap<&'a str, Placed<'a>>,
     pub planned: BTreeMap<&'a str, Placed<'a>>,
@@ -38,7 +43,10 @@ impl<'a> Load<'a> {
     pub fn new(facts: &Facts<'a>, steps: &[Vec<Step>]) -> Self {
         let scope = &facts.lab;
         let groups: Vec<&Group> = scope.desired.groups().map(|(_, group)| group).collect();
-        let others_mib = memory_of_others(facts, &groups);
+        let other_guests = other_guests(facts, &groups);
+        let others_mib = memory_by_node(scope, &other_guests);
+        let sources: HashSet<u32> = groups.iter().flat_map(|group| group.vmids()).collect();
+        let fittings = |vmid| Some((vmid, Fittings::of(vmid, scope.desired.proxmox.as_ref()?, scope.proxmox()?)));
         let free = |node: &str, used: u64| {
             memory_limit(scope, node, None).map_or(u32::MAX.into(), u64::cast_signed) - used.cast_signed()
         };
@@ -56,8 +64,15 @@ impl<'a> Load<'a> {
             planned: place(scope, &groups, &free, planned),
             most: place(scope, &groups, &free, |group| group.size.max()),
             replaced: replaced(facts, steps),
+            fittings: sources.into_iter().filter_map(fittings).collect(),
             others_mib,
+            other_guests,
         }
+    }
+
+    /// What a group's machines on a node get from their template. None without a look at Proxmox.
+    pub fn fittings(&self, group: &Group, node: &str) -> Option<&Fittings> {
+        self.fittings.get(&group.vmid_on(node))
     }
 }
 
@@ -69,22 +84,32 @@ pub fn groups_of<'a>(placed: &[(&'a Group, u32)]) -> Vec<&'a Group> {
     placed.iter().map(|(group, _)| *group).collect()
 }
 
-fn memory_of_others<'a>(facts: &Facts<'a>, groups: &[&Group]) -> BTreeMap<&'a str, u64> {
+fn other_guests<'a>(facts: &Facts<'a>, groups: &[&Group]) -> BTreeMap<u32, &'a Guest> {
     let scope = &facts.lab;
     let sources = facts.built.iter().flat_map(|cluster| &cluster.handovers).flat_map(|handover| &handover.sources);
     let keys = groups.iter().map(|group| &group.key).chain(sources.map(|source| &source.live.key));
     let machines: Vec<_> = keys.flat_map(|key| scope.machines.seen(key)).collect();
     let names: HashSet<&str> = machines.iter().map(|machine| machine.name()).collect();
     let vmids: HashSet<u32> = machines.iter().filter_map(|machine| machine.vmid()).collect();
+    let is_ours = |vmid: &u32, guest: &Guest| {
+        vmids.contains(vmid) || guest.name.as_deref().is_some_and(|name| names.contains(name))
+    };
+    let guests = scope.live.proxmox.observed().into_iter().filter_map(|seen| seen.guests.as_ref().ok()).flatten();
+    guests
+        .filter(|(vmid, guest)| !guest.is_template && !is_ours(vmid, guest))
+        .map(|(vmid, guest)| (*vmid, guest))
+        .collect()
+}
+
+fn memory_by_node<'a>(scope: &Scope<'a>, guests: &BTreeMap<u32, &Guest>) -> BTreeMap<&'a str, u64> {
     let nodes = scope.desired.proxmox.iter().flat_map(|proxmox| proxmox.nodes.keys());
-    let mut others: BTreeMap<&str, u64> = nodes.map(|node| (node.as_str(), 0)).collect();
-    for (vmid, guest) in scope.live.proxmox.observed().iter().filter_map(|seen| seen.guests.as_ref().ok()).flatten() {
-        let is_ours = vmids.contains(vmid) || guest.name.as_deref().is_some_and(|name| names.contains(name));
-        if let Some(used) = others.get_mut(guest.node.as_str()).filter(|_| !guest.is_template && !is_ours) {
+    let mut by_node: BTreeMap<&str, u64> = nodes.map(|node| (node.as_str(), 0)).collect();
+    for guest in guests.values() {
+        if let Some(used) = by_node.get_mut(guest.node.as_str()) {
             *used += guest.memory_mib;
         }
     }
-    others
+    by_node
 }
 
 /// Pinned groups first; the others then go where there is most room, which is close to what CAPMOX does.

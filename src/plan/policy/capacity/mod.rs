@@ -1,5 +1,6 @@
 //! Whether the lab fits its Proxmox nodes: at the size that must exist, through the planned rollouts, and at full scale.
 
+mod devices;
 mod disks;
 mod load;
 mod memory;
@@ -23,6 +24,7 @@ pub fn check(
     let load = Load::new(facts, steps);
     let (memory, mut findings) = memory::check(&facts.lab, &load);
     findings.extend(disks::check(&facts.lab, &load));
+    findings.extend(devices::check(facts, &load));
     findings.extend(vmids::check(&facts.lab));
     for (concerned, finding) in findings {
         for group in concerned.into_iter().filter(|_| finding.is_error()) {

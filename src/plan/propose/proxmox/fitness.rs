@@ -7,39 +7,26 @@ use crate::base::diagnostic::{Diagnostic, Severity};
 use crate::base::text::list;
 use crate::base::units::gib_figure;
 use crate::model::desired::Group;
-use crate::model::plan::{Blockers, Step};
-use crate::model::proxmox::{Drive, TemplateOrigin, Vm, VmidState};
+use crate::model::plan::Blockers;
+use crate::model::proxmox::{Device, Drive, OLD_CPU_TYPES, TemplateOrigin, Vm};
 use crate::plan::facts::Expectations;
 
 impl<'a> Planner<'a> {
-    fn vm(&self, vmid: u32) -> Option<&'a Vm> {
-        self.seen.vmids.get(&vmid)?.as_ref().ok().and_then(VmidState::vm)
-    }
-
     /// Judges the template that a group clones, or while that is still to be copied, its source.
     pub(super) fn check_fitness(&mut self, group: &Group) -> Blockers {
-        let Some(own) = steps::entries(self.wanted).find(|entry| entry.vmid == group.source.vmid) else {
-            return Blockers::default();
-        };
-        let source = match &own.template.origin {
-            TemplateOrigin::CopyFrom(node) if self.is_being_made(own.vmid) => steps::sibling(self.wanted, own, node),
-            _ if self.is_being_made(own.vmid) => None,
-            TemplateOrigin::Existing | TemplateOrigin::CopyFrom(_) | TemplateOrigin::Image(_) => Some(own),
-        };
-        let Some((entry, vm)) = source.and_then(|entry| Some((entry, self.vm(entry.vmid)?))) else {
-            return Blockers::default();
-        };
-        if !vm.is_template || vm.node != entry.node {
-            return Blockers::default();
-        }
+        let Some(own) = steps::with_vmid(self.wanted, group.source.vmid) else { return Blockers::default() };
+        let Some((entry, vm)) = self.model_of(own) else { return Blockers::default() };
         let expected = self.usage.expectations(group);
-        let mut faults = inherited_faults(entry, vm, &expected);
+        let mut faults = inherited_faults(entry, vm, own, &expected);
         faults.extend(disk_too_small(group, vm, &expected));
         if entry.vmid == own.vmid {
             faults.extend(own_faults(entry, vm));
         }
         let mut blockers = failures(faults.into_iter().map(|fault| Err(self.report(fault))));
-        blockers.add(self.check_sharing(group, own, vm).err());
+        // A variant's disks do not stay where those of its base are.
+        if entry.vmid == own.vmid || own.template.hardware().is_none() {
+            blockers.add(self.check_sharing(group, own, vm).err());
+        }
         blockers
     }
 
@@ -47,22 +34,25 @@ impl<'a> Planner<'a> {
     pub(super) fn check_unused_templates(&mut self) {
         for entry in steps::entries(self.wanted) {
             let is_used = entry.template.vmids.values().any(|&vmid| self.usage.groups_of(vmid).next().is_some());
-            let Some(vm) = self.vm(entry.vmid).filter(|vm| vm.is_template && !is_used) else { continue };
-            for fault in [inherited_faults(entry, vm, &Expectations::default()), own_faults(entry, vm)].concat() {
+            // What a base passes on shows in its variants.
+            let is_base = self
+                .wanted
+                .templates
+                .values()
+                .any(|other| matches!(&other.origin, TemplateOrigin::Variant { base, .. } if base == entry.name));
+            let Some(vm) = self.seen.template(entry.vmid).filter(|_| !is_used && !is_base) else { continue };
+            for fault in [inherited_faults(entry, vm, entry, &Expectations::default()), own_faults(entry, vm)].concat()
+            {
                 self.report(Diagnostic { severity: Severity::Warning, ..fault });
             }
         }
     }
 
-    fn is_being_made(&self, vmid: u32) -> bool {
-        let work = self.out.steps.iter().filter_map(Step::proxmox_work);
-        work.filter_map(|work| work.marker()).any(|marker| marker.vmid == vmid)
-    }
-
     /// Mending a source does not mend its copies, so none is made of a source that would pass on a fault.
     pub(super) fn check_source(&mut self, source: Entry<'_>, vm: &Vm, copy: Entry<'_>) -> Blockers {
         let users = self.usage.groups_of(copy.vmid).map(|group| self.usage.expectations(group));
-        let faults: Vec<_> = users.flat_map(|expected| inherited_faults(source, vm, &expected)).collect();
+        let inherited = users.flat_map(|expected| inherited_faults(source, vm, copy, &expected));
+        let faults: Vec<_> = inherited.chain(raw_devices(source, vm)).collect();
         failures(faults.into_iter().map(|fault| Err(self.report(fault))))
     }
 
@@ -104,8 +94,8 @@ fn fault(code: &'static str, entry: Entry<'_>, problem: &str, fix: String) -> Di
 
 const IDE0_TAKEN: &str = "uses ide0, which CAPMOX overwrites with each machine's cloud-init ISO";
 
-/// The faults that a copy would have too.
-fn inherited_faults(entry: Entry<'_>, vm: &Vm, expected: &Expectations<'_>) -> Vec<Diagnostic> {
+/// The faults that `heir`, which is the template itself or a copy of it, would have too.
+fn inherited_faults(entry: Entry<'_>, vm: &Vm, heir: Entry<'_>, expected: &Expectations<'_>) -> Vec<Diagnostic> {
     let (vmid, disk) = (vm.vmid, expected.boot_disk);
     let mut faults = Vec::new();
     match vm.drives.get("ide0") {
@@ -117,7 +107,10 @@ fn inherited_faults(entry: Entry<'_>, vm: &Vm, expected: &Expectations<'_>) -> V
         }
         _ => {}
     }
-    faults.extend(other_cloud_init_drives(entry, vm).chain(old_cpu(entry, vm)));
+    // A CPU type that the manifest states is judged there.
+    let inherits_cpu = heir.template.hardware().is_none_or(|added| added.cpu.is_none());
+    faults.extend(other_cloud_init_drives(entry, vm).chain(old_cpu(entry, vm).filter(|_| inherits_cpu)));
+    faults.extend(raw_devices(entry, vm));
     let host_drive =
         vm.drives.iter().find(|(_, drive)| matches!(drive, Drive::Medium(volume) if volume.storage.is_empty()));
     if let Some((key, _)) = host_drive {
@@ -168,9 +161,22 @@ fn other_cloud_init_drives(entry: Entry<'_>, vm: &Vm) -> impl Iterator<Item = Di
     })
 }
 
+fn raw_devices(entry: Entry<'_>, vm: &Vm) -> impl Iterator<Item = Diagnostic> {
+    vm.devices.iter().filter(|(_, device)| matches!(device, Device::Raw { .. })).map(move |(key, _)| {
+        let problem = format!("names a device of the host by its address in {key}, so no token can clone it");
+        let command = run(vm, &format!("qm set {} --{key} mapping=NAME", vm.vmid));
+        fault(
+            "template-raw-device",
+            entry,
+            &problem,
+            format!("map the device under Datacenter > Resource Mappings, then {command}"),
+        )
+    })
+}
+
 fn old_cpu(entry: Entry<'_>, vm: &Vm) -> Option<Diagnostic> {
     let cpu = vm.cpu.as_deref().unwrap_or("kvm64");
-    ["kvm64", "kvm32", "qemu64", "qemu32"].contains(&cpu).then(|| {
+    OLD_CPU_TYPES.contains(&cpu).then(|| {
         let problem = format!("has the CPU type {cpu}, on which programs that are built for x86-64-v2 crash");
         let fix = run(vm, &format!("qm set {} --cpu x86-64-v2-AES", vm.vmid));
         Diagnostic { severity: Severity::Warning, ..fault("template-cpu", entry, &problem, fix) }

@@ -24,7 +24,7 @@ pub fn wrong_cluster(wanted: &WantedProxmox, seen: &Observation) -> Option<Diagn
 }
 
 /// "did you mean `b`?", or what there is to choose from.
-fn choices<'a>(wrong: &str, names: impl Iterator<Item = &'a String>, otherwise: &str) -> String {
+pub fn choices<'a>(wrong: &str, names: impl Iterator<Item = &'a String>, otherwise: &str) -> String {
     let names: Vec<&str> = names.map(String::as_str).collect();
     match closest(wrong, names.iter().copied()) {
         Some(near) => format!("did you mean `{near}`? If not, {otherwise}"),
@@ -193,9 +193,11 @@ impl<'a> Planner<'a> {
     fn check_bridge(&mut self, node: &str, device: &NetworkDevice) -> Checked<()> {
         let found = self.node(node)?;
         let bridges = self.listed(&found.bridges, BRIDGES, &node_path(node))?;
-        let Some((key, error)) = bridge_fault(node, bridges, device) else { return Ok(()) };
-        let path = if device.is_stated { device.path.join(key) } else { device.path.clone() };
-        Err(self.report(Diagnostic { path, ..error }))
+        let path = |key| if device.is_stated { device.path.join(key) } else { device.path.clone() };
+        match bridge_fault(node, bridges, device) {
+            Some((key, error)) => Err(self.report(Diagnostic { path: path(key), ..error })),
+            None => self.check_bridge_right(device, &path("bridge")),
+        }
     }
 
     /// Proxmox lets the VMs of a node have more CPUs than there are, but not one VM alone.

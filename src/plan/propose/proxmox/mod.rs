@@ -5,11 +5,13 @@
 
 mod fitness;
 mod hosts;
+mod mappings;
 mod offline;
 mod retire;
 mod route;
 mod steps;
 mod templates;
+mod variants;
 
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
@@ -20,9 +22,9 @@ use crate::base::path::Path;
 use crate::model::capi::MachineIndex;
 use crate::model::desired::{Desired, Group};
 use crate::model::live::{Known, Live};
-use crate::model::plan::{Blocker, Blockers, Fact, Need, Needs, Step, StepId};
-use crate::model::proxmox::rights::{POOLS, Rights, Role, View};
-use crate::model::proxmox::{Observation, ProxmoxState, WantedProxmox, pool_and_parents};
+use crate::model::plan::{Action, Blocker, Blockers, Fact, Need, Needs, Step, StepId};
+use crate::model::proxmox::rights::{POOLS, Privilege, Rights, Role, View};
+use crate::model::proxmox::{Observation, ProxmoxState, ProxmoxWork, WantedProxmox, pool_and_parents};
 use crate::plan::facts::Usage;
 
 pub const UNREACHABLE: &str = "proxmox-unreachable";
@@ -60,7 +62,16 @@ fn plan_from_state(desired: &Desired, live: &Live) -> ProxmoxPlan {
             Some(error) => block_all(desired, error.clone(), Blocker::Refused(error)),
             None => {
                 let usage = Usage::new(desired, live);
-                Planner { desired, wanted, seen, usage, out: ProxmoxPlan::default() }.finish(live)
+                Planner {
+                    desired,
+                    wanted,
+                    seen,
+                    usage,
+                    planned: BTreeMap::new(),
+                    reported_rights: Vec::new(),
+                    out: ProxmoxPlan::default(),
+                }
+                .finish(live)
             }
         },
     }
@@ -99,6 +110,10 @@ struct Planner<'a> {
     wanted: &'a WantedProxmox,
     seen: &'a Observation,
     usage: Usage<'a>,
+    /// By VMID, what comes before a template can be cloned.
+    planned: BTreeMap<u32, Needs>,
+    /// What the token lacks and a finding already asks for.
+    reported_rights: Vec<Privilege>,
     out: ProxmoxPlan,
 }
 
@@ -107,7 +122,7 @@ impl<'a> Planner<'a> {
         let everywhere = self.check_cluster();
         let pools: BTreeMap<&str, Needs> =
             self.wanted.pools.iter().map(|(pool, path)| (pool.as_str(), as_needs(self.pool(pool, path)))).collect();
-        let templates = self.templates();
+        self.templates();
         self.retire_undeclared();
         // A group on a lost host makes no machine, and would wait for that host for ever.
         let desired = self.desired;
@@ -120,9 +135,10 @@ impl<'a> Planner<'a> {
             let shares =
                 group.spread.as_ref().and_then(|_| group.shares(desired, machines.seen(&group.key), Some(self.seen)));
             for part in group.by_source() {
-                let mut own = templates.get(&part.source.vmid).cloned().unwrap_or_default();
+                let mut own = self.planned.get(&part.source.vmid).cloned().unwrap_or_default();
                 own.blockers.add(self.check_hosts(&part));
                 own.blockers.add(self.check_fitness(&part));
+                own.blockers.add(self.check_fittings(&part));
                 // A host that gets no machine of a spread control plane is checked, and holds nothing.
                 if shares
                     .as_ref()
@@ -166,6 +182,13 @@ impl<'a> Planner<'a> {
         id
     }
 
+    /// The step that copies or builds a template.
+    fn making(&self, vmid: u32) -> Option<&Step> {
+        let is_for_vmid =
+            |step: &&Step| step.proxmox_work().and_then(ProxmoxWork::marker).is_some_and(|it| it.vmid == vmid);
+        self.out.steps.iter().filter(|step| step.action != Action::Delete).find(is_for_vmid)
+    }
+
     /// Records a finding once, however many groups meet it, and returns what blocks the steps that it concerns.
     fn report(&mut self, diagnostic: Diagnostic) -> Blockers {
         let blockers = diagnostic.is_error().then(|| Blocker::Refused(diagnostic.clone())).into();
@@ -196,7 +219,8 @@ impl<'a> Planner<'a> {
     fn check_write_rights(&mut self) {
         let rights = &self.seen.rights;
         let work = self.out.steps.iter().filter_map(Step::proxmox_work);
-        let all_missing: Vec<_> = work.flat_map(|work| rights.missing_for(work)).collect();
+        let mut all_missing: Vec<_> = work.flat_map(|work| rights.missing_for(work)).collect();
+        all_missing.retain(|privilege| !self.reported_rights.contains(privilege));
         if !all_missing.is_empty() && !rights.is_read_only() {
             let message = format!("{}, so it cannot apply this plan", rights.lack(&all_missing));
             let fix = rights.remedy(&Role::labform(self.seen.release), &all_missing);

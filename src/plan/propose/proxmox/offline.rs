@@ -1,12 +1,12 @@
 //! The plan between two manifests, for which exactly what the old one wants is taken to exist.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::steps::{self, Entry};
 use super::{ProxmoxPlan, templates};
 use crate::model::desired::Desired;
 use crate::model::plan::{Blocker, Needs, Obsolete, Step};
-use crate::model::proxmox::{Route, TemplateOrigin, WantedProxmox};
+use crate::model::proxmox::{Content, Route, TemplateOrigin, WantedProxmox};
 use crate::plan::facts::Usage;
 
 pub fn plan(desired: &Desired, wanted: &WantedProxmox, old: &WantedProxmox, usage: &Usage<'_>) -> ProxmoxPlan {
@@ -23,12 +23,16 @@ pub fn plan(desired: &Desired, wanted: &WantedProxmox, old: &WantedProxmox, usag
         let made = making(&desired.lab, old, was)?;
         Some(steps::retire(made.proxmox_work()?.marker()?, was.node, why))
     };
-    let mut vmids = BTreeMap::new();
-    for entry in steps::entries(wanted) {
-        let needs: &mut Needs = vmids.entry(entry.vmid).or_default();
+    let (mut vmids, mut remade) = (BTreeMap::<u32, Needs>::new(), BTreeSet::new());
+    for entry in steps::bases_first(wanted) {
+        let source = steps::source_of(wanted, entry).map(|source| source.vmid);
+        let of_source = source.and_then(|source| vmids.get(&source).cloned()).unwrap_or_default();
+        let needs = vmids.entry(entry.vmid).or_default();
         let mut delete = None;
         if let Some(was) = before.remove(&entry.vmid) {
-            let Some(difference) = change(was, entry) else { continue };
+            let rebuilt = source.filter(|source| remade.contains(source) && !is_named(entry.vmid));
+            let rebuilt = rebuilt.map(|source| Obsolete::SourceRebuilt { source });
+            let Some(difference) = change(was, entry).or(rebuilt) else { continue };
             if is_named(entry.vmid) {
                 let error = templates::in_use(entry, &difference);
                 needs.blockers.add(Blocker::Refused(error.clone()));
@@ -36,8 +40,12 @@ pub fn plan(desired: &Desired, wanted: &WantedProxmox, old: &WantedProxmox, usag
                 continue;
             }
             delete = retire(was, difference);
+            remade.extend(delete.is_some().then_some(entry.vmid));
         }
         let Some(mut make) = making(&desired.lab, wanted, entry) else { continue };
+        if entry.template.hardware().is_some() {
+            make.require(&of_source);
+        }
         make.after.extend(delete.iter().map(|delete| delete.id.clone()));
         needs.after.push(make.id.clone());
         out.steps.extend(delete.into_iter().chain([make]));
@@ -57,15 +65,16 @@ pub fn plan(desired: &Desired, wanted: &WantedProxmox, old: &WantedProxmox, usag
 
 /// The step that makes an entry's template, unless a person does.
 fn making(lab: &str, wanted: &WantedProxmox, entry: Entry<'_>) -> Option<Step> {
-    match &entry.template.origin {
-        TemplateOrigin::Image(image) => Some(entry.build(lab, image)),
-        TemplateOrigin::CopyFrom(node) if node != entry.node => {
-            let source = steps::sibling(wanted, entry, node)?;
-            let route = Route { staging: source.storage.to_owned(), raw: false, landing: entry.storage.to_owned() };
-            Some(entry.copy(lab, source, "", route))
-        }
-        TemplateOrigin::CopyFrom(_) | TemplateOrigin::Existing => None,
+    if let TemplateOrigin::Image(image) = &entry.template.origin {
+        return Some(entry.build(lab, image));
     }
+    let source = steps::source_of(wanted, entry)?;
+    let content = match entry.template.hardware() {
+        Some(added) => Content::Variant { source: source.vmid, lineage: String::new(), hardware: added.clone() },
+        None => Content::Copy { source: source.vmid, identity: String::new() },
+    };
+    let route = Route { staging: source.storage.to_owned(), raw: false, landing: entry.storage.to_owned() };
+    Some(entry.copy(lab, source, content, route, Vec::new()))
 }
 
 fn change(was: Entry<'_>, now: Entry<'_>) -> Option<Obsolete> {
@@ -76,6 +85,8 @@ fn change(was: Entry<'_>, now: Entry<'_>) -> Option<Obsolete> {
         (TemplateOrigin::Image(old), TemplateOrigin::Image(new)) if old.content() != new.content() => {
             Some(Obsolete::OtherImage)
         }
-        _ => None,
+        // A template that a person has taken over is as it is.
+        (_, TemplateOrigin::Existing) => None,
+        _ => templates::other_hardware(was.template.hardware(), now),
     }
 }

@@ -4,7 +4,8 @@ use crate::base::path::Path;
 use crate::model::live::LiveObject;
 use crate::model::plan::{Impact, Need, Needs, Obsolete, Purpose, Step, StepId};
 use crate::model::proxmox::{
-    BuildTemplate, Content, CopyTemplate, Image, Marker, ProxmoxWork, Route, WantedProxmox, WantedTemplate,
+    BuildTemplate, Content, CopyTemplate, Image, Marker, ProxmoxWork, Route, TemplateOrigin, WantedProxmox,
+    WantedTemplate,
 };
 
 /// One entry of a template's `vmids`.
@@ -28,8 +29,27 @@ pub fn entries(wanted: &WantedProxmox) -> impl Iterator<Item = Entry<'_>> {
 }
 
 /// The entry of the same template on another node.
-pub fn sibling<'a>(wanted: &'a WantedProxmox, entry: Entry<'_>, node: &str) -> Option<Entry<'a>> {
+fn sibling<'a>(wanted: &'a WantedProxmox, entry: Entry<'_>, node: &str) -> Option<Entry<'a>> {
     entries(wanted).find(|other| other.name == entry.name && other.node == node)
+}
+
+/// What an entry is cloned from, if it is a copy or a variant.
+pub fn source_of<'a>(wanted: &'a WantedProxmox, entry: Entry<'_>) -> Option<Entry<'a>> {
+    match &entry.template.origin {
+        TemplateOrigin::CopyFrom(node) if node != entry.node => sibling(wanted, entry, node),
+        TemplateOrigin::Variant { base, .. } => with_vmid(wanted, wanted.base_for(base, entry.node)?.2),
+        TemplateOrigin::CopyFrom(_) | TemplateOrigin::Existing | TemplateOrigin::Image(_) => None,
+    }
+}
+
+pub fn with_vmid(wanted: &WantedProxmox, vmid: u32) -> Option<Entry<'_>> {
+    entries(wanted).find(|entry| entry.vmid == vmid)
+}
+
+/// The same as `entries`, with each variant after its base.
+pub fn bases_first(wanted: &WantedProxmox) -> impl Iterator<Item = Entry<'_>> {
+    let is_variant = |entry: &Entry<'_>| entry.template.hardware().is_some();
+    entries(wanted).filter(move |entry| !is_variant(entry)).chain(entries(wanted).filter(is_variant))
 }
 
 fn vmid_path(template: &str, node: &str) -> Path {
@@ -51,10 +71,17 @@ impl Entry<'_> {
         Marker { lab: lab.to_owned(), vmid: self.vmid, template: self.name.to_owned(), kubernetes, content }
     }
 
-    pub fn copy(self, lab: &str, source: Entry<'_>, identity: &str, route: Route) -> Step {
-        let marker = self.marker(lab, Content::Copy { source: source.vmid, identity: identity.to_owned() });
+    pub fn copy(
+        self,
+        lab: &str,
+        source: Entry<'_>,
+        content: Content,
+        route: Route,
+        mapping_paths: Vec<String>,
+    ) -> Step {
+        let marker = self.marker(lab, content);
         let (from, to, start_on_boot) = (source.node.into(), self.node.into(), self.template.start_on_boot);
-        let copy = CopyTemplate { marker, source: source.vmid, from, to, route, start_on_boot };
+        let copy = CopyTemplate { marker, source: source.vmid, from, to, route, start_on_boot, mapping_paths };
         self.step(ProxmoxWork::Copy(copy), Purpose::CopyTemplate { storage: self.storage.to_owned() })
     }
 

@@ -1,19 +1,27 @@
 //! Each declared VMID: check it, make it, finish it, or make it anew.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use super::hosts::{allow_content, file_storage, node_path};
 use super::steps::{self, Entry};
 use super::{Checked, Planner, as_needs, failures, route};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::text::list;
-use crate::model::plan::{Blockers, Need, Needs, Obsolete, Step, StepId};
-use crate::model::proxmox::{Content, Image, Marker, Release, TemplateOrigin, Vm, VmidState};
+use crate::model::plan::{Blockers, Need, Obsolete, Step, StepId};
+use crate::model::proxmox::{
+    Content, Fittings, Hardware, Image, Marker, Release, Route, TemplateOrigin, Vm, VmidState,
+};
 
 const NEW_VMID: &str = "use a new VMID";
 
 pub fn other_version(held: &str, entry: Entry<'_>) -> Obsolete {
     Obsolete::OtherVersion { held: held.to_owned(), wanted: entry.template.kubernetes.clone() }
+}
+
+/// How the hardware that a template was given differs from what the manifest gives it.
+pub fn other_hardware(held: Option<&Hardware>, entry: Entry<'_>) -> Option<Obsolete> {
+    let [held, wanted] = [held, entry.template.hardware()].map(|hardware| hardware.cloned().unwrap_or_default());
+    (held != wanted).then_some(Obsolete::OtherHardware { held, wanted })
 }
 
 pub fn in_use(entry: Entry<'_>, difference: &Obsolete) -> Diagnostic {
@@ -27,21 +35,24 @@ pub fn in_use(entry: Entry<'_>, difference: &Obsolete) -> Diagnostic {
 enum Recipe<'a> {
     Copy(Entry<'a>),
     Build(&'a Image),
+    Variant(Entry<'a>, &'a Hardware),
 }
 
 impl<'a> Planner<'a> {
-    /// Plans every declared VMID, and returns what a group that clones it needs.
-    pub(super) fn templates(&mut self) -> BTreeMap<u32, Needs> {
-        steps::entries(self.wanted).map(|entry| (entry.vmid, as_needs(self.template(entry)))).collect()
+    /// Plans every declared VMID, and notes what cloning it needs.
+    pub(super) fn templates(&mut self) {
+        for entry in steps::bases_first(self.wanted) {
+            let needs = as_needs(self.template(entry));
+            self.planned.insert(entry.vmid, needs);
+        }
     }
 
     fn template(&mut self, entry: Entry<'a>) -> Checked<Option<StepId>> {
+        let source = steps::source_of(self.wanted, entry);
         let recipe = match &entry.template.origin {
             TemplateOrigin::Image(image) => Some(Recipe::Build(image)),
-            TemplateOrigin::CopyFrom(node) if node != entry.node => {
-                steps::sibling(self.wanted, entry, node).map(Recipe::Copy)
-            }
-            TemplateOrigin::CopyFrom(_) | TemplateOrigin::Existing => None,
+            TemplateOrigin::Variant { hardware, .. } => source.map(|source| Recipe::Variant(source, hardware)),
+            TemplateOrigin::CopyFrom(_) | TemplateOrigin::Existing => source.map(Recipe::Copy),
         };
         match recipe {
             Some(recipe) => self.made(entry, recipe),
@@ -143,6 +154,7 @@ impl<'a> Planner<'a> {
         let mut step = match recipe {
             Recipe::Copy(source) => self.copy(entry, source, vm.is_none())?,
             Recipe::Build(image) => self.build(entry, image)?,
+            Recipe::Variant(source, hardware) => self.variant(entry, source, hardware, vm.is_none())?,
         };
         if let Some(mut delete) = obsolete {
             // The old one goes only if the new one can come.
@@ -154,12 +166,16 @@ impl<'a> Planner<'a> {
         Ok(Some(self.add(step)))
     }
 
-    fn staleness(&self, entry: Entry<'_>, recipe: Recipe<'_>, vm: &Vm, marker: &Marker) -> Option<Obsolete> {
-        let is_on_its_way = !vm.is_template && matches!(recipe, Recipe::Copy(source) if source.node == vm.node);
+    fn staleness(&self, entry: Entry<'_>, recipe: Recipe<'a>, vm: &Vm, marker: &Marker) -> Option<Obsolete> {
+        let is_on_its_way = !vm.is_template
+            && matches!(recipe, Recipe::Copy(source) | Recipe::Variant(source, _) if source.node == vm.node);
+        let other_hardware = other_hardware(marker.content.hardware(), entry);
         Some(match (recipe, &marker.content) {
             _ if marker.kubernetes != entry.template.kubernetes.to_string() => other_version(&marker.kubernetes, entry),
             _ if vm.retiring && vm.is_template => Obsolete::HalfDeleted,
             _ if vm.node != entry.node && !is_on_its_way => Obsolete::OtherNode { wanted: entry.node.to_owned() },
+            _ if other_hardware.is_some() => return other_hardware,
+            (Recipe::Variant(source, _), content) => return self.variant_staleness(source, vm, content),
             (Recipe::Build(image), content) if *content == image.content() => return None,
             (Recipe::Build(_), _) => Obsolete::OtherImage,
             (Recipe::Copy(from), Content::Copy { source, identity }) if *source == from.vmid => {
@@ -211,9 +227,25 @@ impl<'a> Planner<'a> {
     fn copy(&mut self, entry: Entry<'_>, source: Entry<'_>, is_unstarted: bool) -> Checked<Step> {
         let original = self.existing(source)?;
         self.disk_storage(entry.node, entry.storage)?;
-        let (from, to) = (self.storages(source.node)?, self.storages(entry.node)?);
         let home = original.boot_disk().map_or(source.storage, |(_, volume)| &volume.storage);
-        let Some(route) = route::choose(from, home, to, entry.storage) else {
+        let route = self.route(entry, source, home)?;
+        let content = Content::Copy { source: source.vmid, identity: original.identity.clone() };
+        let mapping_paths = Fittings::of_vm(original).mapping_paths(self.seen.release);
+        let mut step = entry.copy(&self.desired.lab, source, content, route.clone(), mapping_paths);
+        step.block(self.check_source(source, original, entry));
+        if is_unstarted {
+            let places = [(source.node, &route.staging), (entry.node, &route.landing)];
+            step.block(failures(
+                places.map(|(node, storage)| self.check_room(entry, node, storage, original.size_gib())),
+            ));
+        }
+        Ok(step)
+    }
+
+    /// `home` is the storage that has the source's boot disk.
+    pub(super) fn route(&mut self, entry: Entry<'_>, source: Entry<'_>, home: &str) -> Checked<Route> {
+        let (from, to) = (self.storages(source.node)?, self.storages(entry.node)?);
+        route::choose(from, home, to, entry.storage).ok_or_else(|| {
             let message = format!(
                 "Proxmox cannot migrate a disk from any storage of {} to any of {}: ZFS goes only to ZFS",
                 source.node, entry.node
@@ -225,20 +257,11 @@ impl<'a> Planner<'a> {
                 }
                 None => "give both nodes a directory storage for disks, or build on each node with `image`".to_owned(),
             };
-            return Err(self.error("no-copy-route", entry, message, fix));
-        };
-        let mut step = entry.copy(&self.desired.lab, source, &original.identity, route.clone());
-        step.block(self.check_source(source, original, entry));
-        if is_unstarted {
-            let places = [(source.node, &route.staging), (entry.node, &route.landing)];
-            step.block(failures(
-                places.map(|(node, storage)| self.check_room(entry, node, storage, original.size_gib())),
-            ));
-        }
-        Ok(step)
+            self.error("no-copy-route", entry, message, fix)
+        })
     }
 
-    fn check_room(&mut self, entry: Entry<'_>, node: &str, name: &str, needed_gib: u64) -> Checked<()> {
+    pub(super) fn check_room(&mut self, entry: Entry<'_>, node: &str, name: &str, needed_gib: u64) -> Checked<()> {
         let storage = self.disk_storage(node, name)?;
         if storage.free_gib >= needed_gib {
             return Ok(());
@@ -266,17 +289,23 @@ impl<'a> Planner<'a> {
             return Err(self.report(Diagnostic::error("proxmox-too-old", &path, message).with_fix(fix)));
         }
         let store = self.storage(entry.node, &image.storage, "import", &path.join("storage"));
-        let disks = self.disk_storage(entry.node, entry.storage)?;
+        self.disk_storage(entry.node, entry.storage)?;
         store?;
-        if entry.template.shared && !disks.shared {
-            let message = format!("template {} is `shared`, but storage {} is not", entry.name, entry.storage);
-            let error = Diagnostic::error("template-not-shared", &entry.key_path("shared"), message);
-            return Err(self.report(error.with_fix("drop `shared`, and give each node a VMID")));
-        }
+        self.check_shared_storage(entry, entry.storage)?;
         // The image's size is not known before it is fetched.
         let mut step = entry.build(&self.desired.lab, image);
         step.block(failures([&image.storage, entry.storage].map(|name| self.check_not_full(entry, name))));
         Ok(step)
+    }
+
+    /// `storage` is where the template is to be made.
+    pub(super) fn check_shared_storage(&mut self, entry: Entry<'_>, storage: &str) -> Checked<()> {
+        if !entry.template.shared || self.disk_storage(entry.node, storage)?.shared {
+            return Ok(());
+        }
+        let message = format!("template {} is `shared`, but storage {storage} is not", entry.name);
+        let error = Diagnostic::error("template-not-shared", &entry.key_path("shared"), message);
+        Err(self.report(error.with_fix("drop `shared`, and give each node a VMID")))
     }
 
     fn check_not_full(&mut self, entry: Entry<'_>, name: &str) -> Checked<()> {

@@ -201,7 +201,16 @@ impl fmt::Display for File {
                 }
                 false => "copyFrom: h1".to_owned(),
             };
-            writeln!(f, "  t{id}: {{kubernetes: v1.{minor}.2, vmids: {{h1: {h1}, h2: {h2}, h3: {h3}}}, {origin}}}")?;
+            let made = format!("kubernetes: v1.{minor}.2, {origin}");
+            if id % 2 == 0 {
+                writeln!(f, "  t{id}: {{vmids: {{h1: {h1}, h2: {h2}, h3: {h3}}}, {made}}}")?;
+                continue;
+            }
+            // Every other one is a variant, whose base is missing on one host.
+            let [v1, v2, v3] = [h1, h2, h3].map(|vmid| vmid + 5);
+            let hardware = "cpu: host, disks: [{size: 8Gi, mount: /data}], pci: nic";
+            writeln!(f, "  b{id}: {{vmids: {{h1: {h1}, h2: {h2}}}, {made}}}")?;
+            writeln!(f, "  t{id}: {{from: b{id}, vmids: {{h1: {v1}, h2: {v2}, h3: {v3}}}, {hardware}}}")?;
         }
         if !self.clusters.is_empty() {
             writeln!(f, "clusters:")?;

@@ -11,11 +11,13 @@ use crate::base::json::{items, text};
 use crate::model::desired::Desired;
 use crate::model::proxmox::rights::{Rights, Role};
 use crate::model::proxmox::{
-    self as seen, Drive, Marker, Observation, ProxmoxState, Release, Storage, Vm, VmidState, Volume,
+    self as seen, Drive, HardwareFacts, Mapping, Marker, Observation, ProxmoxState, Release, Storage, Vm, VmidState,
+    Volume,
 };
 
 const HOST_MEMORY_MIB: u64 = 128 * 1024;
-const DISKS: &str = "local-lvm";
+const NICS: u8 = 64;
+pub const DISKS: &str = "local-lvm";
 
 #[derive(Clone, Default)]
 pub struct Proxmox {
@@ -125,8 +127,22 @@ impl Proxmox {
         let vmid = vmids.find(|vmid| !self.guests.contains_key(vmid))?;
         let tags = items(&spec["tags"]).iter().map(|tag| text(tag).to_owned()).collect();
         let mut guest = Guest { memory_mib, tags, address, is_running: true, ..Guest::new(vmid, host, name) };
-        guest.vm.starts_on_boot = template.starts_on_boot;
+        (guest.vm.starts_on_boot, guest.vm.devices) = (template.starts_on_boot, template.devices.clone());
         Some(self.guests.entry(vmid).or_insert(guest))
+    }
+
+    /// Each host has two CPU types, and more devices of the mapping `nic` than any lab here needs.
+    fn hardware(&self) -> HardwareFacts {
+        let addresses: Vec<String> = (0..NICS).map(|slot| format!("0000:{slot:02x}:00.0")).collect();
+        let devices = self.hosts.keys().map(|host| (host.clone(), addresses.clone())).collect();
+        let models = || Ok(["host", "x86-64-v2-AES"].map(String::from).into());
+        let running = self.guests.values().filter(|guest| guest.is_running && !guest.vm.devices.is_empty());
+        HardwareFacts {
+            mappings: Some(Ok([("nic".to_owned(), Mapping { devices, is_mediated: false })].into())),
+            held: running.map(|Guest { vm, .. }| (vm.vmid, vm.devices.values().cloned().collect())).collect(),
+            cpu_models: self.hosts.keys().map(|host| (host.clone(), models())).collect(),
+            capmox_rights: None,
+        }
     }
 
     pub(super) fn observe(&self, desired: &Desired) -> ProxmoxState {
@@ -156,7 +172,7 @@ impl Proxmox {
         let is_readable =
             |guest: &&Guest| !guest.vm.is_template && guest.vm.marker.is_none() && self.hosts[&guest.vm.node];
         let privileges = Role::labform(Release::LATEST).privileges.into_iter().map(|each| (each.name.to_owned(), true));
-        let everywhere: BTreeMap<_, _> = privileges.collect();
+        let everywhere: BTreeMap<_, _> = privileges.chain([("Mapping.Use".to_owned(), true)]).collect();
         let granted =
             ["/", "/nodes", "/vms", "/storage", "/sdn", "/pool"].map(|path| (path.into(), everywhere.clone()));
         ProxmoxState::Observed(Observation {
@@ -174,6 +190,7 @@ impl Proxmox {
                 .filter(is_readable)
                 .map(|guest| (guest.vm.vmid, guest.vm.clone()))
                 .collect(),
+            hardware: self.hardware(),
         })
     }
 }

@@ -1,9 +1,9 @@
 //! labform's work in Proxmox, as the tasks that it takes. A task goes on when labform has stopped.
 
-use super::proxmox::Guest;
+use super::proxmox::{DISKS, Guest};
 use super::{Event, World};
 use crate::model::abandoned::AbandonedVm;
-use crate::model::proxmox::{Lock, ProxmoxWork, StartOnBoot, Vm};
+use crate::model::proxmox::{Content, Device, Drive, Lock, Marker, ProxmoxWork, StartOnBoot, Vm, Volume};
 
 /// It holds the lock of its VM, and leaves that behind if it is killed.
 #[derive(Clone)]
@@ -46,6 +46,9 @@ impl World {
         }
         match (found, hosts) {
             (None, None) => return Progress::Done,
+            (None, Some(_)) if self.lacks_base(marker) => {
+                return Progress::Failed(format!("the base of {vmid} changed after the plan"));
+            }
             (None, Some((from, _))) => {
                 let mut guest = Guest::new(vmid, from, &marker.vm_name());
                 guest.vm.marker = Some(marker.clone());
@@ -79,9 +82,16 @@ impl World {
             (Some(vm), Some((_, to))) if vm.node != *to => {
                 self.start_task(vm.clone(), "migrate", Some(Vm { node: to.clone(), ..vm }));
             }
+            (Some(vm), Some(_)) if vm.added_hardware().is_some_and(|added| !vm.has(added)) => self.store(equipped(vm)),
             (Some(vm), Some(_)) => self.store(Vm { is_template: true, ..vm }),
         }
         Progress::Running
+    }
+
+    fn lacks_base(&self, marker: &Marker) -> bool {
+        let Content::Variant { source, lineage, .. } = &marker.content else { return false };
+        let base = self.proxmox.as_ref().and_then(|proxmox| proxmox.guests.get(source));
+        !base.is_some_and(|Guest { vm, .. }| vm.is_template && !vm.retiring && vm.lineage() == *lineage)
     }
 
     fn set_onboot(&mut self, work: &StartOnBoot) -> Progress {
@@ -158,6 +168,19 @@ impl World {
             vm.lock.take_if(|lock| lock.abandoned).is_none() || !is_half_made
         });
     }
+}
+
+/// With the hardware that its mark names.
+fn equipped(mut vm: Vm) -> Vm {
+    let added = vm.added_hardware().cloned().unwrap_or_default();
+    vm.cpu = added.cpu.clone().or(vm.cpu);
+    for (key, gib) in added.disks() {
+        let volume =
+            Volume { storage: DISKS.into(), name: format!("base-{}-{key}", vm.vmid), size_mib: Some(gib * 1024) };
+        vm.drives.insert(key, Drive::Disk(volume));
+    }
+    vm.devices.extend(added.devices().map(|(key, mapping)| (key, Device::pci(mapping))));
+    vm
 }
 
 /// While Proxmox makes or destroys a VM, its configuration holds only the lock.

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::drives::discard;
+use super::hardware::check_inherited_rights;
 use super::options::check_bridge_rights;
 use super::params::{COUNT, DNS_NAME, Kind, NODE, POOL, STORAGE, VMID};
 use super::{Call, Route};
@@ -92,6 +93,7 @@ impl CloneParams {
             }
         }
         let is_local = self.check_drives(world, source)?;
+        check_inherited_rights(world, &self.user, &source.config)?;
         check_bridge_rights(world, &self.user, &source.config)?;
         if let Some(target) = self.target.as_ref().filter(|_| is_local) {
             die!("can't clone VM to node '{target}' (VM uses local storage)");

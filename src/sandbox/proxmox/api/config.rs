@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::drives::{check_drives, create_drive};
+use super::hardware::check_cpu_type;
 use super::options::{and_every_option, check_bridge_rights, check_right, kind_of, options_in};
 use super::params::{Kind, Spec};
 use super::{Call, Route};
@@ -96,6 +97,7 @@ impl Update {
             check_right(world, user, vmid, None, key, current.unwrap_or_default())?;
         }
         set.iter().try_for_each(|(key, value)| check_right(world, user, vmid, None, key, value))?;
+        check_cpu_type(world, user, &set)?;
         check_drives(world, user, vmid, &set)?;
         check_bridge_rights(world, user, &set)?;
         let (digest, force) = (call.params.owned("digest"), call.params.is_set("force"));

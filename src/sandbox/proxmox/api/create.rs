@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::drives::{check_drives, create_drive, discard};
+use super::hardware::check_cpu_type;
 use super::options::{and_every_option, check_bridge_rights, check_right, options_in};
 use super::params::{COUNT, Kind, POOL, STORAGE, VMID};
 use super::{Call, Route};
@@ -25,6 +26,7 @@ fn create(call: &mut Call) -> Outcome<Value> {
         world.access.require_on_vm(user, vmid, pool, "VM.PowerMgmt")?;
     }
     world.access.require_on_vm(user, vmid, pool, "VM.Allocate").map_err(|_| Refusal::forbidden_without_detail())?;
+    check_cpu_type(world, user, &options)?;
     check_drives(world, user, vmid, &options)?;
     options.iter().try_for_each(|(key, value)| check_right(world, user, vmid, pool, key, value))?;
     check_bridge_rights(world, user, &options)?;

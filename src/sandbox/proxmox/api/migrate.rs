@@ -171,6 +171,11 @@ impl Job for Migration {
         if !devices.is_empty() {
             die!("can't migrate VM which uses local devices: {}", devices.join(", "));
         }
+        let unmapped = guest.pci_devices().filter(|(_, device)| world.alternatives(&self.target, device).is_empty());
+        let unmapped: Vec<_> = unmapped.map(|(key, _)| key.as_str()).collect();
+        if !unmapped.is_empty() {
+            die!("can't migrate to '{}': missing mapped devices {}", self.target, unmapped.join(", "));
+        }
         self.check_storages(world, &guest)?;
         self.check_target(world)?;
         log.say(format!("starting migration of VM {} to node '{}'", self.vmid, self.target));

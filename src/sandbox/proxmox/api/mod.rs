@@ -10,6 +10,7 @@ mod config;
 mod create;
 mod download;
 mod drives;
+mod hardware;
 mod identities;
 pub mod lifecycle;
 mod migrate;
@@ -87,6 +88,7 @@ pub fn routes() -> impl Iterator<Item = &'static Route> {
     let tables = [
         cluster::ROUTES,
         nodes::ROUTES,
+        hardware::ROUTES,
         tasks::ROUTES,
         config::ROUTES,
         create::ROUTES,

@@ -52,7 +52,7 @@ fn network(call: &mut Call) -> Outcome<Value> {
                 (json!({"iface": name, "type": "vnet", "active": "1"}), matches!(wanted, Some("any_bridge" | "vnet")))
             }
             None => (
-                object([interface(name, "bridge"), uplink.take().into()]),
+                object([interface(name, "bridge"), uplink.take().into(), json!({"mtu": bridge.mtu})]),
                 matches!(wanted, None | Some("bridge" | "any_bridge" | "any_local_bridge")),
             ),
         };

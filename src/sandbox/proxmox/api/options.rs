@@ -1,5 +1,6 @@
 //! The options of a VM's configuration: their types, and who may set them.
 
+use super::hardware::check_device_right;
 use super::params::Kind::{Bool, Format, Int, Number, OneOf, Short, Text};
 use super::params::{COUNT, DNS_NAME, POSITIVE, STORAGE, Spec, TAGS, declared_name};
 use crate::sandbox::proxmox::refusal::{Outcome, die};
@@ -157,14 +158,11 @@ fn is_network_device(text: &str) -> bool {
 pub fn check_right(world: &World, user: &str, vmid: u32, pool: Option<&str>, key: &str, value: &str) -> Outcome {
     let name = declared_name(key);
     let has = |spec: Spec| spec.iter().any(|(known, _)| *known == name);
-    let is_mapped = value.contains("mapping=");
     match name.as_str() {
         _ if user == ROOT => return Ok(()),
         _ if has(ROOT_ONLY) => die!("only root can set '{key}' config"),
         "serial[n]" if value != "socket" => die!("only root can set '{key}' config for real devices"),
-        "usb[n]" if !is_mapped && !value.contains("spice") => die!("only root can set '{key}' config for real devices"),
-        "hostpci[n]" if !is_mapped => die!("only root can set '{key}' config for non-mapped devices"),
-        _ => {}
+        _ => check_device_right(world, user, key, value)?,
     }
     match PRIVILEGES.iter().find(|(spec, _)| has(spec)) {
         Some((_, privilege)) => world.access.require_on_vm(user, vmid, pool, privilege),

@@ -2,6 +2,7 @@
 
 mod access;
 mod copying;
+mod devices;
 mod images;
 mod interruptions;
 mod power;
@@ -45,7 +46,9 @@ fn setup() -> Setup {
             storage("tank", "zfspool", "images"),
             storage("ceph", "rbd", "images"),
         ],
-        bridges: vec!["vmbr0".into()],
+        bridges: [("vmbr0".into(), None)].into(),
+        mappings: ["gpu".into()].into(),
+        cpu_models: ["lab".into()].into(),
         templates: vec![TemplateSetup { node: "a".into(), vmid: 101, name, storage: "thin".into(), bridge }],
         generation: Generation::Pve9,
         request_log: None,

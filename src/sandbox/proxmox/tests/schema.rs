@@ -31,6 +31,8 @@ const TOUR: &str = "
     PUT /pools/lab?storage=thin&delete=1
     GET /version
     GET /cluster/status
+    GET /cluster/mapping/pci
+    GET /nodes/a/capabilities/qemu/cpu
     GET /cluster/ha/status/current
     GET /cluster/config/qdevice
     GET /cluster/resources

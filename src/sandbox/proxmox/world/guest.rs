@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::properties::{Properties, is_drive, is_numbered};
+use super::properties::{Properties, is_drive, is_numbered, split_list};
 use super::{GIB, MIB, World};
 use crate::base::digest;
 use crate::sandbox::proxmox::refusal::{Outcome, die};
@@ -91,7 +91,10 @@ impl Guest {
     }
 
     pub fn boot_disk_size(&self) -> u64 {
-        let disks = self.options(|key| key == "rootfs" || (is_drive(key) && !key.starts_with("efidisk")));
+        let mut disks = self.options(|key| key == "rootfs" || (is_drive(key) && !key.starts_with("efidisk")));
+        let boot = Properties::parse(self.get("boot").unwrap_or_default());
+        let place = |key: &str| split_list(boot.get("order").unwrap_or_default()).position(|device| device == key);
+        disks.sort_by_key(|(key, _)| place(key).unwrap_or(usize::MAX));
         disks.iter().filter(|(_, drive)| !drive.is_cdrom()).find_map(|(_, drive)| drive.size()).unwrap_or(0)
     }
 

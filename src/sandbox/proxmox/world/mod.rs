@@ -1,6 +1,7 @@
 //! The state of a simulated cluster. It has no clock and does no I/O: time passes only in [`World::advance`].
 
 pub mod access;
+pub mod devices;
 pub mod guest;
 mod power;
 pub mod privileges;
@@ -17,6 +18,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use self::access::Access;
+use self::devices::Mapping;
 use self::guest::Guest;
 use self::settings::Settings;
 use self::statistics::Statistics;
@@ -39,6 +41,8 @@ pub struct World {
     /// The nodes that went down, and have not yet started their guests again.
     pending_boots: BTreeSet<String>,
     pub bridges: BTreeMap<String, Bridge>,
+    /// PCI resource mappings.
+    pub mappings: BTreeMap<String, Mapping>,
     pub storages: BTreeMap<String, Storage>,
     pub volumes: BTreeMap<VolumeKey, Volume>,
     /// What each scripted URL serves.
@@ -78,6 +82,8 @@ pub struct Bridge {
     pub nodes: Vec<String>,
     /// The SDN zone, which makes this a vnet.
     pub zone: Option<String>,
+    /// Without one, a VM may have any.
+    pub mtu: Option<u32>,
 }
 
 impl Bridge {
@@ -103,14 +109,24 @@ impl World {
             cores: 16,
             down_since: None,
         });
+        let one_each = |number| Mapping::one_each(setup.nodes.iter().map(|node| node.name.as_str()), number);
         let mut world = Self {
             now: Duration::ZERO,
             epoch,
-            settings: Settings { version: setup.generation.into(), ..Settings::default() },
+            settings: Settings {
+                version: setup.generation.into(),
+                cpu_models: setup.cpu_models.clone(),
+                ..Settings::default()
+            },
             cluster_name: setup.cluster_name.clone(),
             nodes: nodes.collect(),
             pending_boots: BTreeSet::new(),
-            bridges: setup.bridges.iter().map(|name| (name.clone(), Bridge::default())).collect(),
+            bridges: setup
+                .bridges
+                .iter()
+                .map(|(name, &mtu)| (name.clone(), Bridge { mtu, ..Bridge::default() }))
+                .collect(),
+            mappings: setup.mappings.iter().enumerate().map(|(i, name)| (name.clone(), one_each(i))).collect(),
             storages: setup.storages.iter().map(|storage| (storage.id.clone(), storage.into())).collect(),
             volumes: BTreeMap::new(),
             downloads: BTreeMap::new(),

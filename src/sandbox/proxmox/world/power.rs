@@ -52,12 +52,18 @@ impl World {
         for (_, drive) in guest.drives().iter().filter(|(_, drive)| drive.storage().is_some()) {
             self.volume(node, &drive.value)?;
         }
-        for (_, device) in guest.config.iter().filter(|(key, _)| is_numbered(key, "net")) {
-            let exists = |name: &&str| self.bridges.get(*name).is_some_and(|bridge| covers(&bridge.nodes, node));
-            if let Some(name) = Properties::parse(device).get("bridge").filter(|name| !exists(name)) {
+        for (key, device) in guest.config.iter().filter(|(key, _)| is_numbered(key, "net")) {
+            let device = Properties::parse(device);
+            let Some(name) = device.get("bridge") else { continue };
+            let Some(bridge) = self.bridges.get(name).filter(|bridge| covers(&bridge.nodes, node)) else {
                 die!("bridge '{name}' does not exist");
+            };
+            let mtu = device.get("mtu").and_then(|mtu| mtu.parse::<u32>().ok());
+            if let Some((mtu, most)) = mtu.zip(bridge.mtu).filter(|(mtu, most)| mtu > most) {
+                die!("netdev {key}: MTU '{mtu}' is bigger than the bridge MTU '{most}'");
             }
         }
+        self.check_devices(guest)?;
         self.edit_guest(vmid, |guest| guest.running = true);
         Ok(())
     }

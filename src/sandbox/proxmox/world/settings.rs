@@ -1,5 +1,6 @@
 //! The Proxmox release that is simulated, and its time constants.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -57,6 +58,8 @@ pub struct Settings {
     pub failed_qdevice: bool,
     /// What `/cluster/status` says of quorum. Proxmox's workers cache it, and miss both its loss and its return.
     pub cached_quorate: bool,
+    /// The custom CPU models, without `custom-`.
+    pub cpu_models: BTreeSet<String>,
     pub task_ms: Millis,
     /// How long a task waits for a guest's file lock.
     pub lock_wait_ms: Millis,
@@ -77,6 +80,7 @@ impl Default for Settings {
             extra_votes: 0,
             failed_qdevice: false,
             cached_quorate: true,
+            cpu_models: BTreeSet::new(),
             task_ms: Millis(120),
             lock_wait_ms: Millis(60),
             resources_lag_ms: Millis(300),
