@@ -162,10 +162,11 @@ fn it_names_providers_that_are_missing_stopped_or_too_old() {
     let mut unserved = old.clone();
     json_patch::merge(&mut unserved, &json!({"name": "v1alpha2", "served": false, "storage": false}));
     kube.patch("CustomResourceDefinition", crd, json!({"spec": {"versions": [old, unserved]}}));
+    kube.delete("CustomResourceDefinition", "inclusterippools.ipam.cluster.x-k8s.io");
 
     // Discovery follows each CRD by itself, the freshly installed ones too.
     let is_current =
-        |output: &Output| output.stdout.contains("provider-too-old") && output.stdout.contains("init --ipam");
+        |output: &Output| output.stdout.contains("provider-too-old") && output.stdout.contains("provider-missing");
     let output = eventually("discovery follows", || Some(doctor_in(&sandbox, &scratch())).filter(is_current));
     let too_old = found(&output, "error", "provider-too-old");
     holds(&too_old["message"], "CAPMOX v0.7.5 serves only v1alpha1, and labform writes v1alpha2");

@@ -93,6 +93,18 @@ fn a_variant_survives_a_kill_or_a_lost_reply_at_each_write_with_no_disk_twice() 
 }
 
 #[test]
+fn a_variant_whose_disk_a_killed_edit_left_pending_is_made_again() {
+    let lab = quick(&format!("{COPY}  data: {{from: ubuntu, vmids: {{pv1-1: 9011}}, disks: [{{size: 9Gi}}]}}\n"));
+    lab.fault(json!({"method": "POST", "path": "*/9011/config", "do": {"reply": {"status": 500, "message": "no"}}, "times": 0}));
+    lab.run(&["apply", "--yes"]).exits(1);
+    lab.clear_faults();
+    lab.pve.control("PATCH", "/guests/9011", json!({"pending": {"scsi1": "local-lvm:vm-9011-disk-1,size=9G"}}));
+    assert!(lab.apply().stderr.contains("deleting 9011"));
+    assert_eq!(lab.disks_of(9011), ["local-lvm:base-9011-disk-0", "local-lvm:base-9011-disk-1"]);
+    assert_eq!(lab.guest(9011)["config"]["scsi1"], "local-lvm:base-9011-disk-1,discard=on,size=9G");
+}
+
+#[test]
 fn a_task_that_outlives_its_client_is_waited_for_and_not_repeated() {
     for (lab, wanted, tasks) in [
         (quick(COPY), COPIED, ["*/clone", "*/migrate", "*/template"]),

@@ -3,8 +3,8 @@
 use super::{Inputs, Unavailable, prerequisites, with_commands};
 use crate::base::text::{count, list};
 use crate::model::checkup::Finding;
-use crate::model::proxmox::rights::{Rights, Role};
-use crate::model::proxmox::{Observation, ProxmoxState, Release, TemplateOrigin};
+use crate::model::proxmox::rights::{Rights, Role, to_use};
+use crate::model::proxmox::{Fittings, Observation, ProxmoxState, Release, TemplateOrigin};
 
 pub fn check(inputs: &Inputs<'_>) -> Vec<Finding> {
     if !inputs.needs_proxmox() {
@@ -55,6 +55,7 @@ fn token(inputs: &Inputs<'_>, rights: &Rights, release: Release) -> Finding {
         wanted.templates.values().any(|template| matches!(template.origin, TemplateOrigin::Image(_)))
     });
     missing.retain(|privilege| privilege.name != "Sys.AccessNetwork" || (builds && !rights.may_download_anywhere()));
+    missing.extend(rights.missing(to_use(&mapping_paths(inputs))));
     if !unreadable.is_empty() {
         let message = format!("{}, so Proxmox hides what is there", rights.lack(&unreadable));
         return Finding::error("proxmox-rights", message, rights.remedy(&role, &[unreadable, missing].concat()));
@@ -65,6 +66,17 @@ fn token(inputs: &Inputs<'_>, rights: &Rights, release: Release) -> Finding {
         _ => format!("{}; it can plan, but apply may need those", rights.lack(&missing)),
     };
     Finding::warning("proxmox-rights", message, rights.remedy(&role, &missing))
+}
+
+/// Those of the templates that labform makes.
+fn mapping_paths(inputs: &Inputs<'_>) -> Vec<String> {
+    let wanted = inputs.desired.and_then(|desired| desired.proxmox.as_ref());
+    let Some((wanted, seen)) = wanted.zip(inputs.proxmox.as_ref().ok().and_then(|state| state.observed())) else {
+        return Vec::new();
+    };
+    let made = wanted.templates.values().filter(|template| template.origin != TemplateOrigin::Existing);
+    let vmids = made.flat_map(|template| template.vmids.values());
+    vmids.flat_map(|vmid| Fittings::of(*vmid, wanted, seen).mapping_paths(seen.release)).collect()
 }
 
 fn quorum(seen: &Observation, has_qdevice: Option<bool>) -> Vec<Finding> {

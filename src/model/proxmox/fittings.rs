@@ -61,15 +61,19 @@ impl Fittings {
             Device::Usb { mapping } => Some(format!("/mapping/usb/{mapping}")),
             Device::Raw { .. } => None,
         });
-        let model = self.cpu.as_ref().and_then(|cpu| cpu.strip_prefix("custom-"));
-        let model = model.filter(|_| release >= Release::MAPPED_CPU_MODELS);
-        devices.chain(model.map(|model| format!("/mapping/cpu/{model}"))).collect()
+        let model = self.cpu.as_deref().and_then(cpu_path).filter(|_| release >= Release::MAPPED_CPU_MODELS);
+        devices.chain(model).collect()
     }
 }
 
 /// Where the rights to a PCI mapping are given.
 pub fn pci_path(mapping: &str) -> String {
     format!("/mapping/pci/{mapping}")
+}
+
+/// The same for a CPU type, if it is a custom one.
+pub fn cpu_path(cpu: &str) -> Option<String> {
+    cpu.strip_prefix("custom-").map(|model| format!("/mapping/cpu/{model}"))
 }
 
 /// Whether the lab needs rights of CAPMOX's token that one which was set up for a plain lab may lack.

@@ -15,7 +15,7 @@ mod work;
 
 pub use self::abandoned::AbandonedVm;
 pub use self::device::{Device, Mapping, overlap};
-pub use self::fittings::{Fittings, asks_more_of_capmox, pci_path};
+pub use self::fittings::{Fittings, asks_more_of_capmox, cpu_path, pci_path};
 pub use self::hardware::{Hardware, OLD_CPU_TYPES};
 pub use self::marker::{Content, Marker};
 pub use self::observed::{Bridge, Guest, HardwareFacts, Node, Observation};

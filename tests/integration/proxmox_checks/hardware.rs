@@ -131,6 +131,19 @@ fn data_disks_count_against_the_storage() {
 }
 
 #[test]
+fn a_rollout_to_larger_data_disks_is_held_if_they_do_not_fit() {
+    let lab = TestLab::start(&GPU.replace("{max: 1}", "{replicas: 3}").replace("    pci:\n      - gpu\n", ""));
+    lab.apply();
+    lab.wait_for_machines(GROUP, 3);
+    lab.pve.control("PATCH", "/storages/local-lvm", json!({"type": "lvm"}));
+    lab.edit("9012", "9013");
+    lab.edit("size: 100Gi", "size: 300Gi");
+    let plan = lab.plan();
+    holds(&finding(&plan, "disk-short")["message"], "the larger disks need 600 more");
+    assert_eq!(gate_of(&plan, GROUP), "held");
+}
+
+#[test]
 fn a_template_made_by_hand_is_refused_with_an_address_and_counted_with_a_mapping_or_a_disk() {
     let lab = quick(HOMELAB);
     let plan_with = |config| {
@@ -150,6 +163,10 @@ fn a_template_made_by_hand_is_refused_with_an_address_and_counted_with_a_mapping
     let plan = plan_with(json!({"scsi1": "local-lvm:base-101-disk-1,size=500G"}));
     holds(&finding(&plan, "disk-short")["message"], "once their disks fill up");
 
+    devices(&lab, "pv1-1", 1);
+    let plan = plan_with(json!({"hostpci0": "mapping=gpu"}));
+    holds(&finding(&plan, "mapping-not-on-node")["message"], "no device on pv1-2");
+    assert_eq!([gate_of(&plan, ON_1), &proxmox_steps(&plan)[0]], ["", "copy 9101 held"]);
     lab.pve.control("PUT", "/mappings/gpu", json!({"map": ["node=pv1-1,path=01:00", "node=pv1-2,path=01:00"]}));
     assert_eq!(findings(&plan_with(json!({"hostpci0": "mapping=gpu,mdev=nvidia-63"}))), [""; 0]);
     assert_eq!(findings(&plan_with(json!({"hostpci0": "mapping=gpu"}))), ["warning devices-short"; 2]);
@@ -199,6 +216,7 @@ fn capmoxs_token_is_checked_for_mappings_cpu_models_and_bridges_and_the_printed_
     let doctor = lab.run(&["doctor"]).exits(1).says("Mapping.Use on /mapping/cpu/fast");
     doctor.says("SDN.Use on /sdn/zones/localnetwork/vmbr1");
     let all = plan["diagnostics"].as_array().unwrap();
+    assert!(all.iter().any(|found| found["path"] == "templates.gpu.cpu"), "{all:#?}");
     let of_mapping = all.iter().find(|found| found["path"] == "templates.gpu.pci.0").unwrap();
     holds(&of_mapping["fix"], "pveum acl modify /mapping/pci/gpu --roles PVEMappingUser --users 'capmox@pve'");
     for found in all {

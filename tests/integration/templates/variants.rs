@@ -43,6 +43,7 @@ fn a_variant_is_made_beside_its_base_or_by_way_of_a_copy_with_the_documented_rig
         let hidden = run(&["plan", "-o", "json"]).exits(1).json();
         assert_eq!(proxmox_steps(&hidden), ["copy 9011 held", "copy 9012 held"]);
         assert_eq!(findings(&hidden), ["error mapping-rights"]);
+        run(&["doctor"]).exits(1).says("lacks Mapping.Use on /mapping/pci/gpu; it can plan, but apply may need");
         lab.pveum(finding(&hidden, "mapping-rights")["fix"].as_str().unwrap());
 
         run(&["apply", "--yes"]).exits(0).says("copy 101 on pv1-1 to 9012 on pv1-2, with CPU host, a disk of 100Gi");
@@ -148,6 +149,27 @@ fn a_variant_in_use_is_never_edited_and_a_new_vmid_rolls_its_pool() {
     lab.apply();
     holds(&machine()["config"]["scsi1"], "size=200G");
     assert_eq!((lab.guest(9012), lab.disks_of(9012)), (Value::Null, vec![]));
+}
+
+#[test]
+fn a_base_that_only_its_variants_use_cannot_claim_another_version_unchanged() {
+    let plain = "  plain: {from: ubuntu, vmids: {pv1-1: 9011}}\nclusters:";
+    let lab = TestLab::start(&GPU.replace("template: ubuntu", "template: plain").replace("clusters:", plain));
+    lab.apply();
+    lab.wait_for_machines("lab1-control-plane", 1);
+    for (from, to) in [("v1.35.2", "v1.35.3"), ("9011", "9021"), ("9012", "9022")] {
+        lab.edit(from, to);
+    }
+    let plan = lab.plan();
+    let found = finding(&plan, "template-in-use");
+    assert_eq!(found["path"], "templates.ubuntu.vmids.pv1-1");
+    holds(&found["message"], "template 101 holds Kubernetes v1.35.2, not v1.35.3");
+    lab.apply_leaving_proxmox_alone(1);
+
+    lab.pve.control("PUT", "/templates/101", json!({"node": "pv1-1", "storage": "local-lvm"}));
+    let plan = lab.plan();
+    assert_eq!(findings(&plan), [""; 0]);
+    assert_eq!(proxmox_steps(&plan)[..2], ["copy 9021", "copy 9022"]);
 }
 
 #[test]

@@ -53,7 +53,11 @@ impl<'a> Planner<'a> {
         let users = self.usage.groups_of(copy.vmid).map(|group| self.usage.expectations(group));
         let inherited = users.flat_map(|expected| inherited_faults(source, vm, copy, &expected));
         let faults: Vec<_> = inherited.chain(raw_devices(source, vm)).collect();
-        failures(faults.into_iter().map(|fault| Err(self.report(fault))))
+        let mut checks: Vec<_> = faults.into_iter().map(|fault| Err(self.report(fault))).collect();
+        // Proxmox migrates a VM only to a node that has its mappings.
+        let mappings = vm.devices.values().filter_map(Device::pci_mapping).filter(|_| source.node != copy.node);
+        checks.extend(mappings.map(|name| self.check_mapping(copy, name, Some(copy.node))));
+        failures(checks)
     }
 
     /// Proxmox clones to another node only from shared storage, and only into it.

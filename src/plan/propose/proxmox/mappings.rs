@@ -9,7 +9,7 @@ use crate::base::text::list;
 use crate::model::desired::{Group, NetworkDevice};
 use crate::model::plan::Blockers;
 use crate::model::proxmox::rights::{Privilege, Rights, Role, to_use};
-use crate::model::proxmox::{Fittings, pci_path};
+use crate::model::proxmox::{Fittings, cpu_path, pci_path};
 
 const PLACE: &str = "Datacenter > Resource Mappings";
 
@@ -32,7 +32,15 @@ impl<'a> Planner<'a> {
         if let Some(rights) = self.capmox_rights() {
             for privilege in rights.missing(to_use(&fittings.mapping_paths(self.seen.release))) {
                 let mapping = fittings.pci_mappings().find(|name| pci_path(name) == privilege.path);
-                let path = mapping.and_then(|name| stated_path(entry, name)).unwrap_or_else(|| entry.path());
+                let stated_cpu = entry.template.hardware().and_then(|added| added.cpu.as_deref());
+                let path = match mapping {
+                    Some(name) => stated_path(entry, name),
+                    None => stated_cpu
+                        .and_then(cpu_path)
+                        .filter(|path| *path == privilege.path)
+                        .map(|_| entry.key_path("cpu")),
+                };
+                let path = path.unwrap_or_else(|| entry.path());
                 let consequence = format!("clone template {}", entry.name);
                 checks.push(Err(self.capmox_lacks(rights, &[privilege], &consequence, &path)));
             }

@@ -5,6 +5,7 @@
 
 mod fitness;
 mod hosts;
+mod making;
 mod mappings;
 mod offline;
 mod retire;

@@ -6,7 +6,7 @@ use super::{Checked, Planner, failures};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::text::closest;
 use crate::model::plan::{Obsolete, Step};
-use crate::model::proxmox::{Content, Fittings, Hardware, ProxmoxWork, Route, Vm};
+use crate::model::proxmox::{Content, Fittings, Hardware, Marker, ProxmoxWork, Route, Vm, VmidState};
 
 /// A variant's base, as it will be when the variant is cloned from it.
 struct Base<'a> {
@@ -62,6 +62,7 @@ impl<'a> Planner<'a> {
                 false => needs.blockers,
             });
         };
+        self.check_version(entry, source, &base.lineage)?;
         self.disk_storage(entry.node, entry.storage)?;
         let route = match source.node == entry.node {
             true => Route { staging: entry.storage.to_owned(), raw: false, landing: entry.storage.to_owned() },
@@ -112,6 +113,24 @@ impl<'a> Planner<'a> {
             Some(_) => self.model_of(steps::source_of(self.wanted, entry)?),
             None => Some((entry, self.seen.template(entry.vmid).filter(|vm| vm.node == entry.node)?)),
         }
+    }
+
+    /// No machine template may name the base, so only its variants show that it has not changed with `kubernetes`.
+    fn check_version(&mut self, entry: Entry<'_>, source: Entry<'_>, lineage: &str) -> Checked<()> {
+        let wanted = entry.template.kubernetes.to_string();
+        let vms = self.seen.vmids.values().flatten().filter_map(VmidState::vm);
+        let contradicts = |marker: &&Marker| {
+            matches!(&marker.content, Content::Variant { source: base, .. } if *base == source.vmid)
+                && marker.content.lineage() == lineage
+                && marker.kubernetes != wanted
+                && self.usage.naming(marker.vmid).is_ok_and(|naming| !naming.is_empty())
+        };
+        let Some(old) = vms.filter_map(|vm| vm.marker_of(&self.desired.lab)).find(contradicts) else { return Ok(()) };
+        let message = format!(
+            "template {} holds Kubernetes {}, not {wanted}, as its variant {} does, which machine templates name",
+            source.vmid, old.kubernetes, old.vmid
+        );
+        Err(self.error("template-in-use", source, message, format!("use a new VMID, with an image of {wanted}")))
     }
 
     /// Machines find a disk by its slot, so it cannot move to another.

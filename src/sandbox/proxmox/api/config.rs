@@ -47,7 +47,8 @@ fn read(call: &mut Call) -> Outcome<Value> {
         (Some(Kind::Bool | Kind::Int(..)), Ok(number)) => (key.clone(), number.into()),
         _ => (key.clone(), value.as_str().into()),
     };
-    let mut reply: Map<_, _> = guest.config.iter().map(typed).collect();
+    let pending = guest.pending.iter().filter(|_| !call.params.is_set("current"));
+    let mut reply: Map<_, _> = guest.config.iter().chain(pending).map(typed).collect();
     reply.insert("digest".into(), guest.digest().into());
     Ok(reply.into())
 }

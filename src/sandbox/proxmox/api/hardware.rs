@@ -9,7 +9,7 @@ use crate::sandbox::proxmox::world::access::ROOT;
 use crate::sandbox::proxmox::world::guest::Config;
 use crate::sandbox::proxmox::world::properties::{Properties, indexed};
 
-/// Some of the built-in models. Proxmox has about 150.
+/// Some of the built-in models. Proxmox has about 100.
 const CPU_MODELS: &str = "Broadwell Cascadelake-Server EPYC EPYC-Genoa EPYC-Milan EPYC-Rome Haswell Icelake-Server \
                           IvyBridge Nehalem SandyBridge SapphireRapids Skylake-Client Skylake-Server Westmere host \
                           kvm32 kvm64 max qemu32 qemu64 x86-64-v2 x86-64-v2-AES x86-64-v3 x86-64-v4";

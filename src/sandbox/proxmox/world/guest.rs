@@ -39,6 +39,8 @@ pub struct Guest {
     #[serde(rename = "type")]
     pub kind: GuestKind,
     pub config: Config,
+    /// What a killed edit has written and not applied. Only a test sets it, since no edit here is ever cut short.
+    pub pending: Config,
     pub running: bool,
     /// Whether it has snapshots, which stop a conversion.
     pub snapshots: bool,
@@ -82,7 +84,10 @@ impl Guest {
 
     /// Drives, and disks that were detached but are still the guest's.
     pub fn drives_and_unused(&self) -> Vec<(String, Properties)> {
-        self.options(|key| is_drive(key) || is_numbered(key, "unused") || key == "rootfs")
+        let pending = self.pending.iter().filter(|(key, _)| is_drive(key));
+        let mut all = self.options(|key| is_drive(key) || is_numbered(key, "unused") || key == "rootfs");
+        all.extend(pending.map(|(key, value)| (key.clone(), Properties::parse(value))));
+        all
     }
 
     fn options(&self, wanted: impl Fn(&str) -> bool) -> Vec<(String, Properties)> {
