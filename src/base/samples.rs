@@ -3,6 +3,7 @@
 pub const ONE_NODE: &str = include_str!("../../labs/one-node.yaml");
 pub const HOMELAB: &str = include_str!("../../lab.yaml");
 pub const FULL: &str = include_str!("../../labs/full.yaml");
+pub const THREE_HOSTS: &str = include_str!("../../labs/three-hosts.yaml");
 
 /// Replaces the first `from`, which must be there.
 #[track_caller]

@@ -7,7 +7,7 @@ use super::manifest::{self, DEFAULT_FILE};
 use super::output::{self, Format};
 use super::{Exit, Failure, connection};
 use crate::base::diagnostic::Diagnostic;
-use crate::inspect::doctor::{Inputs, Unavailable, check};
+use crate::inspect::doctor::{Inputs, Unavailable, check, placement};
 use crate::kubernetes::Kubernetes;
 use crate::model::checkup::{Management, Verdict};
 use crate::model::desired::Desired;
@@ -103,14 +103,19 @@ async fn state(proxmox: &Result<Proxmox, Unavailable>, lab: Option<&Desired>) ->
     })
 }
 
-/// What the offline checks, and those of nodes and templates, say.
+/// What the offline checks, and those of nodes, templates and placement, say.
 async fn lab_findings(target: &Target, kubernetes: Option<&Kubernetes>, state: &Arc<ProxmoxState>) -> Vec<Diagnostic> {
     let desired = &target.desired;
-    let listings = match kubernetes {
-        Some(kubernetes) => kubernetes.observe(&desired.lab, &desired.namespace).await,
+    let (listings, record) = match kubernetes {
+        Some(kubernetes) => {
+            let (lab, namespace) = (&desired.lab, &desired.namespace);
+            tokio::join!(kubernetes.observe(lab, namespace), async { kubernetes.record(lab, namespace).await.ok() })
+        }
         None => Default::default(),
     };
-    let mut findings = plan::proxmox_findings(desired, &Live { proxmox: state.clone(), ..Live::of(listings) });
+    let live = &Live { proxmox: state.clone(), ..Live::of(listings) };
+    let mut findings = plan::proxmox_findings(desired, live);
+    findings.extend(placement::findings(desired, live, record.map(|record| record.holder.is_some())));
     findings.extend_from_slice(target.lab.warnings());
     target.lab.locate(&mut findings);
     findings

@@ -64,6 +64,16 @@ fn the_draft_takes_version_disk_and_addresses_from_proxmox() {
     }
 }
 
+#[test]
+fn three_hosts_get_a_control_plane_machine_each_and_two_do_not() {
+    let draft = |nodes: &[&str]| {
+        from_proxmox(&proxmox(nodes, "192.0.2.5/24", "192.0.2.1", Some("kube-v1.35.2"), false)).unwrap()
+    };
+    let spread = draft(&["a", "b", "c", "d"]);
+    assert!(spread.contains("replicas: 3 ") && spread.contains("nodes: [d, a, b] "), "{spread}");
+    assert!(draft(&["a", "b"]).contains("nodes: [b]\n"));
+}
+
 proptest! {
     #![proptest_config(crate::base::seeded(256))]
 

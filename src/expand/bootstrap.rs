@@ -23,6 +23,7 @@ const LONGEST_TEXT: usize = 10_240;
 const LONGEST_FLAG_VALUE: usize = 1024;
 const MOST_FILES: usize = 200;
 
+const FORWARDING_FILE: &str = "/etc/sysctl.d/99-labform-ipv6.conf";
 /// The kubelet reports one address unless it is told both, and only the machine knows them.
 const NODE_ADDRESSES: &str = "LABFORM_NODE_ADDRESSES";
 const FILL_NODE_ADDRESSES: &str = "device=$(ip -4 route show default | awk '{print $5; exit}'); \
@@ -59,13 +60,20 @@ impl<'a> KubeadmConfig<'a> {
                 config.extend(block, &owner.join("bootstrap"))?;
             }
         }
-        if cluster.network.is_dual_stack()
-            && !config.kubelet_args.keys().any(|flag| flag.replace('_', "-") == "node-ip")
-        {
-            config.set_kubelet_arg("node-ip", NODE_ADDRESSES.to_owned());
-            config.add_last_pre_command(FILL_NODE_ADDRESSES);
+        if cluster.network.is_dual_stack() {
+            config.add_dual_stack();
         }
         Ok(config)
+    }
+
+    fn add_dual_stack(&mut self) {
+        // kubeadm's preflight check fails without it.
+        self.add_default_file(FORWARDING_FILE, "net.ipv6.conf.all.forwarding = 1\n");
+        self.add_last_pre_command(&format!("sysctl --load={FORWARDING_FILE}"));
+        if !self.kubelet_args.keys().any(|flag| flag.replace('_', "-") == "node-ip") {
+            self.set_kubelet_arg("node-ip", NODE_ADDRESSES.to_owned());
+            self.add_last_pre_command(FILL_NODE_ADDRESSES);
+        }
     }
 
     fn extend(&mut self, block: &'a Bootstrap, path: &Path) -> Result<(), Diagnostic> {

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::base::samples::{FULL, HOMELAB, ONE_NODE, edited, in_cluster, in_pool};
+use crate::base::samples::{FULL, HOMELAB, ONE_NODE, THREE_HOSTS, edited, in_cluster, in_pool};
 use crate::base::{digest, seeded};
 use crate::model::kind::Kind;
 
@@ -82,6 +82,63 @@ fn format_version_1_is_frozen_under_golden_hashes() {
     );
     let actual = [ONE_NODE, HOMELAB, &full, &options].map(|text| hashes(text).join("\n")).join("\n\n") + "\n";
     assert!(actual == include_str!("golden-hashes.txt"), "now:\n{actual}");
+}
+
+/// The example with the keys that it lacks.
+fn with_every_machine_key() -> String {
+    let control_plane = "taints: []\n      labels: {tier: c, node-role.kubernetes.io/etcd: ''}\n      \
+        apiServerVolumes: {name: audit, hostPath: /etc/audit, readOnly: yes}\n      \
+        bgp: {as: 1, interface: ens18, peers: {address: 198.51.100.1, as: 2}, healthCheck: true}\n      certSANs";
+    let network = "pods: [fd00:1::/56, 10.32.0.0/16]\n      services: fd00:2::/112\n      \
+        ipv6: {subnet: '2001:db8::/64', gateway: '2001:db8::1', addresses: '2001:db8::10-ff'}\n      bridge: vmbr0";
+    let text = edited(&edited(THREE_HOSTS, "certSANs", control_plane), "bridge: vmbr0", network);
+    edited(&text, "31-40}", "31-40, routes: {to: 192.0.2.0/24, via: 203.0.113.1}}")
+}
+
+/// As above, for the keys that came after the first release.
+#[test]
+fn the_later_keys_are_frozen_too() {
+    let actual = [THREE_HOSTS, &with_every_machine_key()].map(|text| hashes(text).join("\n")).join("\n\n") + "\n";
+    assert!(actual == include_str!("golden-hashes-later-keys.txt"), "now:\n{actual}");
+}
+
+#[test]
+fn the_control_planes_keys_and_dual_stack_reach_their_fields() {
+    let text = &with_every_machine_key();
+    let spec = object(text, Kind::KubeadmControlPlane, "prod")["spec"].take();
+    let config = &spec["kubeadmConfigSpec"];
+    assert_eq!(spec["machineTemplate"]["metadata"]["labels"], json!({"node-role.kubernetes.io/etcd": ""}));
+    for registration in ["initConfiguration", "joinConfiguration"].map(|block| &config[block]["nodeRegistration"]) {
+        assert_eq!(registration["taints"], json!([]));
+        assert_eq!(registration["kubeletExtraArgs"][2], json!({"name": "node-labels", "value": "tier=c"}));
+    }
+    let volume = json!({"name": "audit", "hostPath": "/etc/audit", "mountPath": "/etc/audit", "readOnly": true});
+    assert_eq!(config["clusterConfiguration"]["apiServer"]["extraVolumes"], json!([volume]));
+    assert!(config["files"][0]["content"].as_str().unwrap().contains("https://kubernetes:6443/livez"));
+
+    let ranges = object(text, Kind::Cluster, "prod")["spec"]["clusterNetwork"].take();
+    assert_eq!(ranges["pods"]["cidrBlocks"], json!(["10.32.0.0/16", "fd00:1::/56"]));
+    assert_eq!(ranges["services"]["cidrBlocks"], json!(["10.96.0.0/12", "fd00:2::/112"]));
+    let values = object(text, Kind::HelmChartProxy, "prod")["spec"]["valuesTemplate"].take();
+    assert!(values.as_str().unwrap().contains("ipv6:\n  enabled: true"));
+    let gpu = object(text, Kind::MachineDeployment, "prod-gpu")["metadata"]["annotations"].take();
+    assert_eq!(gpu["capacity.cluster-autoscaler.kubernetes.io/gpu-count"], "1");
+    assert!(gpu[scaling::LABELS].as_str().unwrap().contains("cluster-api/accelerator=nvidia"));
+}
+
+#[test]
+fn maintenance_a_lost_host_and_new_addresses_change_no_hash_of_a_spread_lab() {
+    for (from, to) in [
+        ("pve-a: {storage", "pve-a: {lost: true, storage"),
+        ("pve-b: {storage", "pve-b: {maintenance: true, storage"),
+        ("[pve-a, pve-b, pve-c]", "[pve-c, pve-a, pve-b]"),
+        ("203.0.113.31-40", "[203.0.113.11-20, 203.0.113.31-50]"),
+    ] {
+        assert_eq!(hashes(&edited(THREE_HOSTS, from, to)), hashes(THREE_HOSTS), "{to}");
+    }
+    let patch = "patches: {kind: ProxmoxMachineTemplate, merge: {spec: {template: {spec: {allowedNodes: [pve-a]}}}}}";
+    let refusals = try_expand(edited(THREE_HOSTS, "certSANs: [k8s.example.org]", patch)).unwrap_err();
+    assert_eq!(refusals[0].code, "patch-refused");
 }
 
 #[test]

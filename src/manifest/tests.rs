@@ -1,7 +1,7 @@
 //! Each mistake gets its code, its line and a fix.
 
 use super::*;
-use crate::base::samples::{FULL, HOMELAB, ONE_NODE, edited, in_cluster, in_pool};
+use crate::base::samples::{FULL, HOMELAB, ONE_NODE, THREE_HOSTS, edited, in_cluster, in_pool};
 
 fn findings(text: impl AsRef<[u8]>) -> Vec<Diagnostic> {
     Lab::parse("lab.yaml", text).map_or_else(|found| found, |lab| lab.warnings)
@@ -19,7 +19,7 @@ fn refused(text: &str, code: &str, marked: &str) -> Diagnostic {
 
 #[test]
 fn the_example_labs_get_no_finding() {
-    for text in [ONE_NODE, HOMELAB, FULL] {
+    for text in [ONE_NODE, HOMELAB, FULL, THREE_HOSTS] {
         assert_eq!(findings(text), []);
     }
 }
@@ -303,4 +303,96 @@ fn a_bare_number_that_helm_would_print_otherwise_is_a_warning_at_that_value() {
     for tag in ["'1.20'", "3", "0.5", "-1", "999999", "0.0001", "1.2.0", "0700", "1e+06"] {
         assert_eq!(with(tag), [], "{tag}");
     }
+}
+
+#[test]
+fn the_control_planes_hosts_and_settings_are_checked() {
+    for (line, code) in [
+        ("taints:", "wrong-type"),
+        ("taints: ['a:NoSchedule', 'a=b:NoSchedule']", "duplicate-entry"),
+        ("labels: {kubernetes.io/role: x}", "reserved-label"),
+        ("apiServerVolumes: [{name: a, hostPath: /a}, {name: b, hostPath: /b, mountPath: /a}]", "duplicate-entry"),
+        ("apiServerVolumes: {name: a, hostPath: etc}", "invalid-value"),
+    ] {
+        refused(&edited(THREE_HOSTS, "certSANs: [k8s.example.org]", line), code, line);
+    }
+    for (from, to, code) in [
+        ("[k8s.example.org]", "['https://k8s.example.org']", "invalid-value"),
+        ("certSANs", "certSans", "unknown-key"),
+        ("oidc-client-id: kubernetes", "oidc-client-id: '{{ a }}'", "invalid-value"),
+        ("oidc-client-id: kubernetes", "secure-port: 443", "reserved-flag"),
+        ("oidc-client-id: kubernetes", "--oidc-client-id: a", "invalid-name"),
+    ] {
+        refused(&edited(THREE_HOSTS, from, to), code, to);
+    }
+    let bgp = "bgp: {as: 1, interface: ens18, peers: {address: 192.0.2.1, as: 2}, healthCheck: true}";
+    let old_kube_vip = format!("{bgp}\n      kubeVipImage: ghcr.io/kube-vip/kube-vip:v0.8.9");
+    refused(&edited(THREE_HOSTS, "certSANs: [k8s.example.org]", &old_kube_vip), "unsupported-version", bgp);
+
+    let no_copy = edited(HOMELAB, "  nodes:\n", "  nodes:\n    pv1-3: {storage: zfs}\n");
+    let no_copy = refused(&edited(&no_copy, "[pv1-1]", "[pv1-1, pv1-2, pv1-3]"), "template-not-on-node", "pv1-3]");
+    assert!(no_copy.fix.unwrap().contains("vmids: {pv1-1: 101, pv1-2: 9101, pv1-3: 9102}"));
+    let unplaced = refused(&edited(HOMELAB, "      nodes: [pv1-1]\n", ""), "placement", "controlPlane:");
+    assert!(unplaced.fix.unwrap().contains("spread it with `nodes: [pv1-1, pv1-2]`"));
+    let on_two = findings(edited(THREE_HOSTS, "[pve-a, pve-b, pve-c]", "[pve-a, pve-b]"));
+    assert_eq!(Vec::from_iter(on_two.iter().map(Diagnostic::code)), ["control-plane-majority"]);
+}
+
+#[test]
+fn further_networks_are_checked_against_each_other_and_the_cluster() {
+    let addresses = "addresses: 203.0.113.31-40";
+    let route = |route: &str| format!("{addresses}, routes: [{route}]");
+    for (from, to, code) in [
+        (addresses, "addresses: 203.0.113.31".to_owned(), "addresses-short"),
+        (addresses, "addresses: 192.0.2.31-40".to_owned(), "outside-subnet"),
+        ("mtu: 9000", "mtu: 900".to_owned(), "invalid-value"),
+        (
+            "203.0.113.0/24, addresses: 203.0.113.31-40",
+            "198.51.100.0/25, addresses: 198.51.100.71-80".to_owned(),
+            "address-overlap",
+        ),
+        (addresses, route("{to: 192.0.2.0/24, via: 192.0.2.1}"), "outside-subnet"),
+        (addresses, route("{to: 192.0.2.0/24, via: 203.0.113.35}"), "address-overlap"),
+        (addresses, route("{to: 0.0.0.0/0, via: 203.0.113.1}"), "invalid-value"),
+        (addresses, route("{to: '2001:db8::/32', via: 203.0.113.1}"), "invalid-value"),
+        (
+            addresses,
+            route("{to: 192.0.2.0/24, via: 203.0.113.1}, {to: 192.0.2.0/24, via: 203.0.113.2}"),
+            "duplicate-entry",
+        ),
+    ] {
+        refused(&edited(THREE_HOSTS, from, &to), code, &to);
+    }
+    let on_gpu_pool = |addresses: &str| {
+        let network = format!("networks: [{{bridge: vmbr1, subnet: 203.0.113.0/24, addresses: {addresses}}}]");
+        edited(THREE_HOSTS, "disk: 100Gi\n", &format!("disk: 100Gi\n        {network}\n"))
+    };
+    assert_eq!(findings(on_gpu_pool("203.0.113.41-50")), []);
+    let overlap = refused(&on_gpu_pool("203.0.113.40-50"), "address-overlap", "203.0.113.40-50");
+    assert!(overlap.message.contains("overlaps `clusters.prod.pools.data.networks.0.addresses.0`"), "{overlap}");
+    let no_surge = findings(edited(THREE_HOSTS, "203.0.113.31-40", "203.0.113.31-32"));
+    assert!(matches!(&no_surge[..], [only] if only.message.ends_with("2 workers + 1 for a rollout")), "{no_surge:?}");
+}
+
+#[test]
+fn dual_stack_needs_addresses_and_both_ranges_in_sizes_that_kubeadm_takes() {
+    const IPV6: &str = "ipv6: {subnet: '2001:db8::/64', gateway: '2001:db8::1', addresses: '2001:db8::10-ff'}";
+    let with =
+        |lines: &[&str]| edited(ONE_NODE, "bridge: vmbr0", &format!("bridge: vmbr0\n      {}", lines.join("\n      ")));
+    let (pods, services) = ("pods: fd00:1::/56", "services: fd00:2::/112");
+    assert_eq!(findings(with(&[IPV6])), []);
+    assert_eq!(findings(with(&[IPV6, pods, services])), []);
+    refused(&with(&[pods, services]), "unsupported-ipv6", pods);
+    refused(&with(&[IPV6, services]), "unsupported-ipv6", services);
+    refused(&with(&[IPV6, "pods: fd00::/32", services]), "invalid-value", "pods");
+    refused(&with(&[IPV6, pods, "services: fd00:2::/64"]), "invalid-value", "services");
+    refused(&with(&[IPV6, "pods: 2001:db8::/56", services]), "address-overlap", "pods");
+    refused(&with(&[&IPV6.replace("db8::1'", "db8:1::1'")]), "outside-subnet", "ipv6");
+    refused(
+        &with(&["ipv6: {subnet: 203.0.113.0/24, gateway: 203.0.113.1, addresses: 203.0.113.9}"]),
+        "invalid-value",
+        "ipv6",
+    );
+    let one_address = findings(with(&[&IPV6.replace("10-ff", "10")]));
+    assert_eq!(one_address[0].path.to_string(), "clusters.lab1.network.ipv6.addresses");
 }

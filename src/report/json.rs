@@ -95,7 +95,7 @@ fn step(step: &Step, detail: Detail) -> Value {
         "held": step.gate().held().map(ToString::to_string),
         "waiting": step.gate().waiting().map(ToString::to_string),
         "unconfirmed": step.unconfirmed,
-        "changes": steps::changes(step),
+        "changes": steps::masked_changes(&step.edits),
         "rollout": step.is_rollout(),
         "replaces": certain(replaced),
         "deletes": certain(removed),

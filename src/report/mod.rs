@@ -3,6 +3,7 @@
 pub mod diagnostics;
 mod diff;
 pub mod doctor;
+mod field_names;
 pub mod json;
 pub mod markdown;
 mod outline;

@@ -1,12 +1,13 @@
 //! What a step does, in the lab's terms.
 
+use super::field_names;
 use crate::base::credentials::masked;
 use crate::base::text::{count, list, printable};
 use crate::base::units::format_mib;
 use crate::model::attached::is_attached;
 use crate::model::compat::{self, Change};
 use crate::model::desired::Size;
-use crate::model::plan::{Cause, Impact, Purpose, Step};
+use crate::model::plan::{Cause, Edit, Impact, Purpose, Step};
 use crate::model::proxmox::ProxmoxWork;
 
 /// Such as "copy 101 on pv1-1 to 9101 on pv1-2". None if its changes say it all.
@@ -122,8 +123,13 @@ fn renewal(step: &Step) -> Option<String> {
     })
 }
 
-/// A manifest should hold no credential, but one that it does hold must not reach a pull request.
+/// For people.
 pub fn changes(step: &Step) -> Vec<Change> {
+    masked_changes(&step.edits.iter().flat_map(field_names::renamed).collect::<Vec<_>>())
+}
+
+/// A manifest should hold no credential, but one that it does hold must not reach a pull request.
+pub fn masked_changes(edits: &[Edit]) -> Vec<Change> {
     let hide = |field: &str, value: Option<String>| {
         // A field's name can be what tells that its value is a credential.
         let line = masked(&format!("{field}={}", value?));
@@ -138,7 +144,7 @@ pub fn changes(step: &Step) -> Vec<Change> {
         to: hide(&change.field, change.to),
         ..change
     };
-    compat::changes(&step.edits, |side| side.shown.value()).into_iter().map(hidden).collect()
+    compat::changes(edits, |side| side.shown.value()).into_iter().map(hidden).collect()
 }
 
 pub fn change_phrase(change: &Change) -> String {

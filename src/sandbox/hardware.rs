@@ -84,6 +84,12 @@ fn storages(lab: &Lab, all_nodes: &[String]) -> Vec<StorageSetup> {
         need.nodes.insert(name);
         need.shared |= lab.templates.values().any(|template| template.is_shared() && template.vmids.contains_key(name));
     }
+    // Proxmox migrates a ZFS disk only into ZFS, so a copy between the two kinds goes through a directory.
+    let kinds: BTreeSet<bool> = lab.nodes().map(|(_, node)| node.storage.contains("zfs")).collect();
+    if kinds.len() > 1 && lab.templates.values().any(|template| template.copy_from.is_some() || template.from.is_some())
+    {
+        needs.entry(LOCAL).or_default().content.insert("images");
+    }
     for image in lab.templates.values().filter_map(|template| template.image.as_ref()) {
         let need = needs.entry(&image.storage).or_default();
         need.content.insert("import");

@@ -45,6 +45,7 @@ fn copies_to_many_nodes_run_at_once_and_across_storage_types() {
     let manifest = COPY.replace("    pv1-2: {storage: local-lvm}\n", nodes);
     let lab = quick(&manifest.replace("pv1-2: 9101", "pv1-2: 9101, pv1-3: 9102, pv1-4: 9103"));
     lab.pve.control("PATCH", "/storages/files", json!({"type": "dir"}));
+    lab.pve.control("PATCH", "/storages/local", json!({"content": ["iso", "import"]}));
 
     let plan = lab.plan();
     assert_eq!(proxmox_steps(&plan), ["copy 9101", "copy 9102", "copy 9103"]);

@@ -31,7 +31,9 @@ impl Placement {
         let used = source.groups().flat_map(|group| group.nodes.iter().chain([&group.source_node])).cloned();
         // labform itself leaves the nodes out only for a shared template.
         let is_shared = |group: &&Group| {
-            group.only_node() != Some(&group.source_node) || (!group.is_pinned() && has_tag_of_ours(source, group))
+            group.spread.is_none()
+                && (group.only_node() != Some(&group.source_node)
+                    || (!group.is_pinned() && has_tag_of_ours(source, group)))
         };
         Self {
             nodes: allowed.chain(used).collect(),
@@ -47,7 +49,7 @@ impl Placement {
         let known: Vec<usize> = (0..self.templates.len()).filter(|i| has_any(&self.templates[*i])).collect();
         let mut vmids = known.first().map(|i| self.templates[*i].vmids.clone()).unwrap_or_default();
         let agrees = groups.iter().all(|group| {
-            *vmids.entry(group.source_node.clone()).or_insert(group.vmid) == group.vmid
+            group.sources().into_iter().all(|(node, vmid)| *vmids.entry(node.clone()).or_insert(vmid) == vmid)
                 && group.version == first.version
         });
         let mixes_shared = vmids.len() > 1 && vmids.values().any(|vmid| self.shared.contains(vmid));
@@ -128,11 +130,12 @@ pub fn template_vm<'a>(source: &Source<'a>, group: &Group) -> Option<&'a Vm> {
 }
 
 /// A group of several nodes needs one storage on all of them, so it chooses first.
-fn storages<'a>(source: &Source<'a>) -> BTreeMap<&'a str, &'a str> {
-    let mut groups: Vec<&Group<'a>> = source.groups().collect();
+fn storages<'a>(source: &'a Source) -> BTreeMap<&'a str, &'a str> {
+    let mut groups: Vec<&Group> = source.groups().collect();
     groups.sort_by_key(|group| (group.vm["storage"].is_null(), !group.is_pinned(), group.nodes.len() == 1));
-    let mut storages = BTreeMap::new();
-    for group in groups {
+    let hosts = source.control_plane.spread.iter().flat_map(|list| &list.hosts);
+    let mut storages: BTreeMap<&str, &str> = hosts.map(|(node, host)| (node.as_str(), host.storage.as_str())).collect();
+    for group in groups.into_iter().filter(|group| group.spread.is_none()) {
         // A clone with no storage of its own lands where its template is.
         let of_template = || Some(template_vm(source, group)?.boot_disk()?.1.storage.as_str());
         let Some(storage) = group.vm["storage"].as_str().or_else(of_template) else { continue };

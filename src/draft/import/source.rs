@@ -10,6 +10,7 @@ use crate::base::path::Path;
 use crate::base::text::list;
 use crate::base::version::Version;
 use crate::model::capi::template_references;
+use crate::model::host_list::HostList;
 use crate::model::kind::Kind;
 use crate::model::live::LiveObject;
 use crate::model::marks;
@@ -39,6 +40,8 @@ pub struct Group<'a> {
     pub vmid: u32,
     /// Where CAPMOX may put its VMs.
     pub nodes: BTreeSet<String>,
+    /// Of a control plane that labform spreads. `source_node` and `vmid` are then those of its first host.
+    pub spread: Option<HostList>,
 }
 
 impl<'a> Source<'a> {
@@ -167,18 +170,21 @@ impl<'a> Group<'a> {
         if object.is_terminating() {
             return Err("is being deleted".into());
         }
-        let mut specs = Vec::new();
+        let mut templates = Vec::new();
         for (kind, at) in template_references(object.key.kind) {
             let is_of_kind = object.text(&at.replace("/name", "/kind")) == Some(kind.name());
             let name = object.text(at).filter(|_| is_of_kind).ok_or_else(|| format!("has no {kind}"))?;
             let template = request.live.get(&object.key.sibling(*kind, name)).present();
             let template = template.filter(|template| !template.is_terminating());
-            specs.push(&template.ok_or_else(|| format!("names the {kind} {name}, which is gone"))?.body["spec"]);
+            templates.push(&template.ok_or_else(|| format!("names the {kind} {name}, which is gone"))?.body);
         }
-        let inner = |index: usize| specs.get(index).map(|spec: &&'a Value| &spec["template"]["spec"]);
+        let inner = |index: usize| templates.get(index).map(|body: &&'a Value| &body["spec"]["template"]["spec"]);
         let vm = inner(0).unwrap_or(&Value::Null);
         let version = object.text("/spec/version").or(object.text("/spec/template/spec/version"));
-        let (source_node, vmid) = vm_template(vm, request.live.proxmox.observed())?;
+        let spread = templates.first().and_then(|template| HostList::of(template));
+        let first_host =
+            spread.as_ref().and_then(|list| list.hosts.first_key_value()).map(|(node, host)| (node.clone(), host.vmid));
+        let (source_node, vmid) = first_host.map_or_else(|| vm_template(vm, request.live.proxmox.observed()), Ok)?;
         let lists = [&vm["allowedNodes"], &infrastructure.body["spec"]["allowedNodes"]];
         let listed = lists.into_iter().find(|nodes| texts(nodes).next().is_some());
         Ok(Self {
@@ -186,9 +192,13 @@ impl<'a> Group<'a> {
             vm,
             config: inner(1).unwrap_or(&object.body["spec"]["kubeadmConfigSpec"]),
             version: version.and_then(|text| text.parse().ok()).ok_or("states no Kubernetes version")?,
-            // With no list at all, a VM stays on its template's node.
-            nodes: listed
-                .map_or_else(|| [source_node.clone()].into(), |nodes| texts(nodes).map(str::to_owned).collect()),
+            nodes: match (&spread, listed) {
+                (Some(list), _) => list.hosts.keys().cloned().collect(),
+                (None, Some(nodes)) => texts(nodes).map(str::to_owned).collect(),
+                // With no list at all, a VM stays on its template's node.
+                (None, None) => [source_node.clone()].into(),
+            },
+            spread,
             source_node,
             vmid,
         })
@@ -196,6 +206,14 @@ impl<'a> Group<'a> {
 
     pub fn name(&self) -> &'a str {
         &self.object.key.name
+    }
+
+    /// The node and the VMID of each VM template that it clones.
+    pub fn sources(&self) -> Vec<(&String, u32)> {
+        match &self.spread {
+            Some(list) => list.hosts.iter().map(|(node, host)| (node, host.vmid)).collect(),
+            None => vec![(&self.source_node, self.vmid)],
+        }
     }
 
     /// Whether its machine template names nodes of its own.

@@ -3,6 +3,7 @@
 mod capmox;
 mod catalog;
 mod hosts;
+pub mod placement;
 mod prerequisites;
 mod providers;
 

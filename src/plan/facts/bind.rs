@@ -198,6 +198,9 @@ pub fn normalized_spec(kind: Kind, spec: &Value) -> Value {
         .filter(|_| kind == Kind::ProxmoxMachineTemplate)
     {
         vm.entry("full").or_insert(json!(true));
+        if let Some(selector) = vm.get_mut("templateSelector").and_then(Value::as_object_mut) {
+            selector.retain(|key, value| key != "matchPolicy" || value != "exact");
+        }
         for set in ["allowedNodes", "tags"] {
             vm.get_mut(set).and_then(Value::as_array_mut).into_iter().for_each(|set| set.sort_by_key(Value::to_string));
         }

@@ -177,7 +177,9 @@ fn separate_borrowed<'a>(
     let named: HashSet<ObjectKey> =
         others.chain(sets).flat_map(|live| named_templates(&live.key, &live.body)).collect();
     let is_kept_pool = |key: &ObjectKey| {
-        let stays = |template: &LiveObject| named.contains(&template.key) || is_foreign(&template);
+        let stays = |template: &LiveObject| {
+            named.contains(&template.key) || wanted.contains(&template.key) || is_foreign(&template)
+        };
         key.kind == Kind::IpPool
             && (ip_pools::serves_abandoned_vm(scope, key) || ip_pools::templates_of(scope, key).any(stays))
     };

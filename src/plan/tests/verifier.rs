@@ -360,3 +360,57 @@ fn a_pool_does_not_roll_while_an_earlier_one_lacks_a_machine() {
         [Invariant::StepsAreInOrder]
     );
 }
+
+/// The reference lab with a control plane on four hosts, as it runs, and its manifest.
+fn spread_over_four() -> (World, String) {
+    let hosts = "    a: {storage: local-lvm}\n    b: {storage: local-lvm}\n    c: {storage: local-lvm}\n    d: {storage: local-lvm}";
+    let text = edited(HOMELAB, "  nodes:\n", &format!("  nodes:\n{hosts}\n"));
+    let text = edited(&text, "pv1-2: 9101}\n    copyFrom: pv1-1", "pv1-2: 9101, a: 901, b: 902, c: 903, d: 904}");
+    let text = edited(&text, "nodes: [pv1-1]", "nodes: [a, b, c, d]\n      replicas: 3");
+    let text = edited(&text, "    resourcePool: lab1\n", "");
+    let mut world = World::default();
+    world.proxmox = Some(world::Proxmox::new(&["a", "b", "c", "d", "pv1-1", "pv1-2"]));
+    for (vmid, host) in [(901, "a"), (902, "b"), (903, "c"), (904, "d"), (101, "pv1-1"), (9101, "pv1-2")] {
+        world.proxmox_mut().add_template(vmid, host, true);
+    }
+    world.converge(&desired(&text));
+    (world, text)
+}
+
+fn patch_body(step: &mut Step) -> &mut serde_json::Value {
+    let Work::Kubernetes(_, Write::Patch(patch)) = &mut step.work else { panic!("no patch") };
+    std::sync::Arc::make_mut(&mut patch.body)
+}
+
+#[test]
+fn a_machine_is_moved_only_if_named_and_while_all_are_available() {
+    let (mut world, text) = spread_over_four();
+    let text = in_maintenance(&text, "b");
+    let id = format!("update ProxmoxMachine/default/{}#relocate", world.names("lab1-control-plane")[1]);
+    assert_eq!(broken_by(&world, &text, &id, |_| ()), []);
+    assert_eq!(broken_by(&world, &text, &id, |step| step.impacts.clear()), [Invariant::LossesAreNamed]);
+    world.set_online("c", false);
+    assert_eq!(broken_by(&world, &text, &id, unblock), [Invariant::ControlPlaneIsSpread]);
+}
+
+#[test]
+fn a_machine_is_not_placed_into_a_majority_on_another_hosts_template_or_against_a_persons_pause() {
+    let (mut world, text) = spread_over_four();
+    let last = world.names("lab1-control-plane").remove(2);
+    let key = crate::model::kind::ObjectKey::new(Kind::Machine, "default", &last);
+    world.send(&world::Actor::Person, &key, world.version_of(&key).as_deref(), &world::Request::Delete).unwrap();
+    world.settle();
+    let placed_on = |host: &'static str, vmid: u32| {
+        move |step: &mut Step| {
+            patch_body(step)["spec"] = json!({"sourceNode": host, "templateID": vmid, "allowedNodes": [host]})
+        }
+    };
+    assert_eq!(broken_by(&world, &text, "update #place", placed_on("d", 904)), []);
+    for (host, vmid) in [("a", 901), ("d", 903), ("pv1-1", 101)] {
+        assert_eq!(broken_by(&world, &text, "update #place", placed_on(host, vmid)), [Invariant::ControlPlaneIsSpread]);
+    }
+    let key = key.sibling(Kind::ProxmoxMachine, &world.names("lab1-control-plane")[2]);
+    let (plan, pause) = (world.plan(&desired(&text)), json!({"metadata": {"annotations": {marks::PAUSED: "true"}}}));
+    world.send(&world::Actor::Person, &key, world.version_of(&key).as_deref(), &world::Request::Merge(pause)).unwrap();
+    assert_eq!(invariants(&violations(&world, &text, &plan)), [Invariant::OnlyOurs]);
+}

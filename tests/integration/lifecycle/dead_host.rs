@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::faults::proxy::{Fault, Proxy};
+
 use crate::proxmox_scene::holds;
 
 const ON_3: &str = "lab1-workers-pv1-3";
@@ -66,24 +66,6 @@ fn named(plan: &Value) -> Vec<&str> {
 
 fn vmids(lab: &TestLab) -> BTreeSet<u32> {
     lab.pve.guests().iter().map(|guest| guest["vmid"].as_u64().unwrap() as u32).collect()
-}
-
-/// Kills `apply` after each of its writes to Kubernetes, until a run has none left to make. Returns how often.
-fn apply_with_kills(lab: &TestLab) -> usize {
-    let (proxy, mut last_writes) = (Proxy::start(lab), Vec::new());
-    for kills in 0..60 {
-        proxy.spoil(|seen| {
-            (seen.is_write() && !seen.line.contains("/leases") && !seen.line.contains("/events")).then_some(Fault::Hang)
-        });
-        let mut run = lab.launch(&mut proxy.command(lab, &["apply", "--yes"]));
-        eventually("a write comes, or the run ends", || !proxy.spoiled().is_empty() || !run.is_running());
-        if !run.is_running() {
-            run.wait().exits(0);
-            return kills;
-        }
-        last_writes.extend(proxy.spoiled());
-    }
-    panic!("apply gets nowhere: {last_writes:#?}")
 }
 
 fn dies_and_returns(apply: impl Fn(&TestLab)) {

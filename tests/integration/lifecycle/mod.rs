@@ -8,6 +8,7 @@ mod vms;
 
 use serde_json::{Value, json};
 
+use crate::faults::proxy::{Fault, Proxy};
 use crate::support::*;
 
 const CONTROL_PLANE: &str = "lab1-control-plane";
@@ -21,6 +22,24 @@ pub fn reboot_and_recover(lab: &TestLab, hosts: &[&str]) {
     eventually("no machine is available", || available() == 0);
     hosts.iter().for_each(|host| switch(lab, host, "up"));
     eventually("all machines are available", || available() == machines);
+}
+
+/// Kills `apply` after each of its writes to Kubernetes, until a run has none left to make. Returns how often.
+pub fn apply_with_kills(lab: &TestLab) -> usize {
+    let (proxy, mut last_writes) = (Proxy::start(lab), Vec::new());
+    for kills in 0..60 {
+        proxy.spoil(|seen| {
+            (seen.is_write() && !seen.line.contains("/leases") && !seen.line.contains("/events")).then_some(Fault::Hang)
+        });
+        let mut run = lab.launch(&mut proxy.command(lab, &["apply", "--yes"]));
+        eventually("a write comes, or the run ends", || !proxy.spoiled().is_empty() || !run.is_running());
+        if !run.is_running() {
+            run.wait().exits(0);
+            return kills;
+        }
+        last_writes.extend(proxy.spoiled());
+    }
+    panic!("apply gets nowhere: {last_writes:#?}")
 }
 
 fn switch(lab: &TestLab, host: &str, state: &str) {

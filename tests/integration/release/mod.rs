@@ -116,6 +116,21 @@ fn one_apply_replaces_nothing_and_makes_a_released_lab_survive_a_power_cut() {
 }
 
 #[test]
+fn one_commit_moves_a_released_control_plane_from_one_host_to_three() {
+    let spread = manifest_of("unchanged")
+        .replace("\ntemplates:", "    pv1-3: {storage: local-lvm}\n\ntemplates:")
+        .replace("pv1-2: 9101}", "pv1-2: 9101, pv1-3: 9201}")
+        .replace("      nodes: [pv1-1]\n", "      nodes: [pv1-1, pv1-2, pv1-3]\n      replicas: 3\n");
+    let restored = Restored::on(&spread, "converged", &spread);
+    let (lab, before) = (&restored.lab, restored.lab.kube.names("Machine"));
+    let old = lab.wait_for_machines(CONTROL_PLANE, 1);
+    assert_eq!(crate::spread::named(&lab.plan()), old);
+    lab.run(&["apply", "--yes", "--wait", "healthy"]).exits(0).says("nodes pv1-1 -> pv1-1, pv1-2, pv1-3");
+    assert_eq!(crate::spread::settled_hosts(lab, CONTROL_PLANE), "123");
+    assert_eq!(Vec::from_iter(before.into_iter().filter(|name| lab.kube.find("Machine", name).is_none())), old);
+}
+
+#[test]
 fn the_record_on_the_lease_is_read_and_continued() {
     let restored = Restored::new("mid-handover", &manifest_of("rest-of-handover"));
     let lab = &restored.lab;

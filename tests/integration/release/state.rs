@@ -29,10 +29,15 @@ pub struct Restored {
 impl Restored {
     /// The stand-ins make new machines for the stored groups, and this waits for them.
     pub fn new(name: &str, manifest: &str) -> Self {
+        Self::on(&manifest_of("new-lab"), name, manifest)
+    }
+
+    /// `hardware` is the manifest whose hosts there are.
+    pub fn on(hardware: &str, name: &str, manifest: &str) -> Self {
         let namespaces = NAMESPACES.lock().unwrap_or_else(PoisonError::into_inner);
         namespaces.iter().for_each(|namespace| empty_namespace(namespace));
-        let (hardware, has_controllers) = (manifest_of("new-lab"), !name.ends_with("attached"));
-        let options = TestLab::with(manifest).hardware(&hardware).verbatim();
+        let has_controllers = !name.ends_with("attached");
+        let options = TestLab::with(manifest).hardware(hardware).verbatim();
         let lab = if has_controllers { options } else { options.no_controllers() }.start();
 
         let state = golden(&format!("states/{name}.json"));

@@ -43,6 +43,7 @@ pub use site::Site;
 pub const ONE_NODE: &str = include_str!("../../../labs/one-node.yaml");
 pub const HOMELAB: &str = include_str!("../../../lab.yaml");
 pub const FULL: &str = include_str!("../../../labs/full.yaml");
+pub const THREE_HOSTS: &str = include_str!("../../../labs/three-hosts.yaml");
 
 /// The reference lab's groups.
 pub const ON_1: &str = "lab1-workers-pv1-1";

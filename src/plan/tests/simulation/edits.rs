@@ -33,11 +33,17 @@ pub enum Edit {
     Stage,
     /// Declares a host lost, or takes that back.
     Lost,
+    /// Gives a control plane several hosts, or one again.
+    Spread,
+    /// Takes a host from a spread control plane, or gives it one.
+    Rehost,
+    /// Gives a pool a further network, or takes that away.
+    Network,
 }
 
 impl Edit {
     /// With how often each is drawn.
-    pub const WEIGHTED: [(Self, usize); 20] = [
+    pub const WEIGHTED: [(Self, usize); 23] = [
         (Self::Revert, 0),
         (Self::Rename, 5),
         (Self::Split, 3),
@@ -58,6 +64,9 @@ impl Edit {
         (Self::OnDelete, 2),
         (Self::Stage, 3),
         (Self::Lost, 2),
+        (Self::Spread, 2),
+        (Self::Rehost, 3),
+        (Self::Network, 1),
     ];
 
     /// What shows in the world when the edit has done what it is for.
@@ -65,7 +74,9 @@ impl Edit {
         match self {
             Self::Revert => Effect::HandoverReversed,
             Self::Rename | Self::Split | Self::Merge | Self::Maintenance => Effect::Drained,
-            Self::Resize | Self::Upgrade => Effect::Replaced,
+            Self::Resize | Self::Upgrade | Self::Network => Effect::Replaced,
+            Self::Spread => Effect::Placed,
+            Self::Rehost => Effect::Relocated,
             Self::Bounds | Self::Attached => Effect::SizeWritten,
             Self::Add => Effect::GroupCreated,
             Self::Omit | Self::Truncate => Effect::Omitted,
@@ -159,12 +170,13 @@ impl Editor<'_> {
     /// Returns the edit's scope, or `None` if the file has no place for it.
     fn make(&mut self, edit: Edit) -> Option<String> {
         match edit {
-            Edit::Rename | Edit::Split | Edit::Merge | Edit::Bounds | Edit::Brake | Edit::OnDelete => {
+            Edit::Rename | Edit::Split | Edit::Merge | Edit::Bounds | Edit::Brake | Edit::OnDelete | Edit::Network => {
                 self.edit_pool(edit)
             }
             Edit::StartOnBoot | Edit::Renewal | Edit::Stage => self.edit_cluster(edit),
             Edit::Resize if self.rng.u8(..3) > 0 => self.edit_pool(edit),
             Edit::Resize => self.resize_control_plane(),
+            Edit::Spread | Edit::Rehost => self.edit_hosts(edit),
             Edit::Upgrade => self.upgrade(),
             Edit::Maintenance => {
                 let host = self.rng.choice(HOSTS)?;
@@ -174,7 +186,7 @@ impl Editor<'_> {
                 Some(String::new())
             }
             Edit::Lost => {
-                // The first host has the control plane, and nothing can be done without that.
+                // The first host has most control planes, and nothing can be done without those.
                 let host = [HOSTS[0], HOSTS[1], HOSTS[1], HOSTS[2], HOSTS[2]][self.rng.usize(..5)];
                 self.file.lost = self.file.lost.is_empty().then_some(host).into_iter().collect();
                 Some(String::new())
@@ -219,6 +231,7 @@ impl Editor<'_> {
                 pool.is_per_node = false;
             }
             Edit::Resize => pool.memory_gib = rng.u32(2..6),
+            Edit::Network => pool.has_network = !pool.has_network,
             Edit::Brake => pool.brake = Some((rng.u32(1..3), rng.u32(1..4))),
             Edit::OnDelete => (pool.replaces_on_delete, pool.memory_gib) = (!pool.replaces_on_delete, rng.u32(2..6)),
             Edit::Bounds => *rng.choice(pool.groups.values_mut())? = random_size(rng),
@@ -249,6 +262,23 @@ impl Editor<'_> {
         match self.rng.u8(..4) {
             0 => cluster.control_plane_replicas = 4 - cluster.control_plane_replicas,
             _ => cluster.control_plane_gib = self.rng.u32(4..7),
+        }
+        Some(format!("{name}-control-plane"))
+    }
+
+    fn edit_hosts(&mut self, edit: Edit) -> Option<String> {
+        let all = self.file.hosts();
+        let (name, cluster) = self.rng.choice(&mut self.file.clusters)?;
+        let hosts = &mut cluster.control_plane_hosts;
+        match (edit, self.rng.choice(all.iter().copied())?) {
+            (Edit::Spread, _) if hosts.len() > 1 => *hosts = [HOSTS[0]].into(),
+            (Edit::Spread, _) => {
+                hosts.extend(all);
+                cluster.control_plane_replicas = if self.rng.u8(..4) == 0 { 1 } else { 3 };
+            }
+            (_, host) if hosts.len() > 2 && hosts.contains(host) => _ = hosts.remove(host),
+            (_, host) if hosts.len() > 1 => _ = hosts.insert(host),
+            _ => return None,
         }
         Some(format!("{name}-control-plane"))
     }

@@ -9,12 +9,15 @@ use crate::model::desired::Size;
 use crate::plan::tests::world::{ATTACHED_NAMESPACE, ATTACHED_POOLS, AttachedForm};
 
 pub const HOSTS: [&str; 3] = ["h1", "h2", "h3"];
+/// Some labs have it. It never fails, and only a control plane uses it.
+const SPARE_HOST: &str = "h4";
 pub const CLUSTERS: [&str; 2] = ["c1", "c2"];
 pub const ATTACHED: &str = "k";
 const MOST_ADDRESSES: u32 = 60;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct File {
+    has_spare_host: bool,
     pub in_maintenance: BTreeSet<&'static str>,
     pub lost: BTreeSet<&'static str>,
     pub templates: BTreeMap<u32, Template>,
@@ -44,6 +47,8 @@ pub struct Cluster {
     pub vmids: Option<u32>,
     pub control_plane_replicas: u32,
     pub control_plane_gib: u32,
+    /// With more than one, labform places its machines.
+    pub control_plane_hosts: BTreeSet<&'static str>,
     pub has_addon: bool,
     pub starts_on_boot: bool,
     /// The value of `renewCertificatesBefore`.
@@ -62,6 +67,7 @@ pub struct Pool {
     /// `maxSurge` and `maxUnavailable`.
     pub rollout: (u32, u32),
     pub replaces_on_delete: bool,
+    pub has_network: bool,
     /// `maxInFlight` and `maxUnhealthy`.
     pub brake: Option<(u32, u32)>,
     /// Without it, there is one group.
@@ -92,7 +98,8 @@ impl File {
         let attached =
             attached_form.iter().flat_map(|_| ATTACHED_POOLS).map(|pool| (pool, (rng.u32(1..3), 5))).collect();
         let count = if rng.u8(..8) == 0 { 2 } else { 1 };
-        Self {
+        let mut file = Self {
+            has_spare_host: rng.u8(..4) == 0,
             in_maintenance: BTreeSet::new(),
             lost: BTreeSet::new(),
             templates: [(0, Template { minor: 33, is_built: false })].into(),
@@ -102,7 +109,18 @@ impl File {
             attached,
             removed: BTreeSet::new(),
             lists_removed_first: rng.bool(),
+        };
+        let hosts = file.hosts();
+        if let Some(cluster) = file.clusters.values_mut().next().filter(|_| file.has_spare_host || rng.u8(..5) == 0) {
+            cluster.addresses += 3 - cluster.control_plane_replicas;
+            cluster.vmids = cluster.vmids.map(|count| count + 3 - cluster.control_plane_replicas);
+            (cluster.control_plane_hosts, cluster.control_plane_replicas) = (hosts.into_iter().collect(), 3);
         }
+        file
+    }
+
+    pub fn hosts(&self) -> Vec<&'static str> {
+        HOSTS.into_iter().chain(self.has_spare_host.then_some(SPARE_HOST)).collect()
     }
 
     pub fn attached_pool_name(&self, pool: &str) -> String {
@@ -149,6 +167,7 @@ impl Cluster {
             vmids: (rng.u8(..8) == 0).then_some(tight),
             control_plane_replicas,
             control_plane_gib: 4,
+            control_plane_hosts: [HOSTS[0]].into(),
             has_addon: rng.u8(..4) == 0,
             starts_on_boot: rng.u8(..4) > 0,
             renewal: (rng.u8(..3) == 0).then_some("false"),
@@ -168,6 +187,7 @@ impl Pool {
             memory_gib: 2,
             rollout: [(1, 0), (1, 0), (1, 0), (2, 0), (0, 1), (1, 1)][rng.usize(..6)],
             replaces_on_delete: rng.u8(..10) == 0,
+            has_network: rng.u8(..4) == 0,
             brake: None,
             is_per_node: count > 1,
             groups: hosts.into_iter().map(|host| (host, random_size(rng))).collect(),
@@ -188,13 +208,17 @@ impl fmt::Display for File {
         }
         let (first, last) = if self.lists_removed_first { (&*removed, "") } else { ("", &*removed) };
         writeln!(f, "version: 1\nname: lab\n{first}proxmox:\n  nodes:")?;
-        for host in HOSTS {
+        for host in self.hosts() {
             let [maintenance, lost] = [&self.in_maintenance, &self.lost].map(|hosts| hosts.contains(host));
             writeln!(f, "    {host}: {{storage: local-lvm, maintenance: {maintenance}, lost: {lost}}}")?;
         }
         writeln!(f, "templates:")?;
         for (id, Template { minor, is_built }) in &self.templates {
-            let [h1, h2, h3] = [0, 1, 2].map(|host| template_vmid(*id, host));
+            let vmids = |hosts: usize, offset: u32| {
+                let entries = self.hosts().into_iter().zip(0..).take(hosts);
+                Vec::from_iter(entries.map(|(host, i)| format!("{host}: {}", template_vmid(*id, i) + offset)))
+                    .join(", ")
+            };
             let origin = match is_built {
                 true => {
                     format!("image: {{url: 'https://example.org/{id}.qcow2', sha256: {:a<64}, storage: local}}", "")
@@ -203,14 +227,14 @@ impl fmt::Display for File {
             };
             let made = format!("kubernetes: v1.{minor}.2, {origin}");
             if id % 2 == 0 {
-                writeln!(f, "  t{id}: {{vmids: {{h1: {h1}, h2: {h2}, h3: {h3}}}, {made}}}")?;
+                writeln!(f, "  t{id}: {{vmids: {{{}}}, {made}}}", vmids(usize::MAX, 0))?;
                 continue;
             }
             // Every other one is a variant, whose base is missing on one host.
-            let [v1, v2, v3] = [h1, h2, h3].map(|vmid| vmid + 5);
+
             let hardware = "cpu: host, disks: [{size: 8Gi, mount: /data}], pci: nic";
-            writeln!(f, "  b{id}: {{vmids: {{h1: {h1}, h2: {h2}}}, {made}}}")?;
-            writeln!(f, "  t{id}: {{from: b{id}, vmids: {{h1: {v1}, h2: {v2}, h3: {v3}}}, {hardware}}}")?;
+            writeln!(f, "  b{id}: {{vmids: {{{}}}, {made}}}", vmids(2, 0))?;
+            writeln!(f, "  t{id}: {{from: b{id}, vmids: {{{}}}, {hardware}}}", vmids(usize::MAX, 5))?;
         }
         if !self.clusters.is_empty() {
             writeln!(f, "clusters:")?;
@@ -245,7 +269,11 @@ fn write_cluster(f: &mut fmt::Formatter<'_>, name: &str, cluster: &Cluster) -> f
     let (endpoint, replicas, gib) = (2 + index, cluster.control_plane_replicas, cluster.control_plane_gib);
     let renewal = cluster.renewal.map(|value| format!(", renewCertificatesBefore: {value}")).unwrap_or_default();
     let machine = format!("cores: 2, memory: {gib}Gi, disk: 20Gi, healthCheck: false{renewal}");
-    writeln!(f, "    controlPlane: {{endpoint: 192.0.2.{endpoint}, nodes: h1, replicas: {replicas}, {machine}}}")?;
+    let hosts = Vec::from_iter(cluster.control_plane_hosts.iter().copied()).join(", ");
+    writeln!(
+        f,
+        "    controlPlane: {{endpoint: 192.0.2.{endpoint}, nodes: [{hosts}], replicas: {replicas}, {machine}}}"
+    )?;
     if !cluster.pools.is_empty() {
         writeln!(f, "    pools:")?;
     }
@@ -256,6 +284,11 @@ fn write_cluster(f: &mut fmt::Formatter<'_>, name: &str, cluster: &Cluster) -> f
             pool.name, pool.memory_gib
         )?;
         pool.renamed_from.iter().try_for_each(|old| writeln!(f, "        renamedFrom: {old}"))?;
+        if pool.has_network {
+            let first = 10 + 120 * index + 60 * u32::from(*letter == 'b');
+            let addresses = format!("203.0.113.{first}-{}", first + MOST_ADDRESSES - 1);
+            writeln!(f, "        networks: {{bridge: vmbr0, subnet: 203.0.113.0/24, addresses: {addresses}}}")?;
+        }
         if pool.replaces_on_delete {
             writeln!(f, "        rollout: {{strategy: onDelete}}")?;
         } else {

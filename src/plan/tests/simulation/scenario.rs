@@ -397,7 +397,7 @@ fn build_lab(seed: u64) -> (Commit, World) {
     };
     let commit = std::iter::repeat_with(random).take(100).flatten().next().expect("no valid lab");
     let mut world = World::default();
-    world.proxmox = Some(Proxmox::new(&HOSTS));
+    world.proxmox = Some(Proxmox::new(&commit.file.hosts()));
     commit.file.attached_form.iter().for_each(|form| world.add_attached(ATTACHED, *form));
     let mut scenario = Scenario::of(rng, world, commit.clone());
     scenario.recover();

@@ -85,6 +85,10 @@ impl Machine {
         !self.vm_annotations["cluster.x-k8s.io/paused"].is_null()
     }
 
+    pub fn is_marked(&self) -> bool {
+        self.marked_by.is_some()
+    }
+
     /// The host that its VM is on, or will be made on.
     pub fn host(&self) -> Option<&str> {
         self.vm.as_ref().map(|(host, _)| host.as_str()).or_else(|| self.vm_spec.as_ref()?["allowedNodes"][0].as_str())

@@ -33,6 +33,8 @@ fn is_reached(world: &World, desired: &Desired, shown: &Shown, step: &Value) -> 
         }
         "Machine" | "ProxmoxMachine" => {
             return world.machines.iter().filter(|machine| machine.name == name).all(|machine| match kind {
+                _ if text(&step["id"]).ends_with("#place") => !machine.is_paused(),
+                _ if text(&step["id"]).ends_with("#relocate") => machine.is_marked(),
                 "Machine" if is_delete => machine.state == State::Leaving,
                 "Machine" => machine.skips_drain(),
                 _ => machine.named_vmid.is_none(),

@@ -1,6 +1,6 @@
 //! What labform may do to single machines and their VMs, and when a staged pool may start its rollout.
 
-use super::Effect;
+use super::{Effect, spread};
 use crate::model::desired::{Desired, Group};
 use crate::model::kind::{Kind, ObjectKey};
 use crate::plan::tests::world::{State, Verb, World, Written};
@@ -73,6 +73,9 @@ pub fn check_write(world: &World, desired: &Desired, write: &Written) -> Option<
     assert!(group.is_labforms || group.deleted_by.is_some(), "not ours: {key}");
     if write.verb == Verb::Delete && group.is_control_plane() && group.deleted_by.is_none() {
         assert!(world.has_etcd_quorum(&machine.cluster), "quorum lost: {key} is deleted");
+    }
+    if let Some(effect) = spread::check_write(world, desired, write, machine) {
+        return Some(effect);
     }
     if desired.replacement.is_none() {
         let is_lost = machine.is_host_offline && machine.vm.as_ref().is_some_and(|(host, _)| desired.is_lost(host));

@@ -7,6 +7,7 @@ mod intent;
 mod machines;
 mod pools;
 mod shown;
+mod spread;
 
 use std::collections::BTreeSet;
 
@@ -39,6 +40,8 @@ pub enum Effect {
     /// A pool's rollout began after another's.
     Staged,
     Abandoned,
+    Placed,
+    Relocated,
     /// It has planned while something was omitted.
     Omitted,
 }
@@ -48,6 +51,7 @@ pub struct Oracle {
     checked: EventId,
     approvals: Vec<Shown>,
     pools: Pools,
+    spread: spread::Spread,
     read: Read,
     /// Since the last commit, each with the name of its group or cluster.
     pub effects: BTreeSet<(Effect, String)>,
@@ -65,7 +69,14 @@ struct Read {
 impl Oracle {
     pub fn new(world: &World) -> Self {
         let (checked, pools) = (world.log.len(), Pools::start(world));
-        Self { checked, approvals: Vec::new(), pools, read: Read::default(), effects: BTreeSet::new() }
+        Self {
+            checked,
+            approvals: Vec::new(),
+            pools,
+            spread: Default::default(),
+            read: Read::default(),
+            effects: BTreeSet::new(),
+        }
     }
 
     pub fn note_commit(&mut self, world: &World, old: &Desired, new: &Desired) {
@@ -109,6 +120,7 @@ impl Oracle {
     pub fn check_converged(&self, world: &World, desired: &Desired) {
         goals::check_converged(world, desired);
         self.read.machines.check_converged(world, desired);
+        desired.clusters.iter().for_each(|cluster| spread::check_converged(world, desired, &cluster.control_plane));
     }
 
     /// To be called after each request and each move of a controller.
@@ -139,12 +151,16 @@ impl Oracle {
                     let names = world.all(Kind::ProxmoxMachineTemplate);
                     let mut named = names.filter_map(|template| template.number("/spec/template/spec/templateID"));
                     assert!(named.all(|named| named != *vmid), "template in use: {vmid}");
+                    let mut lists =
+                        world.all(Kind::ProxmoxMachineTemplate).filter_map(|it| it.annotation("labform.dev/hosts"));
+                    assert!(lists.all(|list| !list.contains(&vmid.to_string())), "template in use: {vmid}");
                     self.effects.insert((Effect::TemplateDestroyed, String::new()));
                 }
             }
         }
         self.checked = world.log.len();
         self.pools.check_tick(world, desired);
+        self.spread.check_tick(world, desired);
     }
 
     fn check_loss(&mut self, world: &World, destroyed: &Destroyed) {
@@ -172,10 +188,13 @@ impl Oracle {
             && group
                 .is_some_and(|group| world.machines_of(group).any(|it| it.is_outdated && it.state != State::Leaving));
         let rolls = has_machines && !holds_back && (write.reshapes() || ends_holding_back);
+        let effect = machines::check_write(world, desired, write);
+        let relocates = effect == Some(Effect::Relocated) && key.kind == Kind::ProxmoxMachine;
         if to < from
             || write.lowers_min
             || deletes
             || rolls
+            || relocates
             || (has_machines && write.changes(|spec| spec.rollout_after))
         {
             let omission = self.read.omissions.iter().find(|omission| omission.cluster == write.cluster);
@@ -190,7 +209,10 @@ impl Oracle {
         if write.changes_bounds || to != from {
             self.effects.insert((Effect::SizeWritten, key.name.clone()));
         }
-        self.effects.extend(machines::check_write(world, desired, write).map(|effect| (effect, key.name.clone())));
+        self.effects.extend(effect.map(|effect| (effect, key.name.clone())));
+        if key.kind == Kind::IpPool {
+            check_ip_pools(world);
+        }
         let Some(group) = group else { return };
         let effects = [
             (Effect::Staged, rolls && self.read.machines.check_stage(desired, key)),
@@ -228,5 +250,20 @@ impl Oracle {
             let version = &control_plane.spec.shape.version;
             assert!(after.shape.version <= *version, "worker ahead: {key}, with the control plane at {version}");
         }
+    }
+}
+
+/// No two IP pools hand out the same addresses, and each that a machine is made with exists.
+fn check_ip_pools(world: &World) {
+    let ranges: Vec<_> = world.all(Kind::IpPool).map(|pool| pool.body["spec"]["addresses"].to_string()).collect();
+    assert_eq!(BTreeSet::from_iter(&ranges).len(), ranges.len(), "address given out again: by the IP pools {ranges:?}");
+    let used = world
+        .shapes_in_use()
+        .flat_map(|(_, shape)| shape.templates())
+        .filter_map(|(kind, name)| world.find(kind, name));
+    for pool in
+        used.filter_map(|template| template.text("/spec/template/spec/network/networkDevices/1/ipPoolRef/0/name"))
+    {
+        assert!(world.find(Kind::IpPool, pool).is_some(), "IP pool in use: {pool}");
     }
 }
