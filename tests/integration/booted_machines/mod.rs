@@ -1,5 +1,6 @@
 //! labform's objects, through the real cloud-init, containerd, kubeadm, kubelet and etcd. See docs/verification.md.
 
+mod devices;
 pub mod specimen;
 mod user_data;
 
@@ -9,38 +10,29 @@ use std::time::Instant;
 use serde_json::Value;
 use user_data::{Machine, Objects};
 
-use crate::support::guests::{Guest, Host, Seed, Vm};
+use crate::support::guests::{Guest, Host};
 use crate::support::isolation::isolated;
 use crate::support::*;
 
 const CONTROL_PLANE: Machine = Machine {
     name: "lab1-control-plane-aaaaa",
     uuid: "0b7e3c52-6f1d-4a89-9c40-5d2e8f716a31",
-    mac: "BC:24:11:00:00:01",
-    address: "192.0.2.31",
+    group: "lab1-control-plane",
+    vmid: 102,
+    lease: 0,
 };
 const WORKER: Machine = Machine {
     name: "lab1-workers-bbbbb-ccccc",
     uuid: "e4a19d07-82c3-4b5e-a6f8-13c97b0d2e64",
-    mac: "BC:24:11:00:00:02",
-    address: "192.0.2.32",
+    group: "lab1-workers",
+    vmid: 103,
+    lease: 1,
 };
 
 fn render(manifest: &str) -> Objects {
     let dir = scratch();
     fs::write(dir.join("lab.yaml"), manifest).unwrap();
     Objects(documents(&Running::start(&mut labform(&dir, &["render"])).wait().exits(0).stdout))
-}
-
-/// A VM of the size that the owner's machine template asks for.
-fn boot(host: &Host, objects: &Objects, vmid: u64, machine: &Machine, seed: &Seed) -> Guest {
-    let is_its_own = |object: &&Value| {
-        let is_of_control_plane = object["metadata"]["name"].as_str().unwrap().contains("control-plane");
-        object["kind"] == "ProxmoxMachineTemplate" && is_of_control_plane == machine.name.contains("control-plane")
-    };
-    let spec = &objects.0.iter().find(is_its_own).unwrap()["spec"]["template"]["spec"];
-    let [cores, memory_mib] = ["numCores", "memoryMiB"].map(|key| spec[key].as_u64().unwrap());
-    host.boot(Vm { vmid, mac: machine.mac.to_owned(), cores, memory_mib }, seed)
 }
 
 /// CAPMOX gives up on a machine whose `cloud-init status` exits with anything but 0, as it does after a warning.
@@ -62,14 +54,18 @@ fn ready_node(control_plane: &Guest, name: &str, since: jiff::Timestamp) -> Valu
     })
 }
 
+fn internal_addresses(node: &Value) -> Vec<&Value> {
+    let internal = items(&node["status"]["addresses"]).iter().filter(|entry| entry["type"] == "InternalIP");
+    internal.map(|entry| &entry["address"]).collect()
+}
+
 #[test]
 #[ignore = "needs root, runc, QEMU and the guests' files, in LABFORM_GUEST"]
-fn a_control_plane_and_a_worker_boot_as_declared_and_return_after_a_power_cut() {
+fn a_control_plane_and_workers_boot_as_declared_and_return_after_a_power_cut() {
     isolated(&[], || {
-        let (objects, host) = (render(&specimen::manifest()), Host::start("192.0.2.1/24", None));
+        let (objects, host) = (render(&devices::added_to(&specimen::manifest())), Host::start("192.0.2.1/24", None));
         let started = jiff::Timestamp::now();
-        let mut control_plane =
-            boot(&host, &objects, 102, &CONTROL_PLANE, &objects.first_control_plane(&CONTROL_PLANE));
+        let mut control_plane = host.boot(objects.vm(&CONTROL_PLANE), &objects.first_control_plane(&CONTROL_PLANE));
         assert_comes_up(&control_plane);
         let join = control_plane.exec(&["kubeadm", "token", "create", "--print-join-command"]).exits(0).stdout;
         let ["kubeadm", "join", "192.0.2.30:6443", _, token, _, ca_hash] =
@@ -77,7 +73,8 @@ fn a_control_plane_and_a_worker_boot_as_declared_and_return_after_a_power_cut() 
         else {
             panic!("{join}")
         };
-        let mut worker = boot(&host, &objects, 103, &WORKER, &objects.worker(&WORKER, token, ca_hash));
+        let emulated = devices::boot(&host, &objects, token, ca_hash);
+        let mut worker = host.boot(objects.vm(&WORKER), &objects.worker(&WORKER, token, ca_hash));
         assert_comes_up(&worker);
 
         specimen::assert_text_arrived(&control_plane);
@@ -86,7 +83,11 @@ fn a_control_plane_and_a_worker_boot_as_declared_and_return_after_a_power_cut() 
         assert_eq!(first["spec"]["providerID"], format!("proxmox://{}", CONTROL_PLANE.uuid));
         assert_eq!(first["spec"]["taints"][0]["key"], "node-role.kubernetes.io/control-plane");
         let node = ready_node(&control_plane, WORKER.name, started);
-        specimen::assert_worker_is_as_declared(&node, objects.get("MachineDeployment"), WORKER.uuid);
+        specimen::assert_worker_is_as_declared(&node, objects.of(&WORKER, "MachineDeployment"), WORKER.uuid);
+        assert_eq!(internal_addresses(&first), ["192.0.2.31", "2001:db8::31"]);
+        assert_eq!(internal_addresses(&node), ["192.0.2.32", "2001:db8::32"]);
+        assert_eq!(items(&node["spec"]["podCIDRs"]).len(), 2);
+        devices::assert_in_use(emulated, &control_plane, started);
 
         [&mut control_plane, &mut worker].into_iter().for_each(Guest::power_off);
         let cut = jiff::Timestamp::now();
@@ -108,7 +109,7 @@ fn cloud_init_reports_a_failed_command_and_a_warning() {
             let objects = render(&ONE_NODE.replace("min: 0", &format!("bootstrap: {{preCommands: [{command}]}}")));
             let mut seed = objects.worker(&WORKER, "", "");
             seed.user_data += more;
-            boot(&host, &objects, 103, &WORKER, &seed).wait_for_cloud_init().exits(code);
+            host.boot(objects.vm(&WORKER), &seed).wait_for_cloud_init().exits(code);
         }
     });
 }

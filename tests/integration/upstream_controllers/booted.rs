@@ -3,14 +3,34 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::real_lab::RealLab;
-use super::{CONTROL_PLANE, isolated};
+use super::{CONTROL_PLANE, isolated, programs};
 use crate::booted_machines::specimen;
+use crate::support::guests::{Guest, Host};
 use crate::support::*;
 
 const WORKERS: &str = "lab1-workers";
+
+pub fn host(gateway: &str) -> Host {
+    Host::start(gateway, Some(&programs::upstream("kube-vip")))
+}
+
+/// The names of etcd's voting members, in alphabetical order, if the guest's own member answers.
+pub fn etcd_members(guest: &Guest) -> Option<Vec<String>> {
+    let credentials = [
+        "--cacert=/etc/kubernetes/pki/etcd/ca.crt",
+        "--cert=/etc/kubernetes/pki/etcd/peer.crt",
+        "--key=/etc/kubernetes/pki/etcd/peer.key",
+    ];
+    let list = ["etcdctl", "member", "list", "--write-out=json", "--command-timeout=2s"];
+    let list: serde_json::Value = serde_json::from_str(&guest.exec(&[&list[..], &credentials].concat()).stdout).ok()?;
+    let voters = items(&list["members"]).iter().filter(|member| member["isLearner"] != true);
+    let mut names = voters.map(|member| Some(member["name"].as_str()?.to_owned())).collect::<Option<Vec<_>>>()?;
+    names.sort();
+    Some(names)
+}
 
 fn require_available(workload: &Kube, pods: u32) {
     let spec = json!({"minAvailable": pods, "selector": {"matchLabels": {"app": "app"}}});
@@ -76,7 +96,7 @@ fn one_commit_replaces_three_control_plane_machines_behind_kube_vip_and_drains_a
     isolated(|| {
         let manifest =
             specimen::manifest().replace("      nodes: [pv1-1]\n", "      nodes: [pv1-1]\n      replicas: 3\n");
-        let mut real = RealLab::with_guests(&manifest);
+        let mut real = RealLab::with_guests(&manifest, host("192.0.2.1/24"));
         real.apply(&["--wait", "healthy", "--timeout", "60m"]);
         let worker = real.wait_for_nodes(WORKERS, 1).remove(0);
         let (mut old, workload) = (real.wait_for_nodes(CONTROL_PLANE, 3), start_app(&mut real));
@@ -103,17 +123,7 @@ fn one_commit_replaces_three_control_plane_machines_behind_kube_vip_and_drains_a
         assert_eq!(seen.fewest_pods, Some(1), "the drain moved one pod at a time");
 
         let mut new = real.wait_for_nodes(CONTROL_PLANE, 3);
-        let etcd = [
-            "--cacert=/etc/kubernetes/pki/etcd/ca.crt",
-            "--cert=/etc/kubernetes/pki/etcd/peer.crt",
-            "--key=/etc/kubernetes/pki/etcd/peer.key",
-        ];
-        let members =
-            real.guests()[&new[0]].exec(&[&["etcdctl", "member", "list", "--write-out=json"], &etcd[..]].concat());
-        let members = members.exits(0).json();
-        let mut members: Vec<&Value> = items(&members["members"]).iter().map(|member| &member["name"]).collect();
-        members.sort_by_key(|name| name.as_str());
-        assert_eq!(json!(members), json!(new));
+        assert_eq!(etcd_members(&real.guests()[&new[0]]).unwrap(), new);
         new.extend(real.wait_for_nodes(WORKERS, 1));
         assert!(new.iter().all(|name| !old.contains(name)), "{new:?}");
         assert_eq!(Vec::from_iter(real.guests().keys().cloned()), new);

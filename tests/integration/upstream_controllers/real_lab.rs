@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::cloud_init::{CloudInit, seed_on};
 use super::{kubelet, name_of, programs, progress};
-use crate::support::guests::{Guest, Host, Vm};
+use crate::support::guests::{Guest, Host, NetworkDevice, Vm};
 use crate::support::*;
 
 /// For the next machine to come or go. CAPMOX pauses 10 s between the steps of one.
@@ -52,9 +52,8 @@ impl RealLab {
         real
     }
 
-    /// The manifest's gateway must be 192.0.2.1.
-    pub fn with_guests(manifest: &str) -> Self {
-        let host = Host::start("192.0.2.1/24", Some(&programs::upstream("kube-vip")));
+    /// The host must have the manifest's gateway and bridges.
+    pub fn with_guests(manifest: &str, host: Host) -> Self {
         Self::with(manifest, manifest, Machines::Booted { host, guests: BTreeMap::new() })
     }
 
@@ -235,8 +234,9 @@ impl RealLab {
                 }
                 Machines::Booted { host, guests } => {
                     let [cores, memory_mib] = ["cores", "memory"].map(|key| option(key).parse().unwrap());
-                    let (vmid, mac) = (vm["vmid"].as_u64().unwrap(), option("net0").replace("virtio=", ""));
-                    guests.insert(name.clone(), host.boot(Vm { vmid, mac, cores, memory_mib }, &seed));
+                    let devices = (0..).map_while(|n| vm["config"][format!("net{n}")].as_str());
+                    let (vmid, networks) = (vm["vmid"].as_u64().unwrap(), devices.map(network_device).collect());
+                    guests.insert(name.clone(), host.boot(Vm { vmid, cores, memory_mib, networks }, &seed));
                 }
             }
             self.booted.insert(name, (vm, data));
@@ -252,4 +252,10 @@ impl RealLab {
             self.lab.kube.patch("HelmChartProxy", &format!("{}/status", name_of(chart)), status);
         }
     }
+}
+
+fn network_device(option: &str) -> NetworkDevice {
+    let field = |key: &str| option.split(',').find_map(|pair| pair.strip_prefix(key)).map(str::to_owned);
+    let mtu = field("mtu=").map_or(1500, |mtu| mtu.parse().unwrap());
+    NetworkDevice { bridge: field("bridge=").unwrap(), mac: field("virtio=").unwrap(), mtu }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{BRIDGE, built, memory, run};
+use super::{FIRST_NETWORK_SLOT, built, memory, run};
 use crate::support::{Output, Running, eventually, poll};
 
 /// The host's ID of the guests' root, as in tests/guest/build. So a guest cannot change the host's kernel settings.
@@ -18,9 +18,15 @@ const BOOT_TIME: Duration = Duration::from_secs(360);
 
 pub struct Vm {
     pub vmid: u64,
-    pub mac: String,
     pub cores: u64,
     pub memory_mib: u64,
+    pub networks: Vec<NetworkDevice>,
+}
+
+pub struct NetworkDevice {
+    pub bridge: String,
+    pub mac: String,
+    pub mtu: u64,
 }
 
 /// The files of cloud-init's NoCloud source, which CAPMOX puts on an ISO.
@@ -29,6 +35,17 @@ pub struct Seed {
     pub meta_data: String,
     pub network_config: String,
     pub user_data: String,
+}
+
+impl Seed {
+    pub(super) fn write(&self, folder: &Path) {
+        fs::create_dir(folder).unwrap();
+        let Self { meta_data, network_config, user_data } = self;
+        for (name, content) in [("meta-data", meta_data), ("network-config", network_config), ("user-data", user_data)]
+        {
+            fs::write(folder.join(name), content).unwrap();
+        }
+    }
 }
 
 /// Dropping it cuts the power.
@@ -49,12 +66,7 @@ impl Guest {
         // Volatile leaves out every sync of the disk.
         run("mount", &["-t", "overlay", "overlay", "-o", &format!("{layers},volatile"), &at("root")]);
 
-        fs::create_dir(dir.join("seed")).unwrap();
-        let Seed { meta_data, network_config, user_data } = seed;
-        for (name, content) in [("meta-data", meta_data), ("network-config", network_config), ("user-data", user_data)]
-        {
-            fs::write(dir.join("seed").join(name), content).unwrap();
-        }
+        seed.write(&dir.join("seed"));
         fs::write(dir.join("meminfo"), memory::meminfo(vm.cores, vm.memory_mib)).unwrap();
         fs::write(dir.join("config.json"), specification(&dir).to_string()).unwrap();
         let mut guest = Self { vm, dir, init: None };
@@ -84,15 +96,20 @@ impl Guest {
             assert!(path.ends_with(&self.id()), "the guest is in the host's cgroup {line}");
             run("chown", &["-R", &format!("{ROOT}:{ROOT}"), &format!("/sys/fs/cgroup/{hierarchy}{path}")]);
         }
-        // As in a VM of Proxmox, the network device is ens18.
-        let (port, mac) = (format!("guest{pid}"), &self.vm.mac);
-        let pair = ["type", "veth", "peer", "name", "ens18", "address", mac, "netns", &pid];
-        run("ip", &[&["link", "add", &port, "master", BRIDGE, "up"], pair.as_slice()].concat());
+        for (NetworkDevice { bridge, mac, mtu }, slot) in self.vm.networks.iter().zip(FIRST_NETWORK_SLOT..) {
+            let (port, name, mtu) = (port(&pid, slot), format!("ens{slot}"), mtu.to_string());
+            let pair = ["type", "veth", "peer", "name", &name, "address", mac, "netns", &pid];
+            run("ip", &[&["link", "add", &port, "mtu", &mtu, "master", bridge, "up"], pair.as_slice()].concat());
+        }
         Running::start(&mut self.runc(&["start", &self.id()])).wait().exits(0);
     }
 
     pub fn power_off(&mut self) {
         if self.init.take().is_some() {
+            // Its network outlives it while connections linger, and would defend its IPv6 address at the next boot.
+            for slot in (FIRST_NETWORK_SLOT..).take(self.vm.networks.len()) {
+                Command::new("ip").args(["link", "delete", &port(&self.pid(), slot)]).status().unwrap();
+            }
             self.runc(&["delete", "--force", &self.id()]).status().unwrap();
         }
     }
@@ -153,6 +170,11 @@ impl Drop for Guest {
         }
         self.power_off();
     }
+}
+
+/// The host's end of a network device.
+fn port(pid: &str, slot: usize) -> String {
+    format!("guest{pid}-{slot}")
 }
 
 /// The container, as the OCI runtime specification describes one.

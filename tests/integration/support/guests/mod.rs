@@ -1,6 +1,8 @@
-//! Machines that boot: systemd containers in user namespaces, on one bridge. `tests/guest/build` makes their files.
+//! Machines that boot: systemd containers in user namespaces, or a VM under QEMU where devices matter.
+//! `tests/guest/build` makes their files.
 
 mod container;
+mod emulated;
 mod images;
 mod memory;
 
@@ -9,11 +11,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-pub use container::{Guest, Seed, Vm};
+pub use container::{Guest, NetworkDevice, Seed, Vm};
+pub use emulated::Emulated;
 
 use super::{Output, Running, isolation};
 
 const BRIDGE: &str = "vmbr0";
+/// Proxmox's PCI slot for `net0`, which Linux therefore calls ens18.
+const FIRST_NETWORK_SLOT: usize = 18;
 
 /// The host of the guests, which is also their gateway.
 pub struct Host {
@@ -32,6 +37,17 @@ impl Host {
         run("ip", &["link", "add", BRIDGE, "address", "02:00:00:00:00:01", "up", "type", "bridge"]);
         run("ip", &["address", "add", gateway, "dev", BRIDGE]);
         Self { dir }
+    }
+
+    /// Another bridge, on which the host has this address and prefix length.
+    pub fn add_bridge(&self, name: &str, address: &str, mtu: u64) {
+        run("ip", &["link", "add", name, "mtu", &mtu.to_string(), "up", "type", "bridge"]);
+        run("ip", &["address", "add", address, "dev", name]);
+    }
+
+    /// `disks_gib` are the sizes of `scsi1` and those after it, which are empty.
+    pub fn emulate(&self, vm: &Vm, disks_gib: &[u64], seed: &Seed) -> Emulated {
+        Emulated::start(&self.dir, vm, disks_gib, seed)
     }
 
     pub fn boot(&self, vm: Vm, seed: &Seed) -> Guest {
