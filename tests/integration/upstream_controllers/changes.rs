@@ -22,11 +22,11 @@ const IN_PLACE: &str = "max: 5
         rollout: {maxSurge: 2}
         labels: {node-role.kubernetes.io/apps: ''}";
 
-fn with_external_etcd(manifest: &str) -> String {
+pub fn with_external_etcd(manifest: &str) -> String {
     manifest.replace("    controlPlane:\n", EXTERNAL_ETCD)
 }
 
-fn healthy_lab(manifest: &str, hardware: &str) -> RealLab {
+pub fn healthy_lab(manifest: &str, hardware: &str) -> RealLab {
     let mut real = RealLab::start(manifest, hardware);
     let identity = rcgen::generate_simple_self_signed(["etcd".to_owned()]).unwrap();
     let (certificate, key) = (identity.cert.pem(), identity.signing_key.serialize_pem());
@@ -39,7 +39,7 @@ fn healthy_lab(manifest: &str, hardware: &str) -> RealLab {
 /// Applies the manifest, and calls `meanwhile` every second. Returns the machines that went, which the plan must
 /// have named.
 #[track_caller]
-fn change_watched(real: &mut RealLab, manifest: &str, mut meanwhile: impl FnMut(&RealLab)) -> Vec<String> {
+pub fn change_watched(real: &mut RealLab, manifest: &str, mut meanwhile: impl FnMut(&RealLab)) -> Vec<String> {
     real.lab.write(manifest);
     let (announced, mut gone) = (real.announced_losses(), real.lab.kube.names("Machine"));
     let mut apply = real.lab.spawn(&["apply", "--yes", "--wait", "healthy", "--timeout", "60m"]);
@@ -56,7 +56,7 @@ fn change_watched(real: &mut RealLab, manifest: &str, mut meanwhile: impl FnMut(
 }
 
 #[track_caller]
-fn change(real: &mut RealLab, manifest: &str) -> Vec<String> {
+pub fn change(real: &mut RealLab, manifest: &str) -> Vec<String> {
     change_watched(real, manifest, |_| ())
 }
 

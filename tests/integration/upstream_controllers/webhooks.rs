@@ -7,6 +7,20 @@ use super::real_lab::RealLab;
 use super::{CONTROL_PLANE, name_of, programs};
 use crate::support::*;
 
+const IPV6: &str =
+    "      ipv6: {subnet: '2001:db8::/64', gateway: '2001:db8::1', addresses: '2001:db8::31-2001:db8::40'}
+      pods: [10.244.0.0/16, '2001:db8:100::/56']
+      services: [10.96.0.0/16, '2001:db8:200::/112']
+    controlPlane:
+";
+const SETTINGS: &str = "      apiServerArgs: {audit-log-path: /var/log/audit/api.log}
+      apiServerVolumes: [{name: audit, hostPath: /var/log/audit}]
+      certSANs: [k8s.example.org]
+      labels: {tier: core, node-role.kubernetes.io/core: ''}
+      taints: []
+      bgp: {as: 64512, interface: ens18, peers: [{address: 192.0.2.1, as: 64513}], healthCheck: true}
+";
+
 /// The manifest with its template one patch release on, under VMIDs that are 1 higher.
 fn upgraded(manifest: &str) -> String {
     let next = [("v1.35.2", "v1.35.3"), ("101}", "102}"), ("101,", "102,"), ("9000}", "9001}"), ("9010}", "9011}")];
@@ -85,6 +99,41 @@ fn the_full_lab_is_accepted_and_comes_to_rest() {
             let mirror = data.file("/etc/containerd/certs.d/docker.io/hosts.toml").unwrap();
             assert_eq!(mirror, "[host.\"https://mirror.example.org\"]\n");
             assert!(FULL.contains(data.user_data["users"][0]["ssh_authorized_keys"][0].as_str().unwrap()));
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs the upstream programs, in LABFORM_CONTROLLERS"]
+fn dual_stack_and_the_control_planes_settings_are_accepted_and_the_settings_can_go_and_return() {
+    isolated(|| {
+        let plain = ONE_NODE.replace("    controlPlane:\n", IPV6);
+        let manifest = plain.replace("    pools:\n", &format!("{SETTINGS}    pools:\n"));
+        let mut real = check(&manifest, &[(CONTROL_PLANE, 1)], &[]);
+        let name = real.wait_for_nodes(CONTROL_PLANE, 1).remove(0);
+        let data = &real.booted[&name].1;
+        let addresses = &data.network["network"]["ethernets"]["eth0"]["addresses"];
+        assert_eq!(*addresses, json!(["192.0.2.31/24", "2001:db8::31/64"]));
+        let cluster = data.kubeadm("ClusterConfiguration").unwrap();
+        assert_eq!(cluster["networking"]["podSubnet"], "10.244.0.0/16,2001:db8:100::/56");
+        let server = &cluster["apiServer"];
+        assert_eq!(server["extraArgs"], json!([{"name": "audit-log-path", "value": "/var/log/audit/api.log"}]));
+        assert_eq!(server["extraVolumes"][0]["mountPath"], "/var/log/audit");
+        assert_eq!(server["certSANs"], json!(["k8s.example.org"]));
+        assert!(data.file("/etc/kubernetes/manifests/kube-vip.yaml").unwrap().contains("health_check"));
+        let node = real.workload().get("Node", &name);
+        let labels = &node["metadata"]["labels"];
+        assert_eq!([&labels["tier"], &labels["node-role.kubernetes.io/core"]], ["core", ""]);
+        assert_eq!(items(&node["spec"]["taints"]).len(), 0, "{node:#}");
+
+        for (manifest, has_settings) in [(&plain, false), (&manifest, true)] {
+            real.lab.write(manifest);
+            real.apply(&[]);
+            let config = real.lab.kube.get("KubeadmControlPlane", CONTROL_PLANE)["spec"]["kubeadmConfigSpec"].take();
+            assert_eq!(config["clusterConfiguration"]["apiServer"].is_object(), has_settings, "{config:#}");
+            assert_eq!(config["joinConfiguration"]["nodeRegistration"]["taints"].is_array(), has_settings);
+            let plan = real.lab.plan();
+            assert!(items(&plan["steps"]).iter().all(|step| step["kind"] != "KubeadmControlPlane"), "{plan:#}");
         }
     });
 }
