@@ -131,7 +131,8 @@ pub fn shows_goal(step: &Step, live: &Live, attachments: &Attachments) -> Option
     }
     let found = read(key, live, attachments)?;
     if step.purpose == Purpose::Notify {
-        return Some(found.is_none_or(|machine| machine.is_terminating() || machine.is_reported_outdated()));
+        let is_noticed = found.is_none_or(|machine| machine.is_terminating() || machine.is_reported_outdated());
+        return Some(is_noticed && !step.is_held());
     }
     Some(match write {
         Write::Delete { uid, .. } => found.is_none_or(|object| object.uid() != uid),

@@ -6,6 +6,7 @@ use super::groups::Class;
 use super::record::{Goal, Record};
 use super::scope::{Scope, path_of};
 use crate::base::path::Path;
+use crate::model::capi::Machine;
 use crate::model::desired::{Cluster, Group};
 use crate::model::kind::ObjectKey;
 use crate::model::live::LiveObject;
@@ -33,7 +34,11 @@ pub struct Source<'a> {
 impl Source<'_> {
     /// Whether all its hosts are lost, so that its machines are no capacity and cannot be drained.
     pub fn is_lost(&self, scope: &Scope) -> bool {
+        // The manifest may have moved it to a lost host from one that runs.
+        let is_safe =
+            |machine: &Machine| machine.host(scope.proxmox()).is_some_and(|host| !scope.desired.is_lost(host));
         self.declared.is_some_and(|group| group.nodes.iter().all(|node| scope.desired.is_lost(node)))
+            && !(scope.lost_hosts_of(self.live).is_empty() && scope.machines.seen(&self.live.key).iter().any(is_safe))
     }
 }
 

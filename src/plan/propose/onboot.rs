@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use crate::base::diagnostic::Diagnostic;
+use crate::base::path::Path;
 use crate::model::capi::Machine;
 use crate::model::desired::Group;
 use crate::model::kind::{Kind, ObjectKey};
@@ -31,10 +32,11 @@ pub fn step(
     let lacking = templates.chain(own_vms).filter(|vm| vm.starts_on_boot != is_on && vm.lock.is_none());
     let vms: BTreeMap<u32, String> = lacking.map(|vm| (vm.vmid, vm.identity.clone())).collect();
 
-    let growing: HashSet<&ObjectKey> = steps.iter().filter(|step| adds_vms(step)).filter_map(Step::key).collect();
+    let growing: HashSet<&Path> = steps.iter().filter(|step| adds_vms(step)).map(|step| &step.path).collect();
+
     let inherits_wrongly =
         |group: &&Group| group.by_source().iter().any(|part| inherited(scope, seen, part) == Some(!is_on));
-    let will_grow = |group: &Group| growing.contains(&group.key) || lacks_vms(scope, seen, &group.key);
+    let will_grow = |group: &Group| growing.contains(&group.path) || lacks_vms(scope, seen, &group.key);
     let is_awaited = vms.is_empty();
     if is_awaited && !wanted.groups().filter(inherits_wrongly).any(will_grow) {
         return None;

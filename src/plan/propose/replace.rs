@@ -8,6 +8,7 @@ use crate::model::desired::{Group, Replacement};
 use crate::model::kind::Kind;
 use crate::model::live::LiveObject;
 use crate::model::plan::{Blocker, Cause, Impact, Loss, Need, Purpose, Step};
+use crate::model::spread::in_deletion_order;
 use crate::plan::facts::{BuiltCluster, Scope};
 
 pub fn add_steps(scope: &Scope, cluster: &BuiltCluster, steps: &mut Vec<Step>) {
@@ -37,6 +38,7 @@ pub fn add_steps(scope: &Scope, cluster: &BuiltCluster, steps: &mut Vec<Step>) {
             own.iter_mut().zip(named).find(|(step, _)| is_control_plane && step.writes(Kind::Machine))
         {
             step.block(without_quorum(machines, machine));
+            step.block(is_out_of_turn(scope, live, machine).then(|| Need::Settled(group.key.name.clone())));
         }
         steps.extend(own);
     }
@@ -89,4 +91,13 @@ fn without_quorum(machines: &[Machine], leaving: &Machine) -> Option<Blocker> {
     let left = machines.iter().filter(|other| other.name() != leaving.name() && other.is_available()).count() as u32;
     let of = machines.iter().filter(|machine| machine.has_joined()).count() as u32;
     (left * 2 <= of && !leaving.object.is_terminating()).then_some(Blocker::EtcdQuorum { left, of })
+}
+
+/// In a rollout, two machines of a spread control plane share a host. Without a third, those two would be a majority.
+fn is_out_of_turn(scope: &Scope, live: &LiveObject, leaving: &Machine) -> bool {
+    let staying = in_deletion_order(live, scope.machines.seen(&live.key));
+    scope.host_list(live).is_some()
+        && staying.len() > live.replicas() as usize
+        && leaving.is_available()
+        && staying.iter().skip(1).any(|machine| machine.name() == leaving.name())
 }

@@ -7,7 +7,7 @@ use super::pools::pool_of;
 use super::shown::Shown;
 use crate::base::json::text;
 use crate::model::desired::Desired;
-use crate::model::kind::Kind;
+use crate::model::kind::{Kind, ObjectKey};
 use crate::plan::tests::world::{Actor, Event, Machine, State, World};
 
 /// For a step that `apply` reports as done.
@@ -34,7 +34,9 @@ fn is_reached(world: &World, desired: &Desired, shown: &Shown, step: &Value) -> 
         "Machine" | "ProxmoxMachine" => {
             return world.machines.iter().filter(|machine| machine.name == name).all(|machine| match kind {
                 _ if text(&step["id"]).ends_with("#place") => !machine.is_paused(),
-                _ if text(&step["id"]).ends_with("#relocate") => machine.is_marked(),
+                _ if text(&step["id"]).ends_with("#relocate") => {
+                    machine.is_marked() || (kind == "Machine" && machine.is_outdated)
+                }
                 "Machine" if is_delete => machine.state == State::Leaving,
                 "Machine" => machine.skips_drain(),
                 _ => machine.named_vmid.is_none(),
@@ -68,11 +70,24 @@ fn is_reached(world: &World, desired: &Desired, shown: &Shown, step: &Value) -> 
     let counts: Vec<u64> = later.filter_map(|other| other["replicas"]["to"].as_u64()).collect();
     let count = object.replicas().into();
     let has_count = step["replicas"].is_null() || (counts.iter().min()..=counts.iter().max()).contains(&Some(&count));
-    let wanted = desired.objects.iter().find(|wanted| wanted.key == object.key && !text(&step["id"]).contains('#'));
-    let template = "/spec/template/spec";
-    let has_shape = step["rollout"] != true
-        || wanted.is_some_and(|wanted| wanted.body.pointer(template) == object.body.pointer(template));
+    let has_shape =
+        step["rollout"] != true || (!text(&step["id"]).contains('#') && has_shape(world, desired, &object.key));
     !is_delete && has_count && has_shape
+}
+
+/// Whether a group makes its machines as the manifest says. A renamed pool keeps its IP pool's name.
+pub fn has_shape(world: &World, desired: &Desired, group: &ObjectKey) -> bool {
+    let shape = |body_of: &dyn Fn(&ObjectKey) -> Option<Value>| {
+        let mut spec = body_of(group)?["spec"]["template"]["spec"].take();
+        if let Some(name) = spec.pointer_mut("/infrastructureRef/name") {
+            *name = body_of(&group.sibling(Kind::ProxmoxMachineTemplate, text(name)))?["spec"].take();
+            let device = name.pointer_mut("/template/spec/network/networkDevices/1/ipPoolRef");
+            device.into_iter().for_each(|pools| *pools = Value::Null);
+        }
+        Some(spec)
+    };
+    let wanted = shape(&|key| Some(Value::clone(&desired.objects.iter().find(|it| it.key == *key)?.body)));
+    wanted.is_some() && wanted == shape(&|key| Some(Value::clone(&world.objects.get(key)?.body)))
 }
 
 /// For a world whose plan is empty.

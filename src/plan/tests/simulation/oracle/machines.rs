@@ -1,5 +1,6 @@
 //! What labform may do to single machines and their VMs, and when a staged pool may start its rollout.
 
+use super::goals::has_shape;
 use super::{Effect, spread};
 use crate::model::desired::{Desired, Group};
 use crate::model::kind::{Kind, ObjectKey};
@@ -17,11 +18,10 @@ pub struct Read {
 impl Read {
     pub fn of(world: &World, desired: &Desired) -> Self {
         let is_finished = |wanted: &Group| {
-            let (template, body) = ("/spec/template/spec", desired.objects.iter().find(|it| it.key == wanted.key)?);
             let group = world.controlled.iter().find(|group| group.key == wanted.key)?;
             let is_up = world.machines_of(group).filter(|it| it.is_available() && !it.is_outdated).count() as u32
                 >= group.wanted();
-            Some(is_up && world.objects[&wanted.key].body.pointer(template) == body.body.pointer(template))
+            Some(is_up && has_shape(world, desired, &wanted.key))
         };
         let staged = desired.clusters.iter().filter(|cluster| cluster.workers.iter().any(|it| !it.after.is_empty()));
         let workers = staged.flat_map(|cluster| &cluster.workers).filter(|wanted| wanted.size.max() > 0);
