@@ -55,8 +55,8 @@ fn every_part_of_a_manifest_in_the_manual_renders_in_the_reference_lab() {
             let part: Value = serde_yaml::from_str(block).unwrap();
             let mut lab: Value = serde_yaml::from_str(reference).unwrap();
             let place = match block.split([':', ',']).next().unwrap() {
-                "clusters" | "removed" | "templates" => "",
-                "pools" | "addons" | "patches" => "/clusters/lab1",
+                "clusters" | "proxmox" | "removed" | "templates" => "",
+                "network" | "pools" | "addons" | "patches" => "/clusters/lab1",
                 "pv1-1" => "/proxmox/nodes",
                 // Whole manifests, Helm values, alerts and a workflow.
                 "version" | "interceptor" | "- alert" | "# .github/workflows/plan.yaml" => continue,

@@ -78,7 +78,7 @@ record! {
         pub lost: Option<bool>,
     }
 
-    /// A VM image with Kubernetes in it. With neither `copyFrom` nor `image`, each VMID must exist already.
+    /// A VM image with Kubernetes in it. Without `copyFrom`, `image` or `from`, each VMID must exist already.
     pub struct Template {
         /// The Kubernetes version in the image. Clusters and pools take theirs from it. A variant has its base's.
         #[example = "v1.35.2"]

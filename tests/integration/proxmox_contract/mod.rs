@@ -50,10 +50,6 @@ fn simulator(manifest: &str, generation: &str) -> (TestLab, Client, ImageServer)
     lab.set(json!({"generation": generation}));
     let commands = include_str!("../../../docs/verification.md").split("```sh").find(|block| block.contains("pveum"));
     let secret = lab.pveum(commands.unwrap());
-    lab.pveum(&format!(
-        "pveum acl modify /mapping/pci/{} --roles PVEMappingUser --users contract@pve",
-        variants::MAPPING
-    ));
     for name in [variants::MAPPING, "hidden"] {
         lab.pve.control("PUT", &format!("/mappings/{name}"), json!({"map": ["node=pv1-1,path=0000:01:00.0"]}));
     }
