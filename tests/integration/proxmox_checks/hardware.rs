@@ -195,7 +195,12 @@ fn a_further_bridge_is_checked_on_each_host_of_its_pool() {
     let plan = lab.plan();
     assert_eq!(findings(&plan), ["error unknown-bridge"]);
     assert_eq!([gate_of(&plan, ON_1), gate_of(&plan, ON_2)], ["", "held"]);
-    is_found(&lab, &plan, "unknown-bridge", ["vmbr1", "pv1-2 has no bridge vmbr1", "pv1-2 > System > Network"]);
+    is_found(
+        &lab,
+        &plan,
+        "unknown-bridge",
+        ["vmbr1", "pv1-2 has no bridge vmbr1", "pv1-2 > System > Network, as on pv1-1"],
+    );
     lab.pve.control("PUT", "/bridges/vmbr1", json!({"mtu": 1500}));
     is_found(&lab, &lab.plan(), "bridge-mtu", ["mtu: 9000", "has an MTU of 1500", "lower `mtu` to 1500"]);
 }

@@ -45,16 +45,22 @@ pub fn file_storage(storages: &BTreeMap<String, Storage>) -> Option<(&String, &S
     usable.min_by_key(|(name, _)| *name != "local")
 }
 
-/// Why a node cannot give a VM this device, with the key under `network` that it concerns.
+/// Why a node cannot give a VM this device, with the key under `network` that it concerns. `other` is a node that has
+/// the bridge, whose name is then no typing error.
 fn bridge_fault(
     node: &str,
     bridges: &BTreeMap<String, Bridge>,
     device: &NetworkDevice,
+    other: Option<&str>,
 ) -> Option<(&'static str, Diagnostic)> {
     let (name, place) = (&device.bridge, format!("{node} > System > Network"));
     let Some(bridge) = bridges.get(name) else {
         let error = Diagnostic::error("unknown-bridge", &Path::root(), format!("{node} has no bridge {name}"));
-        return Some(("bridge", error.with_fix(choices(name, bridges.keys(), &format!("create it under {place}")))));
+        let fix = match other {
+            Some(other) => format!("create it under {place}, as on {other}"),
+            None => choices(name, bridges.keys(), &format!("create it under {place}")),
+        };
+        return Some(("bridge", error.with_fix(fix)));
     };
     let (most, mtu) = bridge.mtu.zip(device.mtu).filter(|(most, mtu)| u64::from(*mtu) > *most)?;
     let message = format!("{name} on {node} has an MTU of {most}, so no VM starts there with {mtu}");
@@ -194,7 +200,9 @@ impl<'a> Planner<'a> {
         let found = self.node(node)?;
         let bridges = self.listed(&found.bridges, BRIDGES, &node_path(node))?;
         let path = |key| if device.is_stated { device.path.join(key) } else { device.path.clone() };
-        match bridge_fault(node, bridges, device) {
+        let mut others = self.seen.nodes.iter().filter(|_| !bridges.contains_key(&device.bridge));
+        let other = others.find(|(_, other)| other.bridges.as_ref().is_ok_and(|all| all.contains_key(&device.bridge)));
+        match bridge_fault(node, bridges, device, other.map(|(name, _)| name.as_str())) {
             Some((key, error)) => Err(self.report(Diagnostic { path: path(key), ..error })),
             None => self.check_bridge_right(device, &path("bridge")),
         }
@@ -242,6 +250,7 @@ mod tests {
                 "pv1",
                 &bridges,
                 &NetworkDevice { path: Path::root(), is_stated: true, bridge: "vmbr0".into(), mtu },
+                None,
             );
             assert_eq!(fault.map(|(_, error)| error.code), expected);
         }
