@@ -157,7 +157,7 @@ fn three_hosts_keep_one_machine_each_through_a_resize_a_minor_upgrade_and_a_repa
 
 #[test]
 #[ignore = "needs the upstream programs, in LABFORM_CONTROLLERS"]
-fn maintenance_moves_one_machine_to_the_fourth_host() {
+fn maintenance_moves_one_machine_to_the_fourth_host_also_when_apply_is_killed() {
     isolated(|| {
         let manifest = with_external_etcd(THREE_HOSTS.split_once("    pools:\n").unwrap().0)
             .replace("local-lvm}\n", "local-lvm}\n    pve-d: {storage: local-lvm}\n")
@@ -168,10 +168,24 @@ fn maintenance_moves_one_machine_to_the_fourth_host() {
         let mut leaving = real.wait_for_nodes(CONTROL_PLANE, 3);
         leaving.retain(|machine| host_of(&real, machine) == "pve-b");
         let manifest = manifest.replace("pve-b: {storage: local-zfs", "pve-b: {storage: local-zfs, maintenance: true");
-        let started = std::time::Instant::now();
-        assert_eq!(roll(&mut real, &manifest, running_hosts), leaving);
-        // Cluster API would notice by itself after ten minutes.
-        assert!(started.elapsed().as_secs() < 420, "the control plane was not woken");
+        real.lab.write(&manifest);
+        assert_eq!(real.announced_losses(), leaving);
+        let (mut gone, mut apply) = (real.lab.kube.names("Machine"), real.lab.spawn(&["apply", "--yes"]));
+        // Unless labform wakes it, Cluster API takes up to ten minutes, which is far longer than this waits.
+        eventually("a successor is made", || real.lab.kube.list("ProxmoxMachine").len() == 4);
+        apply.stop(Signal::KILL);
+
+        let mut observer = Observer { census: running_hosts, sizes: Vec::new() };
+        let mut apply = real.lab.spawn(&["apply", "--yes", "--wait", "healthy", "--timeout", "60m"]);
+        real.until("apply has ended", |real| {
+            observer.look(real);
+            !apply.is_running()
+        });
+        apply.output().exits(0);
+        assert_eq!(observer.finish(), (3, 4));
+        real.assert_at_rest();
+        gone.retain(|machine| real.lab.kube.find("Machine", machine).is_none());
+        assert_eq!(gone, leaving);
         assert_eq!(places(&mut real), [ONE_PER_HOST[0], ONE_PER_HOST[2], "pve-d local-lvm from pve-d/9004"]);
     });
 }
