@@ -312,6 +312,7 @@ fn the_control_planes_hosts_and_settings_are_checked() {
         ("taints: ['a:NoSchedule', 'a=b:NoSchedule']", "duplicate-entry"),
         ("labels: {kubernetes.io/role: x}", "reserved-label"),
         ("apiServerVolumes: [{name: a, hostPath: /a}, {name: b, hostPath: /b, mountPath: /a}]", "duplicate-entry"),
+        ("apiServerVolumes: {name: a, hostPath: /etc/kubernetes/pki}", "duplicate-entry"),
         ("apiServerVolumes: {name: a, hostPath: etc}", "invalid-value"),
     ] {
         refused(&edited(THREE_HOSTS, "certSANs: [k8s.example.org]", line), code, line);
@@ -353,6 +354,7 @@ fn further_networks_are_checked_against_each_other_and_the_cluster() {
         ),
         (addresses, route("{to: 192.0.2.0/24, via: 192.0.2.1}"), "outside-subnet"),
         (addresses, route("{to: 192.0.2.0/24, via: 203.0.113.35}"), "address-overlap"),
+        (addresses, route("{to: 198.51.100.0/25, via: 203.0.113.1}"), "address-overlap"),
         (addresses, route("{to: 0.0.0.0/0, via: 203.0.113.1}"), "invalid-value"),
         (addresses, route("{to: '2001:db8::/32', via: 203.0.113.1}"), "invalid-value"),
         (

@@ -7,19 +7,19 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::base::json::{escaped, items};
+use crate::model::host_list::HostList;
+use crate::model::marks;
 use crate::model::packed::Packed;
 use crate::model::plan::{Edit, Side};
 
 /// By how the field's pointer ends.
-const NAMES: [(&str, &str); 8] = [
+const NAMES: [(&str, &str); 6] = [
     ("/apiServer/certSANs", "certSANs"),
     ("/ipv6Config/addresses", "ipv6 addresses"),
     ("/ipv6Config/gateway", "ipv6 gateway"),
     ("/ipv6Config/prefix", "ipv6 subnet prefix"),
     ("/spec/addresses", "addresses"),
     ("/spec/prefix", "subnet prefix"),
-    ("/spec/mounts", "mounts"),
-    ("/kubeadmConfigSpec/mounts", "mounts"),
 ];
 /// Lists of named items, each with the key of an item that is worth showing.
 const LISTS: [(&str, &str, &str); 2] =
@@ -36,6 +36,22 @@ pub fn renamed(edit: &Edit) -> Vec<Edit> {
     };
     if let Some((_, name)) = NAMES.iter().find(|(ending, _)| at.ends_with(ending)) {
         return vec![named(name, from.clone(), to.clone())];
+    }
+    let summed_up = |name: &str, words: fn(&Value) -> Option<String>| {
+        let side = |side: &Option<Side>| {
+            let Some(side) = side else { return Some(None) };
+            let packed = Packed::new(&words(&side.shown.value())?.into());
+            Some(Some(Side { exact: packed.clone(), shown: packed }))
+        };
+        let (old, new) = (side(from)?, side(to)?);
+        let differs = old.as_ref().map(|side| side.shown.value()) != new.as_ref().map(|side| side.shown.value());
+        differs.then(|| vec![named(name, old, new)])
+    };
+    if at.ends_with(&escaped(marks::HOSTS)) {
+        return summed_up("nodes", host_names).unwrap_or_else(|| vec![edit.clone()]);
+    }
+    if at.ends_with("/mounts") {
+        return summed_up("mounts", mount_points).unwrap_or_else(|| vec![edit.clone()]);
     }
     if let Some(label) = at.strip_prefix("/spec/machineTemplate/metadata/labels") {
         let at = format!("/spec/template/metadata/labels{label}");
@@ -58,4 +74,13 @@ pub fn renamed(edit: &Edit) -> Vec<Edit> {
     };
     let edits: Vec<Edit> = names.into_iter().filter_map(of_item).collect();
     if edits.is_empty() { vec![edit.clone()] } else { edits }
+}
+
+fn host_names(annotation: &Value) -> Option<String> {
+    let list: HostList = serde_json::from_str(annotation.as_str()?).ok()?;
+    Some(Vec::from_iter(list.hosts.into_keys()).join(", "))
+}
+
+fn mount_points(mounts: &Value) -> Option<String> {
+    Some(items(mounts).iter().map(|mount| mount[1].as_str()).collect::<Option<Vec<_>>>()?.join(", "))
 }

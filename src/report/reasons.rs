@@ -132,6 +132,7 @@ impl Display for Need {
             Self::GroupAvailable(name) => write!(f, "{name} replaces one machine at a time"),
             Self::Settled(name) => write!(f, "all machines of {name} must be up to date and available first"),
             Self::Noticed(name) => write!(f, "Cluster API has yet to see that {name} is to be replaced"),
+            Self::Status(name) => write!(f, "{name} has yet to report which of its machines are outdated"),
             Self::NewMachine(name) => write!(f, "{name} makes one machine at a time"),
             Self::Template(node, vmid) => write!(f, "{node} has no template {vmid} yet"),
             Self::SpareMemory(shortfall) => write!(f, "{shortfall} for a control-plane machine"),

@@ -77,7 +77,7 @@ fn explain(source: &Source, draft: &mut Draft) {
         let fix = "it keeps running, and labform does not touch it; mend that and import again to include it";
         draft.warn("import-left-out", format!("MachineDeployment {name} is not in the file: {reason}"), fix);
     }
-    for group in source.groups().filter(|group| group.vm["templateSelector"].is_object()) {
+    for group in source.groups().filter(|group| group.spread.is_none() && group.vm["templateSelector"].is_object()) {
         let message =
             format!("{} picks its VM template by tags, so `template` does not choose its image", group.name());
         draft.warn("import-selector", message, "take the selector out of its patch when you next change `template`");

@@ -13,6 +13,8 @@ use crate::model::spread::SAFE_HOSTS;
 /// The CRD's limits.
 const MOST_ENTRIES: usize = 100;
 const LONGEST_VALUE: usize = 1024;
+/// The names and the paths of those that the API server always has.
+const KUBEADMS_VOLUMES: [&str; 4] = ["k8s-certs", "/etc/kubernetes/pki", "ca-certs", "/etc/ssl/certs"];
 
 pub fn check(spec: &ControlPlane, path: &Path, found: &mut Vec<Diagnostic>) {
     let lengths = [
@@ -32,7 +34,10 @@ pub fn check(spec: &ControlPlane, path: &Path, found: &mut Vec<Diagnostic>) {
         let at = path.join("apiServerVolumes").join(i);
         let mount = volume.mount_path.as_ref().unwrap_or(&volume.host_path);
         for (taken, text) in [(&mut names, &*volume.name), (&mut mounts, &**mount)] {
-            if let Some(other) = taken.insert(text, at.clone()) {
+            if KUBEADMS_VOLUMES.contains(&text) {
+                let fix = "choose another; the API server can already read all that is in /etc/kubernetes/pki";
+                found.error("duplicate-entry", &at, format!("kubeadm has a volume with {text} too"), fix);
+            } else if let Some(other) = taken.insert(text, at.clone()) {
                 found.error("duplicate-entry", &at, format!("`{other}` has {text} too"), "keep one");
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{Findings, bootstrap};
+use super::{Findings, bootstrap, variants};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::base::units::format_mib;
@@ -57,7 +57,16 @@ pub fn check(lab: &spec::Lab, cluster: &spec::Cluster, path: &Path, found: &mut 
     }
     check_sizes(control_plane.memory, LEAST_CONTROL_PLANE_MIB, control_plane.disk, &at, found);
     bootstrap::check(control_plane.bootstrap.as_ref(), &at, &shared_files, minor, found);
+    let check_files = |template: &str, own: Option<&spec::Bootstrap>, at: &Path, found: &mut Vec<Diagnostic>| {
+        for (bootstrap, path) in [(cluster.bootstrap.as_ref(), path), (own, at)] {
+            if let Some((template, bootstrap)) = lab.templates.get(template).zip(bootstrap) {
+                variants::check_files(template, bootstrap, &path.join("bootstrap"), found);
+            }
+        }
+    };
+    check_files(&cluster.template, control_plane.bootstrap.as_ref(), &at, found);
     check_health(control_plane.health_check.as_ref(), &at, found);
+
     if control_plane
         .health_check
         .as_ref()
@@ -75,7 +84,9 @@ pub fn check(lab: &spec::Lab, cluster: &spec::Cluster, path: &Path, found: &mut 
         let at = path.join("pools").join(name);
         check_sizes(pool.memory, LEAST_WORKER_MIB, pool.disk, &at, found);
         bootstrap::check(pool.bootstrap.as_ref(), &at, &shared_files, minor, found);
+        check_files(pool.template.as_ref().unwrap_or(&cluster.template), pool.bootstrap.as_ref(), &at, found);
         check_health(pool.health_check.as_ref(), &at, found);
+
         check_patches(&pool.patches, &at, found);
         for (node, group) in pool.per_node.iter() {
             check_patches(&group.patches, &at.join("perNode").join(node), found);

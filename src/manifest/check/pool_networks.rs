@@ -50,6 +50,9 @@ pub fn check(networks: &[PoolNetwork], main: &Network, path: &Path, found: &mut 
                     message,
                     format!("give it a `metric` above {GATEWAY_METRIC}"),
                 );
+            } else if main.subnet.contains(&to) || main.ipv6.as_ref().is_some_and(|ipv6| ipv6.subnet.contains(&to)) {
+                let message = "this route would take traffic of the cluster's own subnet off the first device";
+                found.error("address-overlap", &at.join("to"), message, "remove it, or correct `to`");
             } else if let Some(other) = routes.insert((to, metric), at.clone()) {
                 let message = format!("`{other}` leads to {to} too");
                 found.error("duplicate-entry", &at, message, "keep one, or give one another `metric`");

@@ -84,9 +84,49 @@ fn check_disks(disks: &[spec::DataDisk], path: &Path, found: &mut Vec<Diagnostic
             found.error("machine-size", &at.join("size"), message, format!("use {}Gi", mib.div_ceil(1024).max(1)));
         }
         let Some(point) = disk.mount.as_deref() else { continue };
-        if let Some(other) = mounted.insert(point, at.clone()) {
+        if hides_system(point) {
+            let message = format!("an empty disk at {point} would hide files that the machine needs");
+            found.error(
+                "invalid-value",
+                &at.join("mount"),
+                message,
+                "use a folder of its own, such as `/var/lib/data`",
+            );
+        } else if let Some(other) = mounted.insert(point, at.clone()) {
             let message = format!("`{other}` is mounted at {point} too");
             found.error("duplicate-entry", &at.join("mount"), message, "give each disk a mount point of its own");
+        }
+    }
+}
+
+fn hides_system(point: &str) -> bool {
+    const SYSTEM: [&str; 14] = [
+        "/bin",
+        "/boot",
+        "/dev",
+        "/etc/kubernetes",
+        "/lib",
+        "/lib64",
+        "/opt/cni/bin",
+        "/proc",
+        "/root",
+        "/run/kubeadm",
+        "/sbin",
+        "/sys",
+        "/usr/bin",
+        "/var/lib/cloud",
+    ];
+    SYSTEM.iter().any(|folder| std::path::Path::new(folder).starts_with(point))
+}
+
+/// cloud-init writes files before it mounts disks. `path` is that of the `bootstrap` block.
+pub fn check_files(template: &spec::Template, bootstrap: &spec::Bootstrap, path: &Path, found: &mut Vec<Diagnostic>) {
+    for (i, file) in bootstrap.files.iter().enumerate().filter(|_| template.disks.len() <= MOST_DISKS) {
+        let mut points = template.disks.iter().filter_map(|disk| disk.mount.as_deref());
+        if let Some(point) = points.find(|point| std::path::Path::new(&*file.path).starts_with(point)) {
+            let message = format!("this file is written before a disk is mounted at {point}, which then hides it");
+            let fix = "write it elsewhere, and copy it there in `preCommands`";
+            found.error("conflicting-keys", &path.join("files").join(i).join("path"), message, fix);
         }
     }
 }
@@ -120,7 +160,7 @@ fn is_mapping_name(name: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use crate::base::samples::{HOMELAB, edited};
+    use crate::base::samples::{HOMELAB, THREE_HOSTS, edited};
     use crate::manifest::Lab;
 
     /// The code, the text of the line and the fix of each finding, with these lines in a second template.
@@ -151,6 +191,7 @@ mod tests {
             ("from: ubuntu-135\npci:\n- gpu\n", "- '0000:01:00.0'", "invalid-value", "Resource Mappings"),
             (base, "pci: ['gpu,pcie=1']", "invalid-value", "the name alone"),
             (base, "disks: [{size: 1500Mi}]", "machine-size", "use 2Gi"),
+            (base, "disks: [{size: 1Gi, mount: /var}]", "invalid-value", "a folder of its own"),
             (base, &disks, "limit", "fewer"),
             (base, &devices, "limit", "fewer"),
             (
@@ -164,6 +205,17 @@ mod tests {
             let [(found_code, found_line, fix)] = &found[..] else { panic!("for {line}: {found:#?}") };
             assert!((*found_code, found_line.as_str()) == (code, line) && fix.contains(advice), "{found:#?}");
         }
+    }
+
+    #[test]
+    fn a_file_below_a_mount_point_is_refused() {
+        let parse = |path: &str| {
+            let files = format!("template: kube-135-data\n        bootstrap: {{files: {{path: {path}, content: a}}}}");
+            Lab::parse("lab.yaml", edited(THREE_HOSTS, "template: kube-135-data", &files)).err()
+        };
+        let found = parse("/var/lib/longhorn/a").unwrap();
+        assert_eq!(found[0].path.to_string(), "clusters.prod.pools.data.bootstrap.files.0.path");
+        assert!(parse("/var/lib/longhorn.conf").is_none());
     }
 
     #[test]

@@ -170,6 +170,9 @@ pub enum Need {
     NewMachine(String),
     /// Cluster API sees that this machine is to be replaced.
     Noticed(String),
+    /// This control plane has to say which of its machines are outdated.
+    Status(String),
+
     /// This host has the VM template with this VMID.
     Template(String, u32),
     SpareMemory(Shortfall),

@@ -207,9 +207,10 @@ impl Step {
         self.losses().any(|loss| !loss.is_empty())
     }
 
-    /// Whether it only undoes somebody's edit, and costs no machine.
+    /// Whether it only undoes somebody's edit, costs no machine, and lets the autoscaler remove none.
     pub fn is_harmless_repair(&self) -> bool {
-        self.apply().is_some_and(|apply| apply.is_repair) && !self.costs_machines()
+        let lowers_min = self.impacts.iter().any(|impact| matches!(impact, Impact::LowersMin));
+        self.apply().is_some_and(|apply| apply.is_repair) && !self.costs_machines() && !lowers_min
     }
 
     /// Whether it could do harm if the manifest had lost its end: the rest of a number, a `min`, or some Helm values.

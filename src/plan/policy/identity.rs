@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::review::{Review, every_step};
+use super::review::{Review, every_change, every_step};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::base::text::{count, list};
@@ -27,7 +27,7 @@ pub fn check(scope: &Scope, cluster: &BuiltCluster, review: &mut Review) {
         let is_concerned = |step: &Step| step.key() == Some(control_plane) || !step.is_harmless_repair();
         review.block(Blocker::ControlPlaneLost(control_plane.clone(), etcd), is_concerned);
     }
-    fixed_fields(scope, cluster).into_iter().for_each(|refusal| review.report(refusal, every_step));
+    fixed_fields(scope, cluster).into_iter().for_each(|refusal| review.report(refusal, every_change));
     review.refuse_each(reinstall);
 }
 

@@ -16,7 +16,12 @@ pub fn still_running(scope: &Scope) -> Vec<Diagnostic> {
         scope.desired.groups().map(|(_, group)| group).filter(|group| group.is_evacuated || group.spread.is_some());
     let leaving: HashSet<&str> =
         evacuated.flat_map(|group| scope.machines.seen(&group.key)).map(|machine| machine.name()).collect();
-    let nodes = scope.desired.proxmox.iter().flat_map(|proxmox| &proxmox.nodes).filter(|(_, node)| node.maintenance);
+    let nodes = scope
+        .desired
+        .proxmox
+        .iter()
+        .flat_map(|proxmox| &proxmox.nodes)
+        .filter(|(name, node)| node.maintenance && scope.proxmox().is_some_and(|seen| seen.is_online(name)));
     let warning = |node: &String| {
         let staying: Vec<String> = guests
             .iter()

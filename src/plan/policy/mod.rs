@@ -47,7 +47,7 @@ pub fn review(facts: &Facts, proposal: &mut Proposal) -> Capacity {
         unknown::built(lab, cluster, review);
         renewal::check(cluster.wanted, review);
         lost::built(lab, cluster, review);
-        review.note(spread::findings(lab, cluster.wanted));
+        spread::check(lab, cluster.wanted, review);
         vms::check(lab, &cluster.key, review);
         addresses::check(lab, cluster, review);
         autoscaler::built(lab, cluster, review);

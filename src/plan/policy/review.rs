@@ -57,3 +57,8 @@ impl<'a> Review<'a> {
 pub fn every_step(_: &Step) -> bool {
     true
 }
+
+/// For a manifest that is refused. Placing rests on live objects, and a control plane cannot be repaired without it.
+pub fn every_change(step: &Step) -> bool {
+    !step.is_placement()
+}

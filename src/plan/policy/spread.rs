@@ -1,13 +1,56 @@
-//! What a spread control plane no longer survives while a host is lost or in maintenance.
+//! What a spread control plane would no longer survive: with fewer machines, or a host that is lost or in maintenance.
 
+use super::review::Review;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::base::text::{count, list};
 use crate::model::desired::Cluster;
-use crate::model::spread::SAFE_HOSTS;
+use crate::model::marks;
+use crate::model::plan::Step;
+use crate::model::spread::{SAFE_HOSTS, in_deletion_order, occupancy};
 use crate::plan::facts::Scope;
 
-pub fn findings(scope: &Scope, cluster: &Cluster) -> Vec<Diagnostic> {
+pub fn check(scope: &Scope, cluster: &Cluster, review: &mut Review) {
+    review.note(findings(scope, cluster));
+    let is_lowering = |step: &Step| {
+        step.key() == Some(&cluster.control_plane.key) && step.counts().is_some_and(|(from, to)| to < from)
+    };
+    if let Some(error) = review.steps().iter().any(is_lowering).then(|| uneven_rest(scope, cluster)).flatten() {
+        review.report(error, is_lowering);
+    }
+}
+
+/// Cluster API removes the oldest machines, whichever hosts they are on.
+fn uneven_rest(scope: &Scope, cluster: &Cluster) -> Option<Diagnostic> {
+    let (group, seen) = (&cluster.control_plane, scope.proxmox());
+    let (machines, replicas) = (scope.machines.seen(&group.key), group.size.max());
+    let order = in_deletion_order(scope.find(&group.key)?, machines);
+    let rest = occupancy(order.iter().rev().take(replicas as usize).copied(), seen);
+    let (host, held) = rest.into_iter().find(|(_, held)| held * 2 > replicas)?;
+
+    let mut shares = group.shares(scope.desired, machines, seen)?;
+    let mut leaving = Vec::new();
+    for machine in order.iter().rev() {
+        match machine.placed_on(seen).and_then(|host| shares.get_mut(host)).filter(|share| **share > 0) {
+            Some(share) => *share -= 1,
+            None => leaving.push(machine.name()),
+        }
+    }
+    let better = occupancy(order.iter().copied().filter(|machine| !leaving.contains(&machine.name())), seen);
+    if better.values().sum::<u32>() < replicas || better.values().any(|held| held * 2 > replicas) {
+        return None;
+    }
+    let message = format!("Cluster API would leave {held} of the {replicas} control-plane machines on {host}");
+    let fix = format!(
+        "choose the machines that go, and apply again:\nkubectl -n {} annotate machine {} {}=yes",
+        group.key.namespace,
+        leaving.join(" "),
+        marks::DELETE_MACHINE
+    );
+    Some(Diagnostic::error("control-plane-majority", &group.path.join("replicas"), message).with_fix(fix))
+}
+
+fn findings(scope: &Scope, cluster: &Cluster) -> Vec<Diagnostic> {
     let (group, name) = (&cluster.control_plane, &cluster.name);
     let shares = group.shares(scope.desired, scope.machines.seen(&group.key), scope.proxmox());
     let (Some(shares), Some(listed), Some(lab)) = (shares, &group.spread, &scope.desired.proxmox) else {

@@ -1,6 +1,6 @@
 //! Kubernetes is never downgraded, and an upgrade skips no minor version.
 
-use super::review::{Review, every_step};
+use super::review::{Review, every_change};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::text::count;
 use crate::base::version::Version;
@@ -17,7 +17,7 @@ const MOST_SKEW: u32 = 3;
 
 pub fn check(scope: &Scope, cluster: &Cluster, review: &mut Review) {
     if let Some(refusal) = version_step(scope, cluster) {
-        review.report(refusal, every_step);
+        review.report(refusal, every_change);
     }
     let core = scope.live.all(Kind::Deployment).find(|deployment| deployment.label(PROVIDER_LABEL) == Some(CORE));
     review.note(core.and_then(|core| compatibility::check_cluster(&Controller::of(&core.body).release()?, cluster)));

@@ -52,6 +52,8 @@ pub fn step(scope: &Scope, cluster: &BuiltCluster, steps: &[Step]) -> Option<Ste
 
 /// While it waits only for machines that other steps would make, it comes after those, and is held if they all are.
 pub fn link_to_causes(scope: &Scope, cluster: &BuiltCluster, steps: &mut [Step]) {
+    wait_for_update(scope, cluster, steps);
+
     let is_awaited = |step: &Step| matches!(step.purpose, Purpose::AwaitPlacement { .. });
     let Some(position) = steps.iter().position(is_awaited).filter(|_| !expects_machine(scope, cluster)) else { return };
     let is_run = |step: &&Step| scope.desired.replacement.is_none() || step.purpose == Purpose::Replace;
@@ -59,6 +61,16 @@ pub fn link_to_causes(scope: &Scope, cluster: &BuiltCluster, steps: &mut [Step])
         causes(&cluster.wanted.control_plane, steps).filter(is_run).partition(|step| step.is_held());
     let after = if others.is_empty() { held } else { others }.iter().map(|step| step.id.clone()).collect();
     steps[position].after = after;
+}
+
+/// An update of the control plane may make the waiting machine needless, as a revert does, or change which one goes next.
+fn wait_for_update(scope: &Scope, cluster: &BuiltCluster, steps: &mut [Step]) {
+    let key = &cluster.wanted.control_plane.key;
+    let is_update = |step: &Step| step.key() == Some(key) && step.is_ready() && step.makes_machines();
+    if scope.desired.replacement.is_none() && steps.iter().any(is_update) {
+        let placements = steps.iter_mut().filter(|step| matches!(step.purpose, Purpose::Place { .. }));
+        placements.for_each(|step| step.block(Need::Status(key.name.clone())));
+    }
 }
 
 /// The steps after which the control plane makes a machine.
@@ -124,7 +136,17 @@ fn place(scope: &Scope, group: &Group, live: &LiveObject, vm: &LiveObject) -> St
     step.after.extend(StepId::applying(&template));
     step.after.extend(StepId::making_template(host.vmid));
     step.block(until_host_is_ready(scope, group, node, host, whole_number(&stated["memoryMiB"]).unwrap_or(0)));
+    step.block(is_order_unsure(scope, live).then(|| Need::Status(live.key.name.clone())));
     step
+}
+
+/// In a rollout the host follows from which machines are outdated, and they get that condition one by one.
+fn is_order_unsure(scope: &Scope, live: &LiveObject) -> bool {
+    let machines = scope.machines.seen(&live.key);
+    let outdated = machines.iter().filter(|machine| machine.is_outdated_in(live)).count() as u32;
+    let counted = live.number("/status/replicas").zip(live.number("/status/upToDateReplicas"));
+    let disagrees = |(all, current): (u32, u32)| all as usize != machines.len() || outdated + current < all;
+    machines.len() > live.replicas() as usize && (live.is_behind() || counted.is_some_and(disagrees))
 }
 
 /// The host that lacks most of its share. In a rollout all have theirs, and then it is the host whose machine goes next.
@@ -143,7 +165,7 @@ fn choose<'l>(scope: &Scope, live: &LiveObject, list: &'l HostList) -> Option<&'
 }
 
 /// CAPMOX gives a machine up for good if it does not fit, so the machine stays paused until it would.
-fn until_host_is_ready(scope: &Scope, group: &Group, node: &str, host: &Host, needed_mib: u64) -> Blockers {
+pub(super) fn until_host_is_ready(scope: &Scope, group: &Group, node: &str, host: &Host, needed_mib: u64) -> Blockers {
     let seen = match &*scope.live.proxmox {
         ProxmoxState::Observed(seen) if super::proxmox::is_the_labs(scope.desired, seen) => seen,
         ProxmoxState::Forbidden(..) => return Blocker::TokenCannotRead.into(),

@@ -9,6 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::object;
+use super::placement::until_host_is_ready;
 use crate::model::capi::Machine;
 use crate::model::desired::Group;
 use crate::model::kind::Kind;
@@ -105,7 +106,13 @@ fn of_machines(
             .iter()
             .filter(|(other, share)| count_on(&now, other) < **share)
             .map(|(other, _)| (*other).to_owned());
-        step.purpose = Purpose::Relocate { from: host.to_owned(), to: to.collect() };
+        let to: Vec<String> = to.collect();
+        // A successor that cannot be placed would stop the control plane's repairs too.
+        for (node, target) in group.spread.iter().flat_map(|list| &list.hosts).filter(|(node, _)| to.contains(node)) {
+            step.block(until_host_is_ready(scope, group, node, target, group.memory_mib));
+        }
+        step.purpose = Purpose::Relocate { from: host.to_owned(), to };
+
         step.impacts.push(Impact::Loses(Loss::all(Cause::Replace, Some(vec![machine.for_plan()]))));
         step.block(seen.is_some_and(|seen| !seen.is_online(host)).then(|| Need::NodeOnline(host.to_owned())));
         step.block((i > 0 || !is_settled).then(|| Need::Settled(group.key.name.clone())));

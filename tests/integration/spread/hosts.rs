@@ -19,7 +19,8 @@ fn with_a_fourth_host_maintenance_and_a_loss_each_move_just_one_machine_there() 
     lab.edit(FOUR.0, FOUR.1);
 
     assert_eq!(lab.plan()["loses"], 0);
-    lab.apply();
+    lab.apply().says("nodes pve-a, pve-b, pve-c -> pve-a, pve-b, pve-c, pve-d");
+
     assert_eq!(lab.kube.names("Machine"), before);
 
     let (leaving, staying) = (machine_on(&lab, "pve-b"), ["pve-a", "pve-c"].map(|host| machine_on(&lab, host)));
@@ -81,8 +82,19 @@ fn a_second_lost_host_holds_everything_since_etcd_has_no_quorum() {
 #[test]
 fn an_import_describes_it_with_its_hosts_and_no_patch() {
     let lab = TestLab::running(LAB, &[]);
-    let text = lab.run(&["import", "prod", "-n", lab.namespace()]).exits(0).says("nodes: [pve-a, pve-b, pve-c]").stdout;
-    assert!(!text.contains("patches"), "{text}");
+    let output = lab.run(&["import", "prod", "-n", lab.namespace()]).exits(0).says("nodes: [pve-a, pve-b, pve-c]");
+    let text = output.stdout;
+    assert!(!text.contains("patches") && !output.stderr.contains("import-selector"), "{text}{}", output.stderr);
     lab.write(&text.replace(lab.name(), "trio").replace("name: trio ", "name: trio\n"));
     assert_eq!(lab.plan()["loses"], 0);
+}
+
+#[test]
+fn no_machine_is_marked_to_move_to_a_host_that_has_no_room() {
+    let lab = TestLab::running(&LAB.replace(FOUR.0, FOUR.1), &[]);
+    lab.pve.control("PUT", "/guests/500", json!({"node": "pve-d", "config": {"memory": 62 * 1024}}));
+    mark(&lab, "pve-b", "maintenance");
+    let plan = lab.plan();
+    let step = items(&plan["steps"]).iter().find(|step| step["loses"] == 1).unwrap();
+    holds(&step["waiting"], "pve-d has 2 GiB of memory to spare and needs 4");
 }

@@ -88,3 +88,43 @@ fn a_rollout_that_one_host_has_no_room_for_is_refused_before_it_starts() {
     holds(&finding(&plan, "memory-short")["message"], "pve-c has 64 GiB of memory and needs 66");
     assert!(items(&plan["steps"]).iter().all(|step| !step["held"].is_null()), "{plan:#}");
 }
+
+#[test]
+fn a_lower_count_that_would_leave_a_majority_is_held_until_the_machines_are_chosen() {
+    let lab = TestLab::running(&LAB.replace("replicas: 3", "replicas: 5"), &[]);
+    lab.wait_for_machines(CONTROL_PLANE, 5);
+    let choose = |machine: &str, value: Value| {
+        let mark = json!({"metadata": {"annotations": {"cluster.x-k8s.io/delete-machine": value}}});
+        lab.kube.patch("Machine", machine, mark);
+    };
+    // These stand for the oldest, and leave two on pve-a.
+    let first = ["pve-b", "pve-c"].map(|host| machine_on(&lab, host));
+    first.iter().for_each(|machine| choose(machine, json!("yes")));
+    lab.edit("replicas: 5", "replicas: 3");
+    let plan = lab.plan();
+    let found = finding(&plan, "control-plane-majority");
+    holds(&found["message"], "would leave 2 of the 3 control-plane machines on pve-a");
+    assert_eq!(plan["loses"], 0);
+
+    first.iter().for_each(|machine| choose(machine, Value::Null));
+    let named = found["fix"].as_str().unwrap().split(' ').filter(|word| word.starts_with(CONTROL_PLANE));
+    named.for_each(|machine| choose(machine, json!("yes")));
+    without_majority(&lab, || _ = apply_until_healthy(&lab));
+    assert_eq!(settled_hosts(&lab, CONTROL_PLANE), "abc");
+}
+
+#[test]
+fn a_repair_is_placed_while_the_manifest_is_refused() {
+    let lab = TestLab::running(&LAB.replace("template: old", "template: new"), &[]);
+    for (from, to) in [("endpoint: 192.0.2.30", "endpoint: 192.0.2.29"), ("template: new", "template: old")] {
+        lab.edit(from, to);
+        let old = machine_on(&lab, "pve-b");
+        repair(&lab, &old);
+        eventually("its replacement is placed", || {
+            lab.run(&["apply", "--yes"]).exits(1);
+            vms(&lab, CONTROL_PLANE).get("pve-b").filter(|names| !names.contains(&old)).map(drop)
+        });
+        lab.edit(to, from);
+        assert_eq!(settled_hosts(&lab, CONTROL_PLANE), "abc");
+    }
+}

@@ -80,11 +80,14 @@ fn show_hosts(spec: &mut Value, own: Option<HostList>, sides: &[Option<HostList>
     }
     let Some(own) = own else {
         vm.remove("storage");
+        spec["placed by"] = "CAPMOX".into();
         return;
     };
+
     vm.insert("allowedNodes".into(), own.hosts.keys().cloned().collect());
     let pause = spec.pointer_mut("/template/metadata/annotations").and_then(Value::as_object_mut);
     pause.map(|annotations| annotations.remove(marks::PAUSED));
+    spec["placed by"] = "labform".into();
     let is_on_both_sides =
         |name: &String| sides.iter().all(|side| side.as_ref().is_some_and(|list| list.hosts.contains_key(name)));
     for (name, host) in own.hosts.into_iter().filter(|(name, _)| is_on_both_sides(name)) {

@@ -98,7 +98,10 @@ impl World {
     fn disown(&mut self, key: &ObjectKey, patch: &Value) {
         if let Some(owners) = self.owners.get_mut(key).filter(|owners| overlaps(&owners.applied, patch)) {
             remove_fields(Arc::make_mut(&mut owners.applied), patch);
-            self.publish_owners(key);
+            // Only an apply gives a restored object its entry back.
+            if !owners.is_labforms || !self.objects[key].applied_fields.is_empty() {
+                self.publish_owners(key);
+            }
         }
     }
 

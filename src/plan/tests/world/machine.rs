@@ -85,6 +85,10 @@ impl Machine {
         !self.vm_annotations["cluster.x-k8s.io/paused"].is_null()
     }
 
+    pub fn is_given_up(&self) -> bool {
+        self.state == State::Leaving && self.named_vmid.is_none()
+    }
+
     pub fn is_marked(&self) -> bool {
         self.marked_by.is_some()
     }

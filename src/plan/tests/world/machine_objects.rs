@@ -153,6 +153,8 @@ impl World {
                 self.serial += 1;
                 self.log.push(Event::Written(Written::new(actor, Verb::Update, &machine.object(key))));
             }
+            // Here a claim is part of its machine, so it can be deleted only once that has gone.
+            Request::Delete if key.kind == Kind::IpAddressClaim && machine.is_given_up() => return Err(Conflict),
             Request::Delete | Request::Apply(_) | Request::ReleaseReplicas => panic!("not ours: {key}"),
         }
         Ok(())

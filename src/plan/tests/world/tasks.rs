@@ -123,7 +123,9 @@ impl World {
         if is_running {
             self.proxmox_mut().guests.get_mut(&vmid).unwrap().is_running = false;
         } else {
-            let was_abandoned = self.abandoned_vms().any(|guest| guest.vm.vmid == vmid);
+            let was_abandoned = self.abandoned_vms().any(|guest| guest.vm.vmid == vmid)
+                || self.machines.iter().any(|machine| machine.name == name && machine.is_given_up());
+
             self.log.push(Event::VmDestroyed { vmid, name, was_abandoned, approval });
             self.proxmox_mut().guests.remove(&vmid);
         }

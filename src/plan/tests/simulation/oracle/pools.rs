@@ -54,6 +54,7 @@ impl Pools {
         for (name, pool) in &mut self.0 {
             let spared = |group: &Group| match [old, new].map(|desired| intent(world, desired, group)) {
                 [Intent::Keep(old), Intent::Keep(new)] => group.wanted().min(new.max()).saturating_sub(old.max()),
+                [Intent::Keep(old), Intent::HandOver] => group.wanted().saturating_sub(old.max()),
                 _ => 0,
             };
             pool.most = (pool.most + members(world, name).map(spared).sum::<u32>()).max(kept(world, new, name));
