@@ -14,6 +14,7 @@ mod kubernetes;
 mod manifest;
 mod model;
 mod plan;
+mod providers;
 mod proxmox;
 mod reconcile;
 mod report;

@@ -9,7 +9,7 @@ use proc_macro2::{TokenStream, TokenTree};
 const SHARED: &[&str] = &["base", "model"];
 
 /// In order. A module with a list may import only those.
-const LAYERS: [(&str, Option<&[&str]>); 16] = [
+const LAYERS: [(&str, Option<&[&str]>); 17] = [
     ("base", None),
     ("model", None),
     ("manifest", None),
@@ -21,6 +21,7 @@ const LAYERS: [(&str, Option<&[&str]>); 16] = [
     ("source", Some(SHARED)),
     ("kubernetes", Some(SHARED)),
     ("proxmox", Some(SHARED)),
+    ("providers", None),
     ("reconcile", None),
     ("watch", None),
     ("sandbox", Some(&["base", "manifest"])),

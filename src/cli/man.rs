@@ -32,6 +32,7 @@ const VARIABLES: &[(&str, &str)] = &[
     ("LABFORM_FORGE_TOKEN", "A token that may write commit statuses. The default is the one for git"),
     ("LABFORM_FORGE_TOKEN_FILE", "A file with that token. It is read again when a status is refused"),
     ("LABFORM_WEBHOOK_SECRET", "What a call of /webhook must be signed with. Without it there is no webhook"),
+    ("LABFORM_PROVIDERS_DIR", "The default of --from: a directory with the providers' release files"),
     ("LABFORM_LOG_FORMAT", "The default of --log-format"),
     #[cfg(feature = "sandbox")]
     ("KUBEBUILDER_ASSETS", "A directory with the sandbox's kube-apiserver and etcd. Else they are on PATH, or fetched"),
@@ -70,7 +71,12 @@ fn page() -> io::Result<String> {
     page += &section(|to| man.render_options_section(to))?;
     page += ".SH COMMANDS\n";
     for command in program.get_subcommands() {
-        page += &subsection(command)?;
+        if !command.has_subcommands() {
+            page += &subsection("labform", command)?;
+        }
+        for inner in command.get_subcommands() {
+            page += &subsection(&format!("labform {}", command.get_name()), inner)?;
+        }
     }
     page += &definitions("ENVIRONMENT", VARIABLES.iter().copied())?;
     page += &definitions("EXIT STATUS", STATUSES.map(|(exit, meaning)| (exit as u8, meaning)))?;
@@ -79,9 +85,9 @@ fn page() -> io::Result<String> {
     Ok(format!("{}{}", Roff::new().render(), page.replacen(".SH", ".nh\n.ad l\n.SH", 1)))
 }
 
-fn subsection(command: &Command) -> io::Result<String> {
+fn subsection(parent: &str, command: &Command) -> io::Result<String> {
     let mut command =
-        command.clone().bin_name(format!("labform {}", command.get_name())).disable_help_flag(true).mut_args(plain);
+        command.clone().bin_name(format!("{parent} {}", command.get_name())).disable_help_flag(true).mut_args(plain);
     let usage = command.render_usage().to_string();
     let mut roff = Roff::new();
     roff.control("SS", [usage.trim_start_matches("Usage: ")]);

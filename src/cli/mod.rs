@@ -22,6 +22,7 @@ mod pause;
 mod plan;
 mod progress;
 mod prompt;
+mod providers;
 mod render;
 mod replace;
 #[cfg(feature = "sandbox")]
@@ -76,6 +77,9 @@ enum Command {
     Doctor(doctor::Args),
     /// Print a first lab.yaml, from what Proxmox has
     Init(init::Args),
+    /// Install cert-manager and Cluster API's providers in a cluster of your own
+    #[command(subcommand)]
+    Providers(providers::Command),
     /// Print the objects that run `watch` in the management cluster
     Install(install::Args),
     /// Print a lab.yaml for a running CAPMOX cluster, to adopt it without replacing a machine. It writes nothing
@@ -154,6 +158,7 @@ async fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Render(args) => render::run(&args),
         Command::Doctor(args) => doctor::run(&args).await,
         Command::Init(args) => init::run(&args).await,
+        Command::Providers(command) => providers::run(&command).await,
         Command::Install(args) => install::run(&args),
         Command::Import(args) => import::run(&args).await,
         Command::Schema => schema::run(),

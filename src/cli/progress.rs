@@ -69,6 +69,16 @@ impl Progress {
         }
     }
 
+    /// For work that is no step of a plan.
+    pub fn activity(&self, text: String) {
+        self.show(None, text);
+    }
+
+    /// The end of such work.
+    pub fn done(&self, line: &str) {
+        self.print(line, &Outcome::Done);
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -87,6 +97,10 @@ impl Progress {
         state.reported.insert(step.id.clone());
         state.activities.retain(|source, _| source.as_ref().is_some_and(|id| *id != step.id));
         self.spinner.set_message(state.activities.values().next().cloned().unwrap_or_default());
+        self.print(line, outcome);
+    }
+
+    fn print(&self, line: &str, outcome: &Outcome) {
         let line = text::outcome(line, outcome);
         self.spinner.suspend(|| match self.format {
             // A closed stdout is no reason to stop half-way through a change.

@@ -22,7 +22,7 @@ type Data = BTreeMap<String, String>;
 impl Kubernetes {
     /// `secret` is the lab's `credentialsSecret`.
     pub async fn checkup(&self, namespace: &str, lab: &str, secret: Option<&str>) -> Result<Management, Error> {
-        let (version, served) = tokio::try_join!(self.get("/version"), self.served())?;
+        let (version, served) = tokio::try_join!(self.version(), self.served())?;
         let deployments = known(self.providers().await);
         let providers = deployments
             .as_ref()
@@ -38,7 +38,7 @@ impl Kubernetes {
             None => Ok(None),
         };
         Ok(Management {
-            version: text(&version["gitVersion"]).to_owned(),
+            version,
             served,
             controllers: providers
                 .map(|all| all.into_iter().map(|(label, found)| (label, Controller::of(found))).collect()),
@@ -110,7 +110,7 @@ impl Kubernetes {
         Ok(denied)
     }
 
-    async fn is_allowed(&self, attributes: ResourceAttributes) -> Result<bool, Error> {
+    pub(super) async fn is_allowed(&self, attributes: ResourceAttributes) -> Result<bool, Error> {
         let mut review = SelfSubjectAccessReview::default();
         review.spec.resource_attributes = Some(attributes);
         let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";

@@ -4,6 +4,7 @@ mod attached;
 mod changes;
 mod checkup;
 mod client;
+mod components;
 mod error;
 mod events;
 #[cfg(any(test, feature = "fuzzing"))]

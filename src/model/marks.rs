@@ -36,6 +36,10 @@ pub const AWAITS_PLACEMENT: &str = "awaits-labform";
 pub const MOVED: &str = "labform-moved";
 /// On the Machine of that one: when labform last made its control plane look at it.
 pub const NOTIFIED: &str = "labform.dev/notified";
+/// On the Namespace of cert-manager or a provider: the version that labform installed, and the digest of its file.
+pub const RELEASE: &str = "labform.dev/release";
+/// On the same: the version that labform is installing, until its last write.
+pub const INSTALLING: &str = "labform.dev/installing";
 
 pub const FIELD_MANAGER: &str = "labform";
 /// Fields that adoption leaves with their owners, or with nobody: dropping them would scale, orphan or leak machines.

@@ -24,6 +24,7 @@ pub mod owner;
 pub mod packed;
 pub mod pause;
 pub mod plan;
+pub mod providers;
 pub mod proxmox;
 pub mod record;
 pub mod revision;

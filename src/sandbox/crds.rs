@@ -97,7 +97,7 @@ fn name(kind: Kind) -> String {
     format!("{}.{}", kind.plural, kind.group)
 }
 
-fn permissive(kind: Kind) -> Value {
+pub fn permissive(kind: Kind) -> Value {
     let anything = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     let (mut spec, mut subresources, mut columns) = (anything.clone(), json!({}), Vec::new());
     let column = |name: &str, format: &str, path: &str| json!({"name": name, "type": format, "jsonPath": path});

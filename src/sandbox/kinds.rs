@@ -37,6 +37,8 @@ pub const POOL: Kind = kind("InClusterIPPool", (IPAM.0, "v1alpha2"), "inclusteri
 pub const CHART: Kind = kind("HelmChartProxy", ("addons.cluster.x-k8s.io", "v1alpha1"), "helmchartproxies");
 pub const RESOURCE_SET: Kind =
     kind("ClusterResourceSet", ("addons.cluster.x-k8s.io", "v1beta2"), "clusterresourcesets");
+pub const ISSUER: Kind = kind("Issuer", ("cert-manager.io", "v1"), "issuers");
+pub const CERTIFICATE: Kind = kind("Certificate", ("cert-manager.io", "v1"), "certificates");
 pub const SECRET: Kind = kind("Secret", ("", "v1"), "secrets");
 pub const CONFIG_MAP: Kind = kind("ConfigMap", ("", "v1"), "configmaps");
 pub const CRD: Kind = kind("CustomResourceDefinition", ("apiextensions.k8s.io", "v1"), "customresourcedefinitions");

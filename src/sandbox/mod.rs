@@ -11,6 +11,7 @@ mod error;
 mod hardware;
 mod kinds;
 mod proxmox;
+mod releases;
 mod servers;
 mod tls;
 mod webhook;
@@ -88,6 +89,15 @@ impl Sandbox {
         if let Some(crds) = crds {
             crds.install(&self.client).await?;
         }
+        let [providers, config] = ["providers", "config"].map(|name| self.directory.scratch().join(name));
+        directory::recreate(&providers)?;
+        // Providers are cluster-wide, so a sandbox that has joined another has none to install.
+        if let Kubernetes::Own { .. } = self.kubernetes {
+            releases::write(&providers)?;
+            if controllers {
+                self.tasks.spawn(controllers::providers::run(self.client()));
+            }
+        }
         if controllers {
             let namespace = match &self.kubernetes {
                 Kubernetes::Own { .. } => None,
@@ -102,6 +112,8 @@ impl Sandbox {
             ("PROXMOX_TOKEN", self.proxmox_token().to_owned()),
             ("PROXMOX_SECRET", self.proxmox_secret().to_owned()),
             ("PROXMOX_CA_FILE", self.proxmox_ca_file().display().to_string()),
+            ("LABFORM_PROVIDERS_DIR", providers.display().to_string()),
+            ("LABFORM_CONFIG_DIR", config.display().to_string()),
         ];
         self.directory.write(directory::ENV, &directory::exports(&variables)).map(drop)
     }

@@ -4,6 +4,7 @@
 //! revision is at all is an [`Error`]. Neither ever holds a secret.
 
 mod credentials;
+mod download;
 mod feed;
 mod file;
 mod file_watcher;
@@ -24,6 +25,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub use self::credentials::Credentials;
+pub use self::download::download;
 pub use self::feed::{Archive, Feed};
 pub use self::forge::{CommitState, Forge};
 pub use self::git::{GitOptions, describe_file, read_revision};

@@ -32,7 +32,7 @@ fn with_nothing_set_up_it_prints_the_way_to_a_first_apply() {
         "image-builder",
         "export PROXMOX_URL",
         "kind create",
-        "clusterctl init",
+        "labform providers install",
         "labform apply",
     ];
     let places = stages.map(|stage| output.stdout.find(stage).unwrap_or_else(|| panic!("no {stage} in {output}")));
@@ -170,9 +170,9 @@ fn it_names_providers_that_are_missing_stopped_or_too_old() {
     let output = eventually("discovery follows", || Some(doctor_in(&sandbox, &scratch())).filter(is_current));
     let too_old = found(&output, "error", "provider-too-old");
     holds(&too_old["message"], "CAPMOX v0.7.5 serves only v1alpha1, and labform writes v1alpha2");
-    holds(&too_old["fix"], "clusterctl upgrade apply");
+    holds(&too_old["fix"], "PROXMOX_SECRET=CAPMOX_SECRET clusterctl upgrade apply");
     holds(&found(&output, "error", "provider-down")["message"], "Cluster API v1.12.9");
-    holds(&found(&output, "error", "provider-missing")["fix"], "clusterctl init --ipam in-cluster:");
+    holds(&found(&output, "error", "provider-missing")["fix"], "labform providers install");
     holds(&found(&output, "warning", "capmox-tls")["message"], "PROXMOX_INSECURE=true");
     found(&output.exits(1), "ok", "capmox-rights");
 }

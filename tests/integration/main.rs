@@ -18,6 +18,7 @@ mod lifecycle;
 mod networks;
 mod one_writer;
 mod plan;
+mod providers;
 mod proxmox_access;
 mod proxmox_checks;
 mod proxmox_contract;

@@ -10,6 +10,11 @@ pub fn decode(bytes: &[u8]) -> Result<String, Fault> {
         let message = format!("the file is larger than the limit of {} MiB", MAX_BYTES >> 20);
         return Err(Fault::new("limit", Position::START, message, "split it into several labs"));
     }
+    decode_any_size(bytes)
+}
+
+/// For a caller with a limit of its own.
+pub fn decode_any_size(bytes: &[u8]) -> Result<String, Fault> {
     let (text, _, is_malformed) = compat::unmarked_utf16(bytes).unwrap_or(UTF_8).decode(bytes);
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     // The parser takes a NUL for the end of the file, and would silently drop what follows.

@@ -11,7 +11,7 @@ mod tree;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use encoding::decode;
+pub use encoding::{decode, decode_any_size};
 pub use parse::{Fault, MAX_BYTES, MAX_DEPTH, parse};
 pub use tree::{Content, Entry, Node, Position};
 

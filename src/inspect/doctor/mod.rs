@@ -1,7 +1,6 @@
 //! Is everything in place for a first apply? Each finding comes with the command that fixes it.
 
 mod capmox;
-mod catalog;
 mod hosts;
 pub mod placement;
 mod prerequisites;

@@ -1,9 +1,10 @@
 //! The steps from an empty Proxmox host to a first apply.
 
-use super::catalog::{PROVIDERS, Provider};
-use crate::model::checkup::{CAPMOX, Prerequisite};
+use crate::model::checkup::Prerequisite;
 use crate::model::proxmox::Release;
 use crate::model::proxmox::rights::Role;
+
+pub const INSTALL_PROVIDERS: &str = "labform providers install";
 
 fn lines<const N: usize>(lines: [&str; N]) -> Vec<String> {
     lines.map(str::to_owned).into()
@@ -19,18 +20,6 @@ pub fn environment() -> Vec<String> {
 
 pub fn management_cluster() -> Vec<String> {
     lines(["kind create cluster --name management --image kindest/node:v1.35.0"])
-}
-
-pub fn install(providers: &[&Provider]) -> Vec<String> {
-    let flags: Vec<&str> = providers.iter().map(|provider| provider.flag).collect();
-    // clusterctl reads the same variables as labform, and would hand labform's token to CAPMOX.
-    let has_capmox = providers.iter().any(|provider| provider.label == CAPMOX);
-    let token = if has_capmox { "PROXMOX_TOKEN='capmox@pve!capmox' PROXMOX_SECRET=CAPMOX_SECRET " } else { "" };
-    let rows: Vec<String> = flags.chunks(3).map(|flags| flags.join(" ")).collect();
-    match &rows[..] {
-        [row] => vec![format!("{token}clusterctl init {row}")],
-        _ => format!("{token}clusterctl init \\\n  {}", rows.join(" \\\n  ")).lines().map(str::to_owned).collect(),
-    }
 }
 
 pub fn all() -> Vec<Prerequisite> {
@@ -58,7 +47,7 @@ pub fn all() -> Vec<Prerequisite> {
             "Get a Kubernetes cluster to manage the others from. Any that stays up and reaches Proxmox will do.",
             management_cluster(),
         ),
-        stage("Install Cluster API's providers in it.", install(&PROVIDERS.each_ref())),
+        stage("Install Cluster API's providers in it.", lines([INSTALL_PROVIDERS])),
         stage(
             "Write a lab, and apply it.",
             lines(["labform init > lab.yaml   # then read its comments", "labform doctor", "labform apply"]),

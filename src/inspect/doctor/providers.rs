@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::catalog::{HELM, IPAM, PROVIDERS, Provider};
 use super::{Inputs, Unavailable, prerequisites, with_commands};
 use crate::base::text::list;
 use crate::base::version::Version;
 use crate::model::checkup::{CAPMOX, CORE, Controller, Finding, Management, Verdict};
 use crate::model::compatibility::{self, Purpose};
 use crate::model::kind::Kind;
+use crate::model::providers::{COMPONENTS, Component, HELM, IPAM};
 
 pub fn check(inputs: &Inputs<'_>) -> Vec<Finding> {
     let management = match &inputs.management {
@@ -22,24 +22,25 @@ pub fn check(inputs: &Inputs<'_>) -> Vec<Finding> {
             return vec![Finding::error("kubernetes-unreachable", reason, fix)];
         }
     };
-    let is_needed = |provider: &&Provider| match (provider.label, inputs.desired) {
+    let is_needed = |provider: &&Component| match (provider.label, inputs.desired) {
+        _ if provider.provider.is_none() => false,
         (CORE, _) | (_, None) => true,
         (HELM, Some(desired)) => desired.objects.iter().any(|object| object.key.kind == Kind::HelmChartProxy),
         (_, Some(_)) => inputs.needs_proxmox(),
     };
     let mut findings = vec![Finding::ok("kubernetes", format!("Kubernetes {} answers", management.version))];
     let (missing, installed): (Vec<_>, Vec<_>) =
-        PROVIDERS.iter().filter(is_needed).partition(|provider| served(management, provider).is_none());
+        COMPONENTS.iter().filter(is_needed).partition(|provider| served(management, provider).is_none());
     findings.extend(installed.iter().map(|provider| installed_provider(management, provider)));
     findings.extend(missing_providers(management, &missing));
     match &management.controllers {
         Ok(controllers) if controllers.is_empty() && !installed.is_empty() => findings.push(Finding::warning(
             "no-controllers",
             "Cluster API's kinds are served, but no provider's Deployment was found",
-            "in labform's sandbox, stand-ins do their work; anywhere else, install them with `clusterctl init`",
+            "in labform's sandbox, stand-ins do their work; anywhere else, run `labform providers install`",
         )),
         Ok(controllers) => {
-            findings.extend(mismatches(controllers));
+            findings.extend(mismatches(management, controllers));
             let core = controllers.get(CORE).and_then(Controller::release);
             findings.extend(core.iter().flat_map(|core| untested_kubernetes(core, management, inputs)));
         }
@@ -49,12 +50,16 @@ pub fn check(inputs: &Inputs<'_>) -> Vec<Finding> {
     findings
 }
 
-fn served<'a>(management: &'a Management, provider: &Provider) -> Option<&'a BTreeSet<String>> {
-    let resource = provider.kind.map(Kind::api).map(|api| format!("{}.{}", api.plural, api.group));
+fn kind(component: &Component) -> Option<Kind> {
+    component.provider.as_ref()?.kind
+}
+
+fn served<'a>(management: &'a Management, provider: &Component) -> Option<&'a BTreeSet<String>> {
+    let resource = kind(provider).map(Kind::api).map(|api| format!("{}.{}", api.plural, api.group));
     management.served.get(resource.as_deref().unwrap_or("inclusterippools.ipam.cluster.x-k8s.io"))
 }
 
-fn installed_provider(management: &Management, provider: &Provider) -> Finding {
+fn installed_provider(management: &Management, provider: &Component) -> Finding {
     let controllers = management.controllers.as_ref().ok();
     let controller = controllers.and_then(|controllers| controllers.get(provider.label));
     let title = match controller.and_then(|controller| controller.version.as_ref()) {
@@ -62,12 +67,16 @@ fn installed_provider(management: &Management, provider: &Provider) -> Finding {
         None => provider.title.to_owned(),
     };
     let versions = served(management, provider).cloned().unwrap_or_default();
-    let needed = provider.kind.map(|kind| kind.api().version);
+    let needed = kind(provider).map(|kind| kind.api().version);
     if let Some(needed) = needed.filter(|needed| !versions.contains(*needed)) {
         let message = format!("{title} serves only {}, and labform writes {needed}", list(&versions));
         return match provider.label {
-            CAPMOX => Finding::error("provider-too-old", format!("{message}, which came with CAPMOX 0.8"), upgrade()),
-            _ => Finding::error("provider-too-old", message, upgrade()),
+            CAPMOX => Finding::error(
+                "provider-too-old",
+                format!("{message}, which came with CAPMOX 0.8"),
+                upgrade(management),
+            ),
+            _ => Finding::error("provider-too-old", message, upgrade(management)),
         };
     }
     match controller {
@@ -77,7 +86,7 @@ fn installed_provider(management: &Management, provider: &Provider) -> Finding {
         }
         None if controllers.is_some_and(|controllers| !controllers.is_empty()) => {
             let fix =
-                with_commands("unless it runs elsewhere, install it:", &[format!("clusterctl init {}", provider.flag)]);
+                with_commands("unless it runs elsewhere, install it:", &[prerequisites::INSTALL_PROVIDERS.into()]);
             Finding::warning("provider-down", format!("{title} has its kinds here, but no Deployment"), fix)
         }
         _ => {
@@ -87,17 +96,29 @@ fn installed_provider(management: &Management, provider: &Provider) -> Finding {
 }
 
 /// CAPMOX cannot go from 0.7 to 0.9 in one step, and 0.8 needs Cluster API 1.11.
-fn upgrade() -> String {
-    let command = "clusterctl upgrade apply --core cluster-api:v1.11.0 --bootstrap kubeadm:v1.11.0 \
-                   --control-plane kubeadm:v1.11.0 --infrastructure proxmox:v0.8.2 --ipam in-cluster:v1.1.0";
-    with_commands("upgrade with clusterctl 1.11; stored objects are converted, and 0.9 can follow:", &[command.into()])
+fn upgrade(management: &Management) -> String {
+    let flags = "--core cluster-api:v1.11.0 --bootstrap kubeadm:v1.11.0 \
+                 --control-plane kubeadm:v1.11.0 --infrastructure proxmox:v0.8.2 --ipam in-cluster:v1.1.0";
+    with_commands(
+        "upgrade with clusterctl 1.11; stored objects are converted, and 0.9 can follow:",
+        &[clusterctl_upgrade(management, flags)],
+    )
 }
 
-fn missing_providers(management: &Management, missing: &[&Provider]) -> Option<Finding> {
+/// clusterctl fills CAPMOX's credentials from its own environment, where the same variables hold labform's.
+fn clusterctl_upgrade(management: &Management, flags: &str) -> String {
+    let environment = match &management.manager_credentials {
+        Ok(None) => "env -u PROXMOX_URL -u PROXMOX_TOKEN -u PROXMOX_SECRET",
+        Ok(Some(_)) | Err(_) => "PROXMOX_TOKEN=CAPMOX_TOKEN PROXMOX_SECRET=CAPMOX_SECRET",
+    };
+    format!("{environment} clusterctl upgrade apply {flags}")
+}
+
+fn missing_providers(management: &Management, missing: &[&Component]) -> Option<Finding> {
     let verb = if missing.len() == 1 { "is" } else { "are" };
     let message = format!("{} {verb} not installed", list(missing.iter().map(|provider| provider.title)));
     let mut finding =
-        Finding::error("provider-missing", message, with_commands("run:", &prerequisites::install(missing)));
+        Finding::error("provider-missing", message, with_commands("run:", &[prerequisites::INSTALL_PROVIDERS.into()]));
     // Where no provider runs at all, as in the sandbox, nothing would use the address provider.
     if missing.iter().all(|provider| provider.label == IPAM)
         && management.controllers.as_ref().is_ok_and(BTreeMap::is_empty)
@@ -108,23 +129,24 @@ fn missing_providers(management: &Management, missing: &[&Provider]) -> Option<F
 }
 
 /// The pairs that CAPMOX's release notes rule out, or do not list.
-fn mismatches(controllers: &BTreeMap<String, Controller>) -> Vec<Finding> {
+fn mismatches(management: &Management, controllers: &BTreeMap<String, Controller>) -> Vec<Finding> {
     let minor = |label: &str| controllers.get(label)?.release().map(|version| (version.major, version.minor));
     let Some(capmox) = minor(CAPMOX).filter(|&capmox| capmox >= (0, 8)) else { return Vec::new() };
-    let upgrade_of = |label| {
-        let providers = PROVIDERS.iter().filter(|provider| provider.label == label);
-        with_commands(
-            "run:",
-            &Vec::from_iter(providers.map(|found| format!("clusterctl upgrade apply {}", found.flag))),
-        )
+    let upgrade_of = |label, flag: &str| {
+        let providers = COMPONENTS.iter().filter(|provider| provider.label == label);
+        let commands = providers.map(|found| clusterctl_upgrade(management, &format!("{flag}:{}", found.version)));
+        with_commands("run:", &Vec::from_iter(commands))
     };
     let mut found = Vec::new();
     if minor(IPAM).is_some_and(|ipam| ipam < (1, 1)) {
-        found.push(("CAPMOX needs the IPAM provider 1.1 or newer".to_owned(), upgrade_of(IPAM)));
+        found.push(("CAPMOX needs the IPAM provider 1.1 or newer".to_owned(), upgrade_of(IPAM, "--ipam in-cluster")));
     }
     match (capmox, minor(CORE)) {
         ((0, 8), Some(core)) if core > (1, 11) => {
-            found.push(("CAPMOX 0.8 supports Cluster API 1.11 only".into(), upgrade_of(CAPMOX)));
+            found.push((
+                "CAPMOX 0.8 supports Cluster API 1.11 only".into(),
+                upgrade_of(CAPMOX, "--infrastructure proxmox"),
+            ));
         }
         ((0, 9), Some((major, minor))) if (major, minor) > (1, 12) => found.push((
             format!("CAPMOX 0.9 is tested with Cluster API 1.11 and 1.12, not {major}.{minor}"),

@@ -13,6 +13,7 @@ mod health_check;
 mod machine;
 mod machine_set;
 mod object;
+pub mod providers;
 mod queries;
 mod remediation;
 mod resource_set;

@@ -21,6 +21,7 @@ pub struct TestLab {
     pub pve: Pve,
     /// Where commands run, and where lab.yaml is.
     pub dir: PathBuf,
+    pub(super) audit_log: PathBuf,
     sandbox: Sandbox,
     kubeconfig: PathBuf,
     name: String,
@@ -35,6 +36,7 @@ pub struct Options<'a> {
     flags: Vec<&'static str>,
     all_subnets: bool,
     verbatim: bool,
+    own_api_server: bool,
     neighbour: Option<&'a TestLab>,
 }
 
@@ -101,6 +103,11 @@ impl<'a> Options<'a> {
         Self { verbatim: true, ..self }
     }
 
+    /// For a test that changes what is cluster-wide, such as providers. It takes some seconds longer to start.
+    pub fn own_api_server(self) -> Self {
+        Self { own_api_server: true, ..self }
+    }
+
     /// Shares the other lab's subnets. A test's second lab must use this, or it may wait for its first for ever.
     pub fn beside(self, neighbour: &'a TestLab) -> Self {
         Self { neighbour: Some(neighbour), ..self }
@@ -109,7 +116,7 @@ impl<'a> Options<'a> {
     #[track_caller]
     pub fn start(self) -> TestLab {
         static NEXT: AtomicUsize = AtomicUsize::new(1);
-        let shared = &Sandbox::shared().env["KUBECONFIG"];
+        let shared = (!self.own_api_server).then(Sandbox::shared);
         let subnets = match self.neighbour {
             Some(neighbour) => neighbour.subnets.clone(),
             None if self.verbatim => Arc::new(Subnets::lease_exact(&[self.manifest, self.hardware].concat())),
@@ -128,16 +135,28 @@ impl<'a> Options<'a> {
         let hardware = home.join("hardware.yaml");
         fs::write(&hardware, names.rewrite(&subnets.to_real(self.hardware))).unwrap();
         let mut command = Sandbox::command(&home, &self.flags);
-        let sandbox = Sandbox::start(&home, command.args(["--join", shared, "-f"]).arg(hardware));
+        command.args(shared.iter().flat_map(|shared| ["--join", &shared.env["KUBECONFIG"]]));
+        let sandbox = Sandbox::start(&home, command.arg("-f").arg(hardware));
+        let audit_log = shared.unwrap_or(&sandbox).dir.join("kubernetes-audit.log");
 
-        let (mut kube, mut pve) = (Kube::new(shared, &names.namespace), Pve::new(&sandbox));
+        let (mut kube, mut pve) = (Kube::new(&sandbox.env["KUBECONFIG"], &names.namespace), Pve::new(&sandbox));
         (kube.server.subnets, pve.api.server.subnets) = (Some(subnets.clone()), Some(subnets.clone()));
         // A user of its own tells this lab's requests from the others' in the audit log.
         let kubeconfig = kube.write_kubeconfig(|user| {
             (user["as"], user["as-groups"]) = (json!(names.namespace), json!(["system:masters"]));
         });
-        let lab =
-            TestLab { kube, pve, dir: scratch(), sandbox, kubeconfig, name, names, text: Mutex::default(), subnets };
+        let lab = TestLab {
+            kube,
+            pve,
+            dir: scratch(),
+            audit_log,
+            sandbox,
+            kubeconfig,
+            name,
+            names,
+            text: Mutex::default(),
+            subnets,
+        };
         lab.write(self.manifest);
         lab
     }
@@ -185,6 +204,7 @@ impl TestLab {
             flags: Vec::new(),
             all_subnets: false,
             verbatim: false,
+            own_api_server: false,
             neighbour: None,
         }
     }
@@ -317,8 +337,10 @@ impl Drop for TestLab {
                 eprintln!("{output}");
             }
         }
-        // A second panic would abort the whole binary.
-        std::thread::scope(|scope| scope.spawn(|| self.clear()).join().ok());
+        // An API server of its own has gone with them. A second panic would abort the whole binary.
+        if !self.audit_log.starts_with(&self.sandbox.dir) {
+            std::thread::scope(|scope| scope.spawn(|| self.clear()).join().ok());
+        }
         if !std::thread::panicking() {
             self.pve.check_against_schema();
         }

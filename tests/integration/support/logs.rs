@@ -2,11 +2,11 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::Value;
 
-use super::{Sandbox, TestLab, eventually};
+use super::{TestLab, eventually};
 
 /// A moment in both logs.
 #[derive(Clone, Copy)]
@@ -43,14 +43,14 @@ impl TestLab {
     pub fn mark(&self) -> Mark {
         self.flush_audit_log();
         let length = |path: &Path| fs::metadata(path).map_or(0, |file| file.len());
-        Mark { kubernetes: length(&audit_log()), proxmox: length(&self.pve.log) }
+        Mark { kubernetes: length(&self.audit_log), proxmox: length(&self.pve.log) }
     }
 
     /// labform's requests to Kubernetes for this lab, in whatever namespace.
     pub fn requests_since(&self, mark: Mark) -> Vec<Request> {
         self.flush_audit_log();
         let account = format!("system:serviceaccount:{}:", self.namespace());
-        let mut events = read(&audit_log(), mark.kubernetes);
+        let mut events = read(&self.audit_log, mark.kubernetes);
         events.retain(|event| {
             let ours = event["impersonatedUser"]["username"] == self.namespace()
                 || event["objectRef"]["namespace"] == self.namespace()
@@ -87,21 +87,18 @@ impl TestLab {
     /// Every audit event about this namespace, whoever caused it.
     pub fn audit_events_since(&self, mark: Mark) -> Vec<Value> {
         self.flush_audit_log();
-        let mut events = read(&audit_log(), mark.kubernetes);
+        let mut events = read(&self.audit_log, mark.kubernetes);
         events.retain(|event| event["objectRef"]["namespace"] == self.namespace());
         events
     }
 
     /// A request is logged after its answer, so wait for a later one to show.
     fn flush_audit_log(&self) {
-        let (from, path) = (fs::metadata(audit_log()).unwrap().len(), format!("/version?mark={}", fastrand::u64(..)));
+        let (from, path) =
+            (fs::metadata(&self.audit_log).unwrap().len(), format!("/version?mark={}", fastrand::u64(..)));
         self.kube.request("GET", &path, &Value::Null).ok();
-        eventually("the audit log catches up", || read(&audit_log(), from).iter().any(|e| e["requestURI"] == path));
+        eventually("the audit log catches up", || read(&self.audit_log, from).iter().any(|e| e["requestURI"] == path));
     }
-}
-
-fn audit_log() -> PathBuf {
-    Sandbox::shared().dir.join("kubernetes-audit.log")
 }
 
 fn text(value: &Value) -> String {
