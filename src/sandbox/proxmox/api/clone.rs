@@ -196,6 +196,7 @@ impl Job for Cloning {
         let source = params.load(world)?.clone();
         let stub = config([("description", " qmclone temporary file"), ("lock", "clone")]);
         world.write_config(&params.node, params.newid, stub)?;
+        world.edit_guest(params.newid, |guest| guest.inside = source.inside.clone());
         let config = self.config.insert(params.inherit(world, &source));
         for (key, mut drive) in source.drives().into_iter().filter(|(_, drive)| !drive.is_removable()) {
             let full = params.is_full(&source) || key == "tpmstate0";

@@ -9,7 +9,7 @@ use super::params::{Kind, Spec};
 use super::{Call, Route};
 use crate::sandbox::proxmox::refusal::{Outcome, Refusal, die};
 use crate::sandbox::proxmox::world::World;
-use crate::sandbox::proxmox::world::guest::{Config, Guest};
+use crate::sandbox::proxmox::world::guest::{Config, Guest, config};
 use crate::sandbox::proxmox::world::properties::{
     Properties, format_size, is_drive, is_numbered, normalize_tags, parse_size, split_list,
 };
@@ -47,8 +47,8 @@ fn read(call: &mut Call) -> Outcome<Value> {
         (Some(Kind::Bool | Kind::Int(..)), Ok(number)) => (key.clone(), number.into()),
         _ => (key.clone(), value.as_str().into()),
     };
-    let pending = guest.pending.iter().filter(|_| !call.params.is_set("current"));
-    let mut reply: Map<_, _> = guest.config.iter().chain(pending).map(typed).collect();
+    let config = if call.params.is_set("current") { guest.config.clone() } else { guest.next_config() };
+    let mut reply: Map<_, _> = config.iter().map(typed).collect();
     reply.insert("digest".into(), guest.digest().into());
     Ok(reply.into())
 }
@@ -117,6 +117,9 @@ impl Update {
     /// Proxmox writes the file after each option, so a refusal can leave the earlier ones applied.
     fn apply(&self, world: &mut World) -> Outcome {
         let mut guest = self.load(world)?;
+        if guest.running {
+            guest.apply_pending();
+        }
         let changes = self.delete.iter().map(|key| (key, None)).chain(self.set.iter().map(|(k, v)| (k, Some(v))));
         for (key, value) in changes {
             let old = guest.config.get(key).cloned();
@@ -133,7 +136,7 @@ impl Update {
                     edit_boot_order(&mut guest, |order| order.retain(|device| device != key));
                 }
             }
-            world.write_config(&self.node, self.vmid, guest.config.clone())?;
+            world.write_edit(&self.node, self.vmid, guest.config.clone())?;
         }
         Ok(())
     }
@@ -142,6 +145,9 @@ impl Update {
         let drive = Properties::parse(value);
         let privileges: &[&str] = match key {
             "tags" => &["VM.Config.Options"],
+            _ if is_numbered(key, "net") => {
+                return check_bridge_rights(world, &self.user, &config([(key, value)]));
+            }
             _ if !is_drive(key) && !is_numbered(key, "unused") => &[],
             _ if drive.is_cloud_init() => &["VM.Config.Cloudinit", "VM.Config.CDROM"],
             _ if drive.is_cdrom() => &["VM.Config.CDROM"],

@@ -10,7 +10,7 @@ use super::{Call, Route};
 use crate::sandbox::proxmox::refusal::{Outcome, Refusal, die};
 use crate::sandbox::proxmox::world::World;
 use crate::sandbox::proxmox::world::guest::{Config, GuestKind, config};
-use crate::sandbox::proxmox::world::properties::{is_drive, is_numbered, normalize_tags};
+use crate::sandbox::proxmox::world::properties::{Properties, is_drive, is_numbered, normalize_tags};
 use crate::sandbox::proxmox::world::tasks::{FileLock, Job, Log};
 
 pub const ROUTES: &[Route] = &[Route::new("POST", "/nodes/{node}/qemu", create)
@@ -57,9 +57,11 @@ impl Job for Create {
     fn begin(&mut self, world: &mut World, log: &mut Log) -> Outcome {
         for (key, value) in &mut self.options {
             if is_drive(key) {
-                let imports = value.contains("import-from=");
+                let image = Properties::parse(value).options.remove("import-from");
                 *value = create_drive(world, &self.node, self.vmid, (key, value), &mut self.made)?;
-                if imports {
+                if let Some(image) = image {
+                    let inside = world.volume(&self.node, &image)?.inside.clone();
+                    world.edit_guest(self.vmid, |guest| guest.inside = inside);
                     log.progress();
                 }
                 log.say(format!("{key}: successfully created disk '{value}'"));
@@ -86,6 +88,9 @@ impl Job for Create {
         world.write_config(&self.node, self.vmid, options)?;
         world.access.set_pool(self.vmid, self.pool.as_deref());
         world.edit_guest(self.vmid, |guest| guest.running = self.start);
+        if self.start {
+            world.boot(self.vmid);
+        }
         Ok(())
     }
 

@@ -87,12 +87,13 @@ struct Fetch {
 
 impl Fetch {
     fn verify(&self, actual: Option<&str>, suffix: &str) -> Outcome {
-        match (actual, &self.expected) {
-            (Some(actual), Some(expected)) if actual.to_lowercase() != *expected => {
-                die!("checksum mismatch: got '{actual}' != expect '{expected}'{suffix}")
-            }
-            _ => Ok(()),
+        let (Some(all), Some(expected)) = (actual, &self.expected) else { return Ok(()) };
+        // The length tells the algorithm.
+        let actual = all.split(' ').find(|checksum| checksum.len() == expected.len()).unwrap_or(all);
+        if actual.to_lowercase() != *expected {
+            die!("checksum mismatch: got '{actual}' != expect '{expected}'{suffix}");
         }
+        Ok(())
     }
 }
 
@@ -117,11 +118,8 @@ impl Job for Fetch {
             die!("download failed: {error}");
         }
         let checksum = source.checksum.clone().or_else(|| self.expected.clone());
-        world.add_volume(
-            &self.node,
-            &self.partial,
-            Volume { size: u64::from(source.size_mib) * MIB, checksum, ..Volume::default() },
-        )
+        let (size, inside) = (u64::from(source.size_mib) * MIB, source.inside.clone());
+        world.add_volume(&self.node, &self.partial, Volume { size, checksum, inside, ..Volume::default() })
     }
 
     fn finish(&mut self, world: &mut World, log: &mut Log) -> Outcome {

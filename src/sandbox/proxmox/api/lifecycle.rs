@@ -1,4 +1,4 @@
-//! Starting, stopping, converting and destroying a VM.
+//! Starting, stopping, shutting down, converting and destroying a VM.
 
 use serde_json::Value;
 
@@ -20,6 +20,9 @@ pub const ROUTES: &[Route] = &[
     Route::new("POST", "/nodes/{node}/qemu/{vmid}/status/stop", |call| switch(call, "qmstop", World::stop))
         .takes(&[POWER])
         .guard(|call| call.require_on_vm("VM.PowerMgmt")),
+    Route::new("POST", "/nodes/{node}/qemu/{vmid}/status/shutdown", shut_down)
+        .takes(&[POWER, &[("forceStop", Kind::Bool)]])
+        .guard(|call| call.require_on_vm("VM.PowerMgmt")),
     Route::new("POST", "/nodes/{node}/qemu/{vmid}/template", convert)
         .takes(&[&[("disk", Kind::Format(is_drive, "value is not the name of a drive"))]])
         .guard(|call| call.require_on_vm("VM.Allocate")),
@@ -28,7 +31,16 @@ pub const ROUTES: &[Route] = &[
         .guard(|call| call.require_on_vm("VM.Allocate")),
 ];
 
-fn switch(call: &mut Call, kind: &'static str, action: fn(&mut World, &str, u32) -> Outcome) -> Outcome<Value> {
+fn shut_down(call: &mut Call) -> Outcome<Value> {
+    let force = call.params.is_set("forceStop");
+    switch(call, "qmshutdown", move |world, node, vmid| world.shut_down(node, vmid, force))
+}
+
+fn switch(
+    call: &mut Call,
+    kind: &'static str,
+    action: impl Fn(&mut World, &str, u32) -> Outcome + Send + 'static,
+) -> Outcome<Value> {
     call.refuse_root_options(&["skiplock"])?;
     let (node, vmid) = (call.node(), call.vmid());
     call.spawn(kind, vmid, Atomic(Some(vmid), move |world: &mut World, _: &mut Log| action(world, &node, vmid)))

@@ -41,12 +41,13 @@ pub struct Route {
     pub required: Spec,
     optional: &'static [Spec],
     guard: Guard,
+    is_forwarded: bool,
     handler: Handler,
 }
 
 impl Route {
     const fn new(method: &'static str, path: &'static str, handler: Handler) -> Self {
-        Self { method, path, required: &[], optional: &[], guard: |_| Ok(()), handler }
+        Self { method, path, required: &[], optional: &[], guard: |_| Ok(()), is_forwarded: true, handler }
     }
 
     const fn needs(self, required: Spec) -> Self {
@@ -60,6 +61,11 @@ impl Route {
     /// The permission check that the answering node makes before it forwards.
     const fn guard(self, guard: Guard) -> Self {
         Self { guard, ..self }
+    }
+
+    /// The node that answers does the work, whichever the path names.
+    const fn not_forwarded(self) -> Self {
+        Self { is_forwarded: false, ..self }
     }
 
     pub fn parameters(&self) -> impl Iterator<Item = &'static (&'static str, Kind)> {
@@ -129,7 +135,7 @@ pub fn handle(world: &mut World, request: Request) -> Outcome<Value> {
     }
     let mut call = Call { world, user, params: given.with_path(&captured)?, file, fault, envelope: Map::new() };
     (route.guard)(&call)?;
-    if let Some(node) = captured.get("node") {
+    if let Some(node) = captured.get("node").filter(|_| route.is_forwarded) {
         call.world.check_reachable(node)?;
     }
     call.params.validate(route, &captured)?;
@@ -183,7 +189,17 @@ impl Call<'_> {
     }
 
     fn spawn(&mut self, kind: &'static str, id: impl ToString, job: impl Job + 'static) -> Outcome<Value> {
-        let origin = Origin { node: self.node(), user: self.user.to_owned(), fault: self.fault.take() };
+        self.spawn_on(self.node(), kind, id, job)
+    }
+
+    fn spawn_on(
+        &mut self,
+        node: String,
+        kind: &'static str,
+        id: impl ToString,
+        job: impl Job + 'static,
+    ) -> Outcome<Value> {
+        let origin = Origin { node, user: self.user.to_owned(), fault: self.fault.take() };
         Ok(self.world.spawn(origin, kind, id.to_string(), Box::new(job)).into())
     }
 

@@ -1,6 +1,7 @@
-//! Uploading an ISO, which is how CAPMOX hands a VM its cloud-init data.
+//! Uploading an ISO, which is how labform and CAPMOX hand a VM its cloud-init data.
 
 use serde_json::Value;
+use sha2::{Digest, Sha256, Sha512};
 
 use super::download::normalized_name;
 use super::params::{Kind, Params};
@@ -12,12 +13,17 @@ use crate::sandbox::proxmox::world::tasks::{Atomic, Log};
 
 pub const ROUTES: &[Route] = &[Route::new("POST", "/nodes/{node}/storage/{storage}/upload", upload)
     .needs(&[("content", Kind::OneOf(&["iso"])), ("filename", Kind::Short(255))])
-    .guard(|call| call.require_on_storage("Datastore.AllocateTemplate"))];
+    .takes(&[&[("checksum", Kind::Text), ("checksum-algorithm", Kind::OneOf(&["sha256", "sha512"]))]])
+    .guard(|call| call.require_on_storage("Datastore.AllocateTemplate"))
+    .not_forwarded()];
+
+/// The only order in which pveproxy reads the fields.
+const FIELDS: [&str; 3] = ["content", "checksum-algorithm", "checksum"];
 
 /// Reads a multipart body as pveproxy does: fields count only before the file, whose field must be `filename`.
 pub fn read_multipart(content_type: &str, mut body: &[u8]) -> Outcome<(Params, Vec<u8>)> {
     let boundary = content_type.split_once("boundary=").map_or("", |(_, rest)| rest.trim_matches('"'));
-    let mut params = Params::default();
+    let (mut params, mut to_come) = (Params::default(), FIELDS.iter());
     while let Some((head, rest)) = split(body, "\r\n\r\n")
         && let Some((content, rest)) = split(rest, &format!("\r\n--{boundary}"))
     {
@@ -29,7 +35,10 @@ pub fn read_multipart(content_type: &str, mut body: &[u8]) -> Outcome<(Params, V
                 return Ok((params, content.to_vec()));
             }
             (other, Some(_)) => die!("wrong field name '{other}' for file upload, expected 'filename'"),
-            (name, None) => params.set(name, String::from_utf8_lossy(content).trim()),
+            (name, None) if to_come.any(|field| *field == name) => {
+                params.set(name, String::from_utf8_lossy(content).trim());
+            }
+            (_, None) => return Err(Refusal::new(400, "Bad Request")),
         }
         body = rest;
     }
@@ -43,6 +52,8 @@ fn split<'a>(bytes: &'a [u8], separator: &str) -> Option<(&'a [u8], &'a [u8])> {
 
 fn upload(call: &mut Call) -> Outcome<Value> {
     let (node, id) = (call.node(), call.params.text("storage"));
+    call.params.check_dependency("checksum", "checksum-algorithm")?;
+    call.params.check_dependency("checksum-algorithm", "checksum")?;
     let storage = call.world.enabled_storage(&node, id)?;
     if !storage.holds_files() {
         die!("can't upload to storage type '{}'", storage.kind);
@@ -55,13 +66,25 @@ fn upload(call: &mut Call) -> Outcome<Value> {
     if !storage.content.contains("iso") {
         die!("storage '{id}' does not support 'iso' content");
     }
+    // The file reaches another node over SSH.
+    if !call.world.node(&node)?.is_online() {
+        die!("can't activate storage '{id}' on node '{node}': command '/usr/bin/ssh' failed: exit code 255");
+    }
     call.world.active_storage(&node, id)?;
+    let expected = call.params.owned("checksum");
+    let actual = match call.params.text("checksum-algorithm") {
+        "sha512" => hex::encode(Sha512::digest(&content)),
+        _ => hex::encode(Sha256::digest(&content)),
+    };
     let (volid, file) =
         (format!("{id}:iso/{name}"), Volume { size: content.len() as u64, content, ..Volume::default() });
     let copy = move |world: &mut World, _: &mut Log| {
+        if let Some(expected) = expected.as_ref().filter(|expected| !expected.eq_ignore_ascii_case(&actual)) {
+            die!("checksum mismatch: got '{actual}' != expect '{expected}'");
+        }
         // A file of that name is overwritten silently.
         world.volumes.remove(&world.volume_key(&node, &volid));
         world.add_volume(&node, &volid, file.clone())
     };
-    call.spawn("imgcopy", "", Atomic(None, copy))
+    call.spawn_on(call.world.local_node().to_owned(), "imgcopy", "", Atomic(None, copy))
 }

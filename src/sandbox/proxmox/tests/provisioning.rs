@@ -74,3 +74,21 @@ fn each_generation_has_its_own_right_to_run_a_command_in_a_guest() {
         assert_has(rig.refusal(&format!("POST {AGENT}/exec?command=true")), right);
     }
 }
+
+#[test]
+fn a_clone_has_the_files_of_its_source_but_a_start_empties_run() {
+    let mut rig = Rig::new();
+    rig.control("PATCH guests/101", json!({"inside": {"files": {"/etc/kept": "a", "/run/lost": "b"}}}));
+    rig.done(COPY);
+    rig.done("POST /nodes/a/qemu/200/status/start");
+    assert_eq!(rig.ok(&format!("GET {AGENT}/file-read?file=/etc/kept"))["content"], "a");
+    assert_has(rig.refusal(&format!("GET {AGENT}/file-read?file=/run/lost")), "No such file");
+}
+
+#[test]
+fn an_upload_for_a_node_that_is_down_fails_on_the_node_that_answers() {
+    let mut rig = Rig::new();
+    rig.control("POST nodes/b/down", json!({}));
+    let refusal = rig.refusal(&format!("{UPLOAD}?content=iso&filename=a.iso"));
+    assert!(refusal.starts_with("can't activate storage 'local' on node 'b'"), "{refusal}");
+}

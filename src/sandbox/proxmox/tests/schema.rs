@@ -22,6 +22,8 @@ const TOUR: &str = "
     GET /nodes/a/qemu/300/agent/get-osinfo
     POST /nodes/a/qemu/300/agent/exec?command=cloud-init&command=status
     GET /nodes/a/qemu/300/agent/exec-status?pid=1000
+    POST /nodes/a/qemu/300/agent/ping
+    GET /nodes/a/qemu/300/agent/file-read?file=/etc/hostname
     POST /nodes/a/storage/local/upload?content=iso&filename=a.iso
     GET /nodes/a/storage/local/content/local:iso/a.iso
     PUT /pools?poolid=lab&storage=thin
@@ -53,6 +55,7 @@ const TOUR: &str = "
     GET /nodes/a/storage/thin/content
     GET /nodes/a/storage/local/content
     DELETE /nodes/a/storage/local/content/local:import/a.raw
+    POST /nodes/a/qemu/300/status/shutdown?timeout=60&forceStop=1
     POST /nodes/a/qemu/300/status/stop
     DELETE /nodes/a/qemu/300?purge=1
     POST /nodes/a/qemu/101/clone?newid=200&full=1
@@ -85,6 +88,8 @@ fn call_every_route(generation: Generation) -> Vec<(String, Value)> {
     let mut rig = Rig::of(&Setup { generation, ..setup() });
     rig.control("PUT guests/100", json!({"node": "a", "type": "lxc", "running": true}));
     rig.control("PUT bridges/lab", json!({"zone": "home"}));
+    let inside = json!({"files": {"/etc/hostname": "new"}});
+    rig.control("PUT downloads", json!({"url": "https://images.example/a", "inside": inside}));
     let visit = |line: &str| {
         let request = line.trim().replace("UPID", rig.state.world.tasks.last().map_or("", |task| &task.upid));
         let data = rig.ok(&request);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::inside::Inside;
 use super::properties::{Properties, is_drive, is_numbered, split_list};
 use super::{GIB, MIB, World};
 use crate::base::digest;
@@ -39,13 +40,14 @@ pub struct Guest {
     #[serde(rename = "type")]
     pub kind: GuestKind,
     pub config: Config,
-    /// What a killed edit has written and not applied. Only a test sets it, since no edit here is ever cut short.
+    /// What waits until the running VM has stopped. A test also sets it as a killed edit would leave it.
     pub pending: Config,
     pub running: bool,
     /// Whether it has snapshots, which stop a conversion.
     pub snapshots: bool,
     /// Whether HA manages it, which makes a destroy need `purge`.
     pub ha: bool,
+    pub inside: Inside,
 }
 
 impl Guest {
@@ -105,7 +107,7 @@ impl Guest {
 
     /// As long as the SHA-1 that Proxmox takes of the file, and like it changed by any edit.
     pub fn digest(&self) -> String {
-        digest::of_json(&serde_json::json!(self.config)).chars().take(40).collect()
+        digest::of_json(&serde_json::json!([&self.config, &self.pending])).chars().take(40).collect()
     }
 
     pub fn check_digest(&self, expected: Option<&str>) -> Outcome {

@@ -3,6 +3,8 @@
 pub mod access;
 pub mod devices;
 pub mod guest;
+pub mod inside;
+mod pending;
 mod power;
 pub mod privileges;
 pub mod properties;

@@ -1,6 +1,6 @@
 //! Switching nodes and VMs on and off.
 
-use super::guest::GuestKind;
+use super::guest::{Guest, GuestKind};
 use super::properties::{Properties, is_numbered};
 use super::{World, covers};
 use crate::sandbox::proxmox::refusal::{Outcome, die};
@@ -49,6 +49,8 @@ impl World {
         if guest.running {
             die!("VM {vmid} already running");
         }
+        self.edit_guest(vmid, Guest::apply_pending);
+        let guest = self.vm(node, vmid)?;
         for (_, drive) in guest.drives().iter().filter(|(_, drive)| drive.storage().is_some()) {
             self.volume(node, &drive.value)?;
         }
@@ -65,6 +67,7 @@ impl World {
         }
         self.check_devices(guest)?;
         self.edit_guest(vmid, |guest| guest.running = true);
+        self.boot(vmid);
         Ok(())
     }
 
@@ -72,8 +75,19 @@ impl World {
         let guest = self.vm(node, vmid)?;
         if guest.running {
             guest.check_unlocked()?;
+            self.edit_guest(vmid, Guest::apply_pending);
         }
         self.edit_guest(vmid, |guest| guest.running = false);
         Ok(())
+    }
+
+    /// Asks the guest to power off. With `force`, one that does not is stopped.
+    pub fn shut_down(&mut self, node: &str, vmid: u32, force: bool) -> Outcome {
+        let guest = self.vm(node, vmid)?;
+        if guest.running && guest.inside.ignores_shutdown && !force {
+            guest.check_unlocked()?;
+            die!("VM quit/powerdown failed - got timeout");
+        }
+        self.stop(node, vmid)
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::inside::Inside;
 use super::{GIB, MIB, World, covers};
 use crate::sandbox::proxmox::refusal::{Outcome, die};
 use crate::sandbox::proxmox::setup::StorageSetup;
@@ -89,23 +90,27 @@ pub struct Volume {
     /// Only an upload has any.
     #[serde(skip)]
     pub content: Vec<u8>,
+    /// What a VM that imports this download has inside.
+    #[serde(skip)]
+    pub inside: Inside,
 }
 
 /// What a URL would serve. Nothing is ever fetched.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Download {
-    /// None matches whichever checksum is asked for.
+    /// None matches whichever checksum is asked for. Those of several algorithms are separated by spaces.
     pub checksum: Option<String>,
     /// The image's real format. None matches the file name.
     pub format: Option<String>,
     pub error: Option<String>,
     pub size_mib: u32,
+    pub inside: Inside,
 }
 
 impl Default for Download {
     fn default() -> Self {
-        Self { checksum: None, format: None, error: None, size_mib: 3584 }
+        Self { checksum: None, format: None, error: None, size_mib: 3584, inside: Inside::default() }
     }
 }
 
