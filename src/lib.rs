@@ -6,6 +6,7 @@ mod base;
 mod cli;
 mod draft;
 mod expand;
+mod files;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzz;

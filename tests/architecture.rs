@@ -9,7 +9,7 @@ use proc_macro2::{TokenStream, TokenTree};
 const SHARED: &[&str] = &["base", "model"];
 
 /// In order. A module with a list may import only those.
-const LAYERS: [(&str, Option<&[&str]>); 17] = [
+const LAYERS: [(&str, Option<&[&str]>); 18] = [
     ("base", None),
     ("model", None),
     ("manifest", None),
@@ -18,6 +18,7 @@ const LAYERS: [(&str, Option<&[&str]>); 17] = [
     ("inspect", None),
     ("draft", None),
     ("report", Some(SHARED)),
+    ("files", Some(SHARED)),
     ("source", Some(SHARED)),
     ("kubernetes", Some(SHARED)),
     ("proxmox", Some(SHARED)),
@@ -58,6 +59,12 @@ fn sources(dir: &Path) -> Vec<(PathBuf, String)> {
     paths.filter(|path| path.file_stem().unwrap() != "tests").flat_map(read).collect()
 }
 
+/// A module is a folder, or one file.
+fn sources_of(module: &str) -> Vec<(PathBuf, String)> {
+    let file = src().join(format!("{module}.rs"));
+    fs::read_to_string(&file).map_or_else(|_| sources(&src().join(module)), |text| vec![(file, text)])
+}
+
 fn src() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("src")
 }
@@ -87,7 +94,7 @@ fn a_module_imports_only_from_above() {
     assert_eq!(imports("use crate::{a, b::c};\ncrate::d::e();"), ["a", "b", "d"]);
     for (depth, (module, only)) in LAYERS.iter().enumerate() {
         let above: Vec<&str> = LAYERS[..depth].iter().map(|layer| layer.0).collect();
-        for (file, text) in sources(&src().join(module)) {
+        for (file, text) in sources_of(module) {
             for import in imports(&text).into_iter().filter(|import| import != module) {
                 assert!(only.unwrap_or(&above).contains(&import), "{} imports {import}", file.display());
             }

@@ -1,8 +1,9 @@
 //! The flags and variables that say where the management cluster and Proxmox are.
 
+use super::trust;
 use crate::kubernetes::{self, Kubernetes};
 use crate::model::outcome::Listener;
-use crate::proxmox::{self, Proxmox, Settings};
+use crate::proxmox::{self, Proxmox};
 use crate::reconcile::Reconciler;
 
 #[derive(clap::Args)]
@@ -14,9 +15,8 @@ pub struct Args {
     /// The kubeconfig context of the management cluster [default: the current one]
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
-    /// Do not verify Proxmox's certificate. Prefer PROXMOX_CA_FILE
-    #[arg(long)]
-    pub proxmox_insecure: bool,
+    #[command(flatten)]
+    pub trust: trust::Args,
 }
 
 impl Args {
@@ -25,7 +25,7 @@ impl Args {
     }
 
     pub fn proxmox(&self) -> Result<Proxmox, proxmox::Error> {
-        Proxmox::new(Settings::from_env(self.proxmox_insecure)?)
+        Proxmox::new(self.trust.settings()?)
     }
 
     /// Without Proxmox a plan still covers Kubernetes, and says what is missing.

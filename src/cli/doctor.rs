@@ -36,10 +36,11 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     let desired = target.map(|target| &*target.desired);
 
     let kubernetes = args.connection.kubernetes().await.map_err(|error| Unavailable::Unconfigured(error.to_string()));
-    let proxmox = args.connection.proxmox().map_err(|error| match error {
-        proxmox::Error::Unconfigured(_) => Unavailable::Unconfigured(error.to_string()),
-        _ => Unavailable::Unreachable(error.to_string()),
-    });
+    let proxmox =
+        args.connection.trust.confirmed_settings().await.and_then(Proxmox::new).map_err(|error| match error {
+            proxmox::Error::Unconfigured(_) => Unavailable::Unconfigured(error.to_string()),
+            _ => Unavailable::Unreachable(error.to_string()),
+        });
     let (management, mut state) = tokio::join!(management(&kubernetes, desired), state(&proxmox, desired));
 
     let (mut has_qdevice, mut capmox_rights) = (None, None);
@@ -71,7 +72,7 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         diagnostics: diagnostics.as_deref(),
         management,
         proxmox: proxmox.map(|_| &*state),
-        insecure: args.connection.proxmox_insecure,
+        insecure: args.connection.trust.proxmox_insecure,
         has_qdevice,
         capmox_rights,
     });

@@ -1,27 +1,27 @@
 //! `labform init`.
 
-use super::{Exit, Failure, output};
+use super::{Exit, Failure, output, trust};
 use crate::base::text::list;
 use crate::draft;
 use crate::manifest::Lab;
 use crate::model::proxmox::ProxmoxState;
 use crate::model::proxmox::rights::{Rights, Role};
-use crate::proxmox::{Proxmox, Settings};
+use crate::proxmox::{self, Proxmox};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Do not verify Proxmox's certificate
-    #[arg(long)]
-    proxmox_insecure: bool,
+    #[command(flatten)]
+    trust: trust::Args,
 }
 
 pub async fn run(args: &Args) -> Result<Exit, Failure> {
-    let text = match Settings::from_env(args.proxmox_insecure) {
+    let text = match args.trust.confirmed_settings().await {
         Ok(settings) => from_proxmox(&Proxmox::new(settings)?).await?,
-        Err(unconfigured) => {
+        Err(unconfigured @ proxmox::Error::Unconfigured(_)) => {
             output::note(&format!("{unconfigured}. Until then, here is a starter with example values.\n"));
             draft::starter()
         }
+        Err(error) => return Err(error.into()),
     };
     // Proxmox allows names that a manifest does not, and the draft is still the best place to start from.
     if let Err(found) = Lab::parse("lab.yaml", &text) {

@@ -21,6 +21,7 @@ const VARIABLES: &[(&str, &str)] = &[
     ("PROXMOX_SECRET", "That token's secret"),
     ("PROXMOX_SECRET_FILE", "A file with that secret. It is read again when Proxmox refuses the token"),
     ("PROXMOX_CA_FILE", "A copy of /etc/pve/pve-root-ca.pem, to verify Proxmox's certificate with"),
+    ("PROXMOX_FINGERPRINT", "The default of --proxmox-fingerprint. It is not used if PROXMOX_CA_FILE is set"),
     ("LABFORM_GIT_TOKEN", "A token or password for git over https. Without it, git's credential helper is asked"),
     ("LABFORM_GIT_TOKEN_FILE", "A file with that token. It is read again when a fetch is refused"),
     ("LABFORM_GIT_USERNAME", "The user that goes with it. The default is the user in the URL, or x-access-token"),
@@ -32,6 +33,7 @@ const VARIABLES: &[(&str, &str)] = &[
     ("LABFORM_FORGE_TOKEN", "A token that may write commit statuses. The default is the one for git"),
     ("LABFORM_FORGE_TOKEN_FILE", "A file with that token. It is read again when a status is refused"),
     ("LABFORM_WEBHOOK_SECRET", "What a call of /webhook must be signed with. Without it there is no webhook"),
+    ("LABFORM_CONFIG_DIR", "Where labform keeps its own files. The default is labform in XDG_CONFIG_HOME or ~/.config"),
     ("LABFORM_PROVIDERS_DIR", "The default of --from: a directory with the providers' release files"),
     ("LABFORM_LOG_FORMAT", "The default of --log-format"),
     #[cfg(feature = "sandbox")]

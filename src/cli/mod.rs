@@ -31,6 +31,7 @@ mod saved_plan;
 mod schema;
 mod signals;
 mod status;
+mod trust;
 mod validate;
 mod watch;
 

@@ -10,7 +10,8 @@ use serde_json::Value;
 use tokio::sync::{Semaphore, watch};
 use url::Url;
 
-use super::{Error, Settings};
+use super::trust::CA_FIX;
+use super::{Error, Settings, Trust};
 use crate::base::address::is_loopback;
 use crate::base::secret::Secret;
 use crate::base::text::{error_chain, printable};
@@ -77,6 +78,7 @@ pub struct Http {
     current: AtomicUsize,
     connections: Semaphore,
     secret: Secret,
+    trust: Trust,
     pub token_id: String,
     /// Why the token does not get us in, for as long as that is so.
     pub refusal: watch::Sender<Option<String>>,
@@ -86,24 +88,7 @@ impl Http {
     pub fn new(settings: Settings) -> Result<Self, Error> {
         let roots = settings.roots()?;
         settings.check_token_id()?;
-        let mut builder = reqwest::Client::builder()
-            .user_agent(USER_AGENT)
-            .http1_only()
-            .redirect(reqwest::redirect::Policy::none())
-            .retry(reqwest::retry::never())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(REPLY_TIMEOUT)
-            .pool_idle_timeout(IDLE_TIMEOUT)
-            .pool_max_idle_per_host(CONNECTIONS);
-        if settings.insecure {
-            builder = builder.tls_danger_accept_invalid_certs(true);
-        } else if let Some(certificates) = settings.certificates()? {
-            builder = builder.tls_certs_only(certificates);
-        }
-        if roots.iter().all(|root| is_loopback(root.host_str())) {
-            builder = builder.no_proxy();
-        }
-        let client = builder.build().map_err(|error| {
+        let client = settings.trust.configure(client(&roots), &roots)?.build().map_err(|error| {
             Error::Settings(format!("cannot set up TLS for Proxmox: {}; {CA_FIX}", error_chain(&error)))
         })?;
         Ok(Self {
@@ -112,6 +97,7 @@ impl Http {
             current: AtomicUsize::new(0),
             connections: Semaphore::new(CONNECTIONS),
             secret: settings.secret,
+            trust: settings.trust,
             token_id: settings.token_id,
             refusal: watch::Sender::new(None),
         })
@@ -216,7 +202,7 @@ impl Http {
         let lost = |error: reqwest::Error| {
             tracing::debug!("proxmox: {request} at {}: {}", origin(root), root_cause(&error));
             match error {
-                _ if error.is_connect() => Error::Unreachable(connect_failure(root, &error)),
+                _ if error.is_connect() => Error::Unreachable(connect_failure(root, &error, &self.trust)),
                 _ if error.is_timeout() => request.unanswered(TIMED_OUT.to_owned()),
                 _ => request.unanswered(root_cause(&error)),
             }
@@ -257,7 +243,20 @@ impl Http {
 }
 
 const TIMED_OUT: &str = "timed out";
-const CA_FIX: &str = "copy /etc/pve/pve-root-ca.pem from a node and set PROXMOX_CA_FILE to the copy";
+
+/// All but whom it trusts.
+pub fn client(roots: &[Url]) -> reqwest::ClientBuilder {
+    let builder = reqwest::Client::builder()
+        .user_agent(USER_AGENT)
+        .http1_only()
+        .redirect(reqwest::redirect::Policy::none())
+        .retry(reqwest::retry::never())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .timeout(REPLY_TIMEOUT)
+        .pool_idle_timeout(IDLE_TIMEOUT)
+        .pool_max_idle_per_host(CONNECTIONS);
+    if roots.iter().all(|root| is_loopback(root.host_str())) { builder.no_proxy() } else { builder }
+}
 
 fn origin(root: &Url) -> String {
     root.origin().ascii_serialization()
@@ -268,20 +267,11 @@ fn root_cause(error: &reqwest::Error) -> String {
     causes.last().map(ToString::to_string).unwrap_or_default()
 }
 
-fn connect_failure(root: &Url, error: &reqwest::Error) -> String {
+fn connect_failure(root: &Url, error: &reqwest::Error, trust: &Trust) -> String {
     let (origin, cause) = (origin(root), root_cause(error));
     match cause {
         _ if error.is_timeout() => format!("{origin} does not answer"),
-        _ if cause.contains("not valid for name") || cause.contains("NotValidForName") => {
-            format!("{origin}: {cause}; put a name or address from the certificate in PROXMOX_URL")
-        }
-        _ if cause.to_lowercase().contains("expired") => {
-            format!("the certificate of {origin} has expired; on that node, run: pvecm updatecerts --force")
-        }
-        _ if cause.contains("certificate") => format!(
-            "the certificate of {origin} is not trusted ({cause}); {CA_FIX}. If the node has a certificate of \
-             its own, add the authority that signed it to that file. --proxmox-insecure skips the check"
-        ),
+        _ if cause.contains("certificate") => trust.explain(root, &cause),
         _ if root.port().is_none() => format!("{origin}: {cause}; Proxmox itself listens on port 8006"),
         _ => format!("{origin}: {cause}"),
     }

@@ -4,6 +4,7 @@
 //! outcome is unknown is never sent again before a read has checked for its effect. The token's secret goes to the
 //! configured URLs alone, and into no error or log.
 
+mod certificate;
 mod error;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzz;
@@ -16,12 +17,15 @@ mod read;
 mod run;
 mod settings;
 mod task;
+mod trust;
 mod wire;
 
 use std::sync::Arc;
 
+pub use self::certificate::Untrusted;
 pub use self::error::Error;
 pub use self::settings::Settings;
+pub use self::trust::{Fingerprint, Trust};
 
 /// A connection to one Proxmox cluster. Clones share it.
 #[derive(Clone)]

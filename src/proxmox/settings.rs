@@ -5,10 +5,9 @@ use std::path::PathBuf;
 
 use url::Url;
 
-use super::Error;
+use super::{Error, Trust};
 use crate::base::secret::{Open, Secret};
 use crate::base::text::list;
-use crate::base::yaml::decode;
 use crate::model::proxmox::rights::is_token_id;
 
 #[derive(Clone, Debug)]
@@ -17,8 +16,7 @@ pub struct Settings {
     pub urls: Vec<String>,
     pub token_id: String,
     pub secret: Secret,
-    pub ca_file: Option<PathBuf>,
-    pub insecure: bool,
+    pub trust: Trust,
 }
 
 const OPEN: Open = |path| Ok(Box::new(File::open(path)?));
@@ -37,12 +35,15 @@ impl Settings {
             let unset = ["PROXMOX_URL", "PROXMOX_TOKEN"].into_iter().filter(|name| variable(name).is_none());
             return Err(Error::Unconfigured(list(unset.chain((!has_secret).then_some("PROXMOX_SECRET")))));
         };
+        let stated = variable("PROXMOX_FINGERPRINT");
+        let fingerprints = stated.iter().flat_map(|all| all.split(',')).map(str::parse).collect::<Result<_, _>>();
+        let fingerprints = fingerprints.map_err(|why| Error::Settings(format!("PROXMOX_FINGERPRINT: {why}")))?;
+        let ca_file = variable("PROXMOX_CA_FILE").map(PathBuf::from);
         Ok(Self {
             urls: urls.split(',').map(str::trim).filter(|url| !url.is_empty()).map(str::to_owned).collect(),
             token_id,
             secret,
-            ca_file: variable("PROXMOX_CA_FILE").map(PathBuf::from),
-            insecure,
+            trust: Trust { insecure, ca_file, directory: None, fingerprints },
         })
     }
 
@@ -64,18 +65,6 @@ impl Settings {
             ));
         }
         Ok(())
-    }
-
-    pub(super) fn certificates(&self) -> Result<Option<Vec<reqwest::Certificate>>, Error> {
-        let Some(file) = &self.ca_file else { return Ok(None) };
-        let unusable = |why: String| {
-            let fix = "it should be a copy of /etc/pve/pve-root-ca.pem";
-            Error::Settings(format!("PROXMOX_CA_FILE {}: {why}; {fix}", file.display()))
-        };
-        let pem = std::fs::read(file).map_err(|error| unusable(error.to_string()))?;
-        let found = decode(&pem).ok().and_then(|pem| reqwest::Certificate::from_pem_bundle(pem.as_bytes()).ok());
-        let found = found.filter(|found| !found.is_empty());
-        found.map(Some).ok_or_else(|| unusable("holds no PEM certificate".to_owned()))
     }
 }
 
@@ -126,8 +115,7 @@ mod tests {
                 urls: vec![],
                 token_id: token_id.into(),
                 secret: Secret::default(),
-                ca_file: None,
-                insecure: false,
+                trust: Trust::default(),
             };
             assert!(!settings.check_token_id().unwrap_err().to_string().contains("hunter2"), "{token_id}");
         }

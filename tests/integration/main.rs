@@ -5,6 +5,7 @@ mod apply;
 mod attached;
 mod autoscaler;
 mod booted_machines;
+mod certificates;
 mod combined;
 mod day_two;
 mod demo;

@@ -19,6 +19,7 @@ pub const REPERTOIRE: &str = "
     GET /cluster/resources type
     GET /cluster/status
     GET /nodes/{node}/capabilities/qemu/cpu
+    GET /nodes/{node}/certificates/info
     GET /nodes/{node}/lxc
     GET /nodes/{node}/network type
     GET /nodes/{node}/qemu
@@ -80,7 +81,10 @@ fn every_request_that_the_client_can_make_fits_the_api_schema_and_so_does_its_re
     let data = json!({"url": "https://pve.example", "token": "capmox@pve!capi", "secret": "x"});
     lab.kube.apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "capmox"}, "stringData": data}));
     lab.run(&["doctor"]);
-    lab.run(&["init"]).exits(0);
+    let fingerprint = crate::certificates::fingerprint(&lab, "pve-ssl.pem");
+    lab.launch(lab.command(&["init", "--proxmox-fingerprint", &fingerprint]).env_remove("PROXMOX_CA_FILE"))
+        .wait()
+        .exits(0);
 
     let (mut made, mut replies) = (BTreeMap::<_, BTreeSet<String>>::new(), 0);
     for request in lab.pve.labform_requests() {

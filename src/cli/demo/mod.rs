@@ -15,7 +15,7 @@ use crate::kubernetes::Kubernetes;
 use crate::manifest::Lab;
 use crate::model::ledger::Outcome;
 use crate::model::outcome::{Event, Listener, Phase, WatchState};
-use crate::proxmox::{Proxmox, Settings};
+use crate::proxmox::{Proxmox, Settings, Trust};
 use crate::reconcile::Reconciler;
 use crate::report::style::{BOLD, DIM, paint};
 use crate::report::{diagnostics, step_line, text};
@@ -74,8 +74,7 @@ async fn run_in_sandbox(
         urls: vec![sandbox.proxmox_url().to_owned()],
         token_id: sandbox.proxmox_token().to_owned(),
         secret: sandbox.proxmox_secret().to_owned().into(),
-        ca_file: Some(sandbox.proxmox_ca_file()),
-        insecure: false,
+        trust: Trust { ca_file: Some(sandbox.proxmox_ca_file()), ..Trust::default() },
     })?;
     let source = Source::git(GitOptions {
         location: repository.origin.clone(),

@@ -26,7 +26,7 @@ pub fn check(inputs: &Inputs<'_>) -> Vec<Finding> {
     };
     let mut findings = vec![release(seen)];
     if inputs.insecure {
-        let fix = "copy /etc/pve/pve-root-ca.pem from a node, set PROXMOX_CA_FILE to it, and drop --proxmox-insecure";
+        let fix = "drop --proxmox-insecure, and `labform doctor` asks you to confirm the certificate's fingerprint";
         findings.push(Finding::warning("proxmox-tls", "labform does not verify who it sends its token to", fix));
     }
     findings.push(token(inputs, &seen.rights, seen.release));

@@ -50,8 +50,10 @@ impl Simulator {
     pub async fn start(setup: Setup) -> io::Result<Self> {
         let mut state = State::new(&setup)?;
         let (token_id, secret) = state.world.access.add_administrator_token("sandbox");
+        let (tls, certificates) = server::tls().map_err(io::Error::other)?;
+        let ca_pem = certificates[0].pem.clone();
+        state.world.certificates = certificates.into();
         let shared = Shared { state: Arc::new(Mutex::new(state)), started: Instant::now() };
-        let (tls, ca_pem) = server::tls().map_err(io::Error::other)?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let url = format!("https://{}", listener.local_addr()?);
         let server = tokio::spawn(server::accept(listener, tls, shared.clone()));

@@ -14,12 +14,13 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
+use super::world::Certificate;
 use super::{Shared, exchange};
 
 const REQUESTS_PER_CONNECTION: u32 = 100;
 
-/// Makes a CA and a certificate for loopback, and gives the CA as PEM.
-pub fn tls() -> Result<(TlsAcceptor, String), Box<dyn Error + Send + Sync>> {
+/// Makes a CA and a certificate for loopback, and gives both too.
+pub fn tls() -> Result<(TlsAcceptor, [Certificate; 2]), Box<dyn Error + Send + Sync>> {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
@@ -32,12 +33,19 @@ pub fn tls() -> Result<(TlsAcceptor, String), Box<dyn Error + Send + Sync>> {
     let key = KeyPair::generate()?;
     let certificate = node.signed_by(&key, &authority)?;
 
+    let listed = |filename, certificate: &rcgen::Certificate| Certificate {
+        filename,
+        pem: certificate.pem(),
+        der: certificate.der().to_vec(),
+    };
+    let both = [listed("pve-root-ca.pem", authority.as_ref()), listed("pve-ssl.pem", &certificate)];
+
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let config = rustls::ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(vec![certificate.into()], key.into())?;
-    Ok((Arc::new(config).into(), authority.pem()))
+    Ok((Arc::new(config).into(), both))
 }
 
 /// Serves until it is dropped, which ends every connection too.

@@ -2,7 +2,14 @@
 
 use std::net::IpAddr;
 
+use rustls::RootCertStore;
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::ServerCertVerifier;
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, UnixTime};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use super::client::{row, text};
 use super::target::Target;
@@ -55,6 +62,33 @@ pub fn hosts(Target { client, node, storage, .. }: &Target) {
     client.check("a storage has a type and sizes", is_whole, storage);
     let containers = client.get(&format!("/nodes/{node}/lxc"), &[]);
     client.check("containers come as a list", containers.is_array(), &containers);
+}
+
+/// labform asks before it knows any node's name, so it asks `localhost`.
+pub fn certificates(Target { client, node, .. }: &Target) {
+    let on = |node: &str| client.get(&format!("/nodes/{node}/certificates/info"), &[]);
+    let (named, local) = (on(node), on("localhost"));
+    let [authority, own] = ["pve-root-ca.pem", "pve-ssl.pem"].map(|file| row(&named, "filename", file));
+    let is_listed = authority.is_object() && row(&local, "filename", "pve-root-ca.pem") == authority;
+    client.check("`localhost` lists the cluster's authority", is_listed, &local);
+    let [Ok(authority), Ok(certificate)] =
+        [&authority, &own].map(|it| CertificateDer::from_pem_slice(text(&it["pem"]).as_bytes()))
+    else {
+        return client.check("each certificate comes as PEM", false, &named);
+    };
+    let pairs = Vec::from_iter(Sha256::digest(&certificate).iter().map(|byte| format!("{byte:02X}")));
+    client.check(
+        "a fingerprint is the SHA-256, in capitals and with colons",
+        own["fingerprint"] == pairs.join(":"),
+        &own,
+    );
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates([authority]);
+    let verifier =
+        WebPkiServerVerifier::builder_with_provider(roots.into(), default_provider().into()).build().unwrap();
+    let verdict =
+        verifier.verify_server_cert(&certificate, &[], &"localhost".try_into().unwrap(), &[], UnixTime::now());
+    client.check("the authority has signed the node's certificate", verdict.is_ok(), &verdict);
 }
 
 pub fn pools(target @ Target { client, .. }: &Target) {

@@ -27,6 +27,7 @@ fn run(client: &Client, vmids: &str, images: &ImageServer) -> Vec<&'static str> 
     let target = Target::claim(client, vmids).unwrap_or_else(|refusal| panic!("{refusal}"));
     cluster::access(&target);
     cluster::hosts(&target);
+    cluster::certificates(&target);
     cluster::pools(&target);
     machines::download(&target, images);
     machines::import(&target);

@@ -1,6 +1,7 @@
 //! What only a node itself can say, with no delay: its hardware, its network and its guests.
 
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use super::cluster::used_memory;
 use super::params::Kind;
@@ -16,6 +17,7 @@ pub const ROUTES: &[Route] = &[
     Route::new("GET", "/nodes/{node}/status", status)
         .guard(|call| call.require(&format!("/nodes/{}", call.node()), "Sys.Audit")),
     Route::new("GET", "/nodes/{node}/network", network).takes(&[&[("type", Kind::OneOf(INTERFACE_TYPES))]]),
+    Route::new("GET", "/nodes/{node}/certificates/info", certificates),
     Route::new("GET", "/nodes/{node}/qemu", |call| guests(call, GuestKind::Qemu)).takes(&[&[("full", Kind::Bool)]]),
     Route::new("GET", "/nodes/{node}/lxc", |call| guests(call, GuestKind::Lxc)),
     Route::new("GET", "/nodes/{node}/qemu/{vmid}/status/current", vm_status)
@@ -64,6 +66,14 @@ fn network(call: &mut Call) -> Outcome<Value> {
         }
     }
     call.shuffled(rows)
+}
+
+fn certificates(call: &mut Call) -> Outcome<Value> {
+    let rows = call.world.certificates.iter().map(|certificate| {
+        let pairs = Vec::from_iter(Sha256::digest(&certificate.der).iter().map(|byte| format!("{byte:02X}")));
+        json!({"filename": certificate.filename, "pem": certificate.pem, "fingerprint": pairs.join(":")})
+    });
+    Ok(rows.collect())
 }
 
 fn guest_status(vmid: u32, guest: &Guest) -> Value {

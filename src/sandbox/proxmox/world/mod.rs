@@ -51,6 +51,8 @@ pub struct World {
     pub downloads: BTreeMap<String, Download>,
     pub guests: BTreeMap<u32, Guest>,
     pub access: Access,
+    /// The cluster's authority, and the one certificate that all nodes share here.
+    pub certificates: Vec<Certificate>,
     pub tasks: Vec<Task>,
     pub statistics: Statistics,
     pub random: fastrand::Rng,
@@ -94,6 +96,12 @@ impl Bridge {
     }
 }
 
+pub struct Certificate {
+    pub filename: &'static str,
+    pub pem: String,
+    pub der: Vec<u8>,
+}
+
 /// Whether a list of nodes, in which empty means all, covers this one.
 pub fn covers(nodes: &[String], node: &str) -> bool {
     nodes.is_empty() || nodes.iter().any(|listed| listed == node)
@@ -134,6 +142,7 @@ impl World {
             downloads: BTreeMap::new(),
             guests: BTreeMap::new(),
             access: Access::new(setup.generation.into()),
+            certificates: Vec::new(),
             tasks: Vec::new(),
             statistics: Statistics::default(),
             random: fastrand::Rng::with_seed(8006),
