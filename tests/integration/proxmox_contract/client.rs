@@ -10,6 +10,9 @@ use crate::support::{Reply, eventually};
 
 pub type Parameters<'a> = &'a [(&'a str, &'a str)];
 
+/// The file of every upload. Proxmox asks only that it is no disk image.
+pub static ISO: [u8; 64 << 10] = [0; 64 << 10];
+
 pub struct Client {
     pub token: String,
     api: Api,
@@ -58,12 +61,16 @@ impl Client {
             "nodes" => "/{node}".to_owned(),
             "qemu" if pair[1] != "cpu" => "/{vmid}".to_owned(),
             "storage" => "/{storage}".to_owned(),
+            "content" => "/{volume}".to_owned(),
             "tasks" => "/{upid}".to_owned(),
             _ => format!("/{}", pair[1]),
         });
         let endpoint = format!("{method} {}", general.collect::<String>());
         self.called.borrow_mut().entry(endpoint).or_default().extend(parameters.iter().map(|pair| pair.0.to_owned()));
-        self.api.request(method, path, parameters)
+        match parameters {
+            [fields @ .., ("filename", name)] if path.ends_with("/upload") => self.api.upload(path, fields, name, &ISO),
+            _ => self.api.request(method, path, parameters),
+        }
     }
 
     /// The `data` of a read that must succeed.

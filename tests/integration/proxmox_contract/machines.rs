@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::client::{row, text};
-use super::image_server::ImageServer;
+use super::image_server::{Image, ImageServer};
 use super::target::{Target, VM_NAME};
 use crate::support::items;
 
@@ -19,27 +19,23 @@ fn listed(Target { client, node, vmids, .. }: &Target, index: usize) -> Value {
 }
 
 pub fn download(target @ Target { client, node, file_storage, .. }: &Target, images: &ImageServer) {
-    fn parameters<'a>(url: &'a str, file: &'a str, checksum: &'a str) -> [(&'a str, &'a str); 5] {
-        [
-            ("content", "import"),
-            ("url", url),
-            ("filename", file),
-            ("checksum", checksum),
-            ("checksum-algorithm", "sha256"),
-        ]
-    }
     let request = &format!("POST /nodes/{node}/storage/{file_storage}/download-url");
-    let [raw, qcow2, img] = &["raw", "qcow2", "img"].map(|ending| target.file_name(ending));
-    let (ImageServer { url, missing_url, sha256 }, wrong) = (images, &"1".repeat(64));
+    let [raw, qcow2, img, other] = &["raw", "qcow2", "img", "2.raw"].map(|ending| target.file_name(ending));
+    let ImageServer { blank, missing, .. } = images;
+    let wrong = Image { sha256: "1".repeat(64), sha512: "1".repeat(128), ..blank.clone() };
 
-    client.refused("a file named .img", request, &parameters(url, img, sha256), 400, "wrong extension");
-    client.fails("a download that is missing", request, &parameters(missing_url, raw, sha256), "download failed");
-    client.fails("a download with another checksum", request, &parameters(url, raw, wrong), "checksum mismatch");
-    client.fails("a raw download named .qcow2", request, &parameters(url, qcow2, sha256), "format");
-    client.task("a download", request, &parameters(url, raw, sha256), [node, "download", raw]);
-    // With the file in place, the URL is not asked.
-    client.task("a second download", request, &parameters(missing_url, raw, sha256), [node, "download", raw]);
-    client.fails("a download over another file", request, &parameters(url, raw, wrong), "aborting");
+    client.refused("a file named .img", request, &blank.parameters(img, "sha256"), 400, "wrong extension");
+    client.fails("a download that is missing", request, &missing.parameters(raw, "sha256"), "download failed");
+    client.fails("a raw download named .qcow2", request, &blank.parameters(qcow2, "sha256"), "format");
+    for (file, algorithm) in [(raw, "sha256"), (other, "sha512")] {
+        let (what, identity) = (format!("a download by {algorithm}"), [node, "download", file]);
+        let wrong = wrong.parameters(file, algorithm);
+        client.fails(&format!("{what} with another checksum"), request, &wrong, "checksum mismatch");
+        client.task(&what, request, &blank.parameters(file, algorithm), identity);
+        // With the file in place, the URL is not asked.
+        client.task(&format!("{what}, again,"), request, &missing.parameters(file, algorithm), identity);
+        client.fails(&format!("{what} over another file"), request, &wrong, "aborting");
+    }
 }
 
 pub fn import(target @ Target { client, node, storage, vmids, .. }: &Target) {
@@ -101,7 +97,8 @@ pub fn edit(target @ Target { client, .. }: &Target) {
     client.has("its node's list", &listed(target, 0), &json!({"tags": "a;b"}));
     let late = [("onboot", "1"), ("digest", &digest)];
     client.refused("an edit with an old digest", request, &late, 500, "file change by other user");
-    client.refused("an edit without the right", request, &[("net0", "virtio")], 403, "VM.Config.Network");
+    let unlisted = [("hostpci0", "mapping=labform-other")];
+    client.refused("an edit without the right", request, &unlisted, 403, "Mapping.Use");
     let destroy = format!("DELETE {}", target.vm(0));
     client.refused("destroying a protected VM", &destroy, &[("purge", "1")], 500, "protection mode enabled");
     // Without KVM the VM starts on any host, also on one that is a VM itself.

@@ -1,10 +1,12 @@
 //! What labform assumes of each call that it makes to Proxmox. The same assertions run on the simulator and on the
 //! real Proxmox that `LABFORM_TEST_PROXMOX_URL` names. docs/verification.md says how to run them there.
 
+mod agent;
 mod client;
 mod cluster;
 mod image_server;
 mod machines;
+mod seeds;
 mod target;
 mod variants;
 
@@ -30,6 +32,11 @@ fn run(client: &Client, vmids: &str, images: &ImageServer) -> Vec<&'static str> 
     cluster::certificates(&target);
     cluster::pools(&target);
     machines::download(&target, images);
+    seeds::upload(&target);
+    seeds::prepare(&target);
+    seeds::run(&target);
+    seeds::clean_up(&target);
+    images.guest.iter().for_each(|image| agent::boot_and_ask(&target, image));
     machines::import(&target);
     machines::edit(&target);
     machines::start_and_stop(&target);
@@ -50,12 +57,14 @@ fn simulator(manifest: &str, generation: &str) -> (TestLab, Client, ImageServer)
     let lab = quick(manifest);
     lab.set(json!({"generation": generation}));
     let commands = include_str!("../../../docs/verification.md").split("```sh").find(|block| block.contains("pveum"));
-    let secret = lab.pveum(commands.unwrap());
+    let agent_right = if generation == "pve8" { "VM.Monitor" } else { "VM.GuestAgent.Unrestricted" };
+    let secret = lab.pveum(&commands.unwrap().replace("VM.GuestAgent.Unrestricted", agent_right));
     for name in [variants::MAPPING, "hidden"] {
         lab.pve.control("PUT", &format!("/mappings/{name}"), json!({"map": ["node=pv1-1,path=0000:01:00.0"]}));
     }
     let [url, ca_file] = ["PROXMOX_URL", "PROXMOX_CA_FILE"].map(|name| lab.env(name));
-    let (client, images) = (Client::new(url, ca_file, "contract@pve!contract", &secret), ImageServer::start(url));
+    let client = Client::new(url, ca_file, "contract@pve!contract", &secret);
+    let images = ImageServer::start(url, Some(b"never fetched".into()));
     images.describe_to(&lab.pve);
     (lab, client, images)
 }
@@ -114,7 +123,13 @@ fn a_real_proxmox_keeps_the_contract() {
         let name = format!("LABFORM_TEST_PROXMOX_{name}");
         env::var(&name).unwrap_or_else(|_| panic!("set {name}: see docs/verification.md"))
     });
-    for endpoint in run(&Client::new(&url, &ca_file, &token, &secret), &vmids, &ImageServer::start(&url)) {
+    let guest = env::var("LABFORM_TEST_PROXMOX_GUEST").ok().map(|path| {
+        std::fs::read(&path).unwrap_or_else(|error| panic!("cannot read LABFORM_TEST_PROXMOX_GUEST, {path}: {error}"))
+    });
+    if guest.is_none() {
+        eprintln!("LABFORM_TEST_PROXMOX_GUEST is not set, so no guest agent will answer");
+    }
+    for endpoint in run(&Client::new(&url, &ca_file, &token, &secret), &vmids, &ImageServer::start(&url, guest)) {
         eprintln!("not called: {endpoint}");
     }
 }

@@ -1,4 +1,4 @@
-//! What the contract may touch on a Proxmox: three VMIDs, and a pool and a file named after the first.
+//! What the contract may touch on a Proxmox: three VMIDs, and a pool and files named after the first.
 
 use serde_json::Value;
 
@@ -13,7 +13,8 @@ pub struct Target<'a> {
     pub storage: Value,
     /// The storage that takes the download.
     pub file_storage: String,
-    /// Another node that is online and has `storage`.
+    pub iso_storage: String,
+    /// Another node that is online and has `storage` and `iso_storage`.
     pub neighbour: Option<String>,
     /// For a template, a copy of it, and a linked clone.
     pub vmids: [String; 3],
@@ -50,12 +51,15 @@ impl<'a> Target<'a> {
         };
         let needs = |content: &str| find(&node, content, None).ok_or(format!("{node} has no storage for `{content}`"));
         let (storage, file_storage) = (needs("images")?, text(&needs("import")?["storage"]));
-        let neighbour = online.find(|other| find(other, "images", Some(&storage["storage"])).is_some());
+        let for_isos = needs("iso")?;
+        let has = |other: &str, content, storage: &Value| find(other, content, Some(&storage["storage"])).is_some();
+        let neighbour = online.find(|other| has(other, "images", &storage) && has(other, "iso", &for_isos));
         let pools = read("/pools");
         if let Some(pool) = pools_of(&vmids[0]).into_iter().find(|pool| !row(&pools, "poolid", pool).is_null()) {
             return Err(format!("pool {pool} exists, so nothing was done"));
         }
-        Ok(Self { client, version, node, storage, file_storage, neighbour, vmids })
+        let iso_storage = text(&for_isos["storage"]);
+        Ok(Self { client, version, node, storage, file_storage, iso_storage, neighbour, vmids })
     }
 
     pub fn is_9(&self) -> bool {
@@ -79,6 +83,17 @@ impl<'a> Target<'a> {
     pub fn vm(&self, index: usize) -> String {
         format!("/nodes/{}/qemu/{}", self.node, self.vmids[index])
     }
+
+    fn delete_files(&self, node: &str, storage: &str, kind: &str) {
+        let content = format!("/nodes/{node}/storage/{storage}/content");
+        for file in items(&self.client.get(&content, &[("content", kind)])) {
+            if text(&file["volid"]).contains(&self.file_name("")) {
+                let volume = text(&file["volid"]).replace('/', "%2F");
+                let outcome = self.client.finish(&format!("DELETE {content}/{volume}"), &[]).outcome;
+                self.client.check("a file is deleted", outcome == "OK", &outcome);
+            }
+        }
+    }
 }
 
 fn pools_of(vmid: &str) -> [String; 2] {
@@ -101,12 +116,9 @@ impl Drop for Target<'_> {
                 client.finish(&format!("DELETE {vm}"), &[("purge", "1")]);
             }
         }
-        let content = format!("/nodes/{}/storage/{}/content", self.node, self.file_storage);
-        for file in items(&client.get(&content, &[("content", "import")])) {
-            if text(&file["volid"]).contains(&self.file_name("")) {
-                let outcome = client.finish(&format!("DELETE {content}/{}", text(&file["volid"])), &[]).outcome;
-                client.check("the download is deleted", outcome == "OK", &outcome);
-            }
+        self.delete_files(&self.node, &self.file_storage, "import");
+        for node in self.neighbour.iter().chain([&self.node]) {
+            self.delete_files(node, &self.iso_storage, "iso");
         }
         for pool in self.pools().iter().rev() {
             client.finish("DELETE /pools", &[("poolid", pool)]);

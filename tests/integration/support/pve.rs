@@ -35,6 +35,17 @@ impl Api {
         let in_body = ["POST", "PUT"].contains(&method);
         self.server.send(if in_body { request.form(&parameters) } else { request.query(&parameters) })
     }
+
+    /// A multipart request with these fields, in this order, and then the file.
+    #[track_caller]
+    pub fn upload(&self, path: &str, fields: &[(&str, &str)], name: &str, content: &[u8]) -> Reply {
+        let part = "--cut\r\nContent-Disposition: form-data; name=";
+        let fields: String = fields.iter().map(|(key, value)| format!("{part}\"{key}\"\r\n\r\n{value}\r\n")).collect();
+        let head = format!("{fields}{part}\"filename\"; filename=\"{name}\"\r\n\r\n");
+        let request = self.server.request("POST", &format!("/api2/json{path}"));
+        let request = request.header("content-type", "multipart/form-data; boundary=cut");
+        self.server.send(request.body([head.as_bytes(), content, b"\r\n--cut--\r\n"].concat()))
+    }
 }
 
 pub struct Pve {
