@@ -176,7 +176,7 @@ pub fn stays_readable(content: &str) -> bool {
         && !opens_jinja(content)
 }
 
-fn with_content(mut entry: Value, content: &str) -> Value {
+pub(super) fn with_content(mut entry: Value, content: &str) -> Value {
     if stays_readable(content) {
         entry["content"] = json!(content);
     } else if !content.is_empty() {

@@ -21,6 +21,7 @@ mod scaling;
 mod template;
 #[cfg(test)]
 mod tests;
+pub mod user_data;
 
 pub use bootstrap::stays_readable;
 pub use builder::template_name;
