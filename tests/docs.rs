@@ -55,7 +55,7 @@ fn every_part_of_a_manifest_in_the_manual_renders_in_the_reference_lab() {
             let part: Value = serde_yaml::from_str(block).unwrap();
             let mut lab: Value = serde_yaml::from_str(reference).unwrap();
             let place = match block.split([':', ',']).next().unwrap() {
-                "clusters" | "proxmox" | "removed" | "templates" => "",
+                "clusters" | "management" | "proxmox" | "removed" | "templates" => "",
                 "network" | "pools" | "addons" | "patches" => "/clusters/lab1",
                 "pv1-1" => "/proxmox/nodes",
                 // Whole manifests, Helm values, alerts and a workflow.

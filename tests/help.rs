@@ -91,9 +91,9 @@ fn the_man_page_has_every_variable_of_ours_that_is_read() {
     let mut paths = vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("src")];
     let mut variables = Vec::new();
     while let Some(path) = paths.pop() {
-        // The sandbox's own are listed only where it is built in, and `inspect` names those of CAPMOX.
-        if path.file_stem().is_some_and(|stem| ["tests", "man", "sandbox", "inspect"].iter().any(|name| stem == *name))
-        {
+        // The sandbox's own are listed only where it is built in, and `inspect` and `expand` read none.
+        let skipped = ["tests", "man", "sandbox", "inspect", "expand"];
+        if path.file_stem().is_some_and(|stem| skipped.iter().any(|name| stem == *name)) {
             continue;
         } else if path.is_dir() {
             paths.extend(fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()));

@@ -38,7 +38,7 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     };
     let (target, progress) = (&loaded.target, Progress::new(format));
     let lab = Some(target.desired.lab.as_str());
-    let mut reconciler = match args.connection.reconciler(progress.listener()).await {
+    let mut reconciler = match args.connection.reconciler(&target.lab, progress.listener()).await {
         Ok(reconciler) => reconciler,
         Err(error) => return refuse(format, lab, &fatal("kubernetes-unconfigured", error)),
     };

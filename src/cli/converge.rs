@@ -31,12 +31,41 @@ pub struct Args {
     wait: Wait,
     /// When to stop waiting. That undoes nothing
     #[arg(long, default_value = "30m", value_parser = parse_duration, value_name = "DURATION")]
-    timeout: Duration,
+    pub timeout: Duration,
     /// The form of the report
     #[arg(short, long, value_enum, default_value_t, value_name = "FORMAT")]
     pub output: Format,
     #[command(flatten)]
     detail: DetailArgs,
+}
+
+impl Args {
+    /// As with `--yes` alone.
+    #[cfg(feature = "sandbox")]
+    pub fn unattended() -> Self {
+        let (wait, output, detail) = Default::default();
+        Self { yes: true, wait, timeout: Duration::from_mins(30), output, detail }
+    }
+
+    pub fn show(&self, plan: &Plan, revision: &Revision) -> Result<(), Failure> {
+        self.print(&report::text::plan(plan, revision, self.detail.level()))
+    }
+
+    /// For text that is the result, unless that is JSON.
+    pub fn print(&self, text: &str) -> Result<(), Failure> {
+        match self.output {
+            Format::Text => output::print_styled(text)?,
+            Format::Json => output::note(text),
+        }
+        Ok(())
+    }
+
+    /// What follows the steps in a text report. `known` are the findings that the plan has shown.
+    pub fn print_end(&self, applied: &Applied, known: &[Diagnostic]) -> Result<(), Failure> {
+        let new: Vec<_> = applied.diagnostics.iter().filter(|finding| !known.contains(finding)).cloned().collect();
+        let parts = [report::diagnostics::text(&new), report::text::applied(applied)];
+        self.print(&parts.iter().filter(|part| !part.is_empty()).map(|part| format!("\n{part}")).collect::<String>())
+    }
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -60,12 +89,7 @@ pub struct Run<'a> {
 
 impl Run<'_> {
     pub fn show(&self, plan: &Plan) -> Result<(), Failure> {
-        let text = report::text::plan(plan, &self.revision, self.args.detail.level());
-        match self.args.output {
-            Format::Text => output::print_styled(&text)?,
-            Format::Json => output::note(&text),
-        }
-        Ok(())
+        self.args.show(plan, &self.revision)
     }
 
     /// Asks only if there is something to run. `otherwise` says how to go on without a terminal.
@@ -78,14 +102,31 @@ impl Run<'_> {
         prompt::confirm(&question, is_costly, otherwise).await
     }
 
-    /// With a guard, it stops if the Lease is lost, and records the outcome there.
     pub async fn converge(
         mut self,
         shown: PlannedPass,
         guard: Option<LeaseGuard>,
         termination: impl Future<Output = ()>,
     ) -> Result<Exit, Failure> {
-        let (args, target, known) = (self.args, &self.loaded.target, shown.plan.diagnostics.clone());
+        let known = shown.plan.diagnostics.clone();
+        let applied = self.carry_out(shown, guard, termination).await;
+        match self.args.output {
+            Format::Json => {
+                output::print_json(&report::json::applied(&self.loaded.target.desired.lab, &self.revision, &applied))?;
+            }
+            Format::Text => self.args.print_end(&applied, &known)?,
+        }
+        Ok(exit_status(&applied))
+    }
+
+    /// With a guard, it stops if the Lease is lost, and records the outcome there.
+    pub async fn carry_out(
+        &mut self,
+        shown: PlannedPass,
+        guard: Option<LeaseGuard>,
+        termination: impl Future<Output = ()>,
+    ) -> Applied {
+        let (args, target) = (self.args, &self.loaded.target);
         if args.output == Format::Text && !shown.plan.steps.is_empty() {
             // A closed stdout must not leave the Lease taken.
             output::print("\n").unwrap_or(());
@@ -110,22 +151,11 @@ impl Run<'_> {
         }));
         OptionFuture::from(guard.map(|guard| reconcile::record_and_release(guard, &applied))).await;
         self.progress.finish(&applied.steps);
-        match args.output {
-            Format::Json => output::print_json(&report::json::applied(&target.desired.lab, &self.revision, &applied))?,
-            Format::Text => {
-                let new: Vec<_> =
-                    applied.diagnostics.iter().filter(|finding| !known.contains(finding)).cloned().collect();
-                let parts = [report::diagnostics::text(&new), report::text::applied(&applied)];
-                output::print_styled(
-                    &parts.iter().filter(|part| !part.is_empty()).map(|part| format!("\n{part}")).collect::<String>(),
-                )?;
-            }
-        }
-        Ok(exit_status(&applied))
+        applied
     }
 }
 
-fn exit_status(applied: &Applied) -> Exit {
+pub fn exit_status(applied: &Applied) -> Exit {
     let outcomes = || applied.steps.iter().map(|(_, outcome)| outcome);
     if has_errors(&applied.diagnostics) || outcomes().any(|outcome| matches!(outcome, Outcome::Failed(_))) {
         Exit::Failed

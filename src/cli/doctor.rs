@@ -35,7 +35,11 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     let target = loaded.iter().flatten().next().map(|loaded| &loaded.target);
     let desired = target.map(|target| &*target.desired);
 
-    let kubernetes = args.connection.kubernetes().await.map_err(|error| Unavailable::Unconfigured(error.to_string()));
+    let kubernetes = match target {
+        Some(target) => args.connection.kubernetes_of(&target.lab).await,
+        None => args.connection.kubernetes_by_name(None).await,
+    };
+    let kubernetes = kubernetes.map_err(|error| Unavailable::Unconfigured(error.to_string()));
     let proxmox =
         args.connection.trust.confirmed_settings().await.and_then(Proxmox::new).map_err(|error| match error {
             proxmox::Error::Unconfigured(_) => Unavailable::Unconfigured(error.to_string()),

@@ -1,14 +1,22 @@
 //! `labform kubeconfig`.
 
+use secrecy::ExposeSecret;
+
 use super::lab::{self, Choice, hint};
+use super::management::ManagementVm;
 use super::manifest::{Loaded, refuse};
 use super::output::{self, Format};
 use super::{Exit, Failure, connection};
+use crate::files;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A cluster that the lab builds or has attached
-    cluster: String,
+    #[arg(required_unless_present = "management")]
+    cluster: Option<String>,
+    /// Read the management cluster's from its VM, store it for labform's own use, and print it
+    #[arg(long, conflicts_with_all = ["cluster", "lab", "namespace", "context"])]
+    management: bool,
     #[command(flatten)]
     lab: lab::Args,
     #[command(flatten)]
@@ -16,12 +24,14 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args) -> Result<Exit, Failure> {
-    let name = &args.cluster;
+    let Some(name) = &args.cluster else { return of_management(args).await };
     let (namespace, kubernetes) = match args.lab.choose() {
         Err(findings) => return refuse(Format::Text, None, &findings),
-        Ok(Choice::Manifest(loaded)) => (declared_namespace(&loaded, name)?, args.connection.kubernetes().await?),
+        Ok(Choice::Manifest(loaded)) => {
+            (declared_namespace(&loaded, name)?, args.connection.kubernetes_of(&loaded.target.lab).await?)
+        }
         Ok(Choice::Search(search)) => {
-            let kubernetes = args.connection.kubernetes().await?;
+            let kubernetes = search.connect(&args.connection).await?;
             let found = match search.cluster(&kubernetes, name).await {
                 Ok(found) => found,
                 Err(finding) => return refuse(Format::Text, None, &search.failure(finding)),
@@ -36,6 +46,20 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         )));
     };
     output::print(&kubeconfig)?;
+    Ok(Exit::Done)
+}
+
+async fn of_management(args: &Args) -> Result<Exit, Failure> {
+    let vm = match args.lab.choose() {
+        Ok(Choice::Manifest(loaded)) => ManagementVm::of(&loaded.target.lab),
+        Ok(Choice::Search(search)) if search.manifest_faults.is_empty() => None,
+        Ok(Choice::Search(search)) => return refuse(Format::Text, None, &search.manifest_faults),
+        Err(findings) => return refuse(Format::Text, None, &findings),
+    };
+    let vm =
+        vm.ok_or_else(|| Failure::new("--management needs a manifest that has `management`; name one with -f FILE"))?;
+    let (_, text) = vm.fetch(&args.connection.proxmox()?, Some(&vm.copy_in(&files::config_dir()?))).await?;
+    output::print(text.expose_secret())?;
     Ok(Exit::Done)
 }
 

@@ -5,11 +5,12 @@ use std::path::{Path as FilePath, PathBuf};
 
 use clap::ValueHint;
 
+use super::connection;
 use super::manifest::{self, DEFAULT_FILE, Loaded};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::base::text::{closest, count, list};
-use crate::kubernetes::Kubernetes;
+use crate::kubernetes::{self, Kubernetes};
 use crate::manifest::spec::is_node_name;
 use crate::model::status::{FoundLabs, LabCluster};
 
@@ -61,6 +62,10 @@ impl Args {
 }
 
 impl Search<'_> {
+    pub async fn connect(&self, connection: &connection::Args) -> Result<Kubernetes, kubernetes::Error> {
+        connection.kubernetes_by_name(self.args.lab.as_deref()).await
+    }
+
     /// The clusters of the labs that the flags allow: one at least.
     pub async fn clusters(&self, kubernetes: &Kubernetes) -> Result<Vec<LabCluster>, Diagnostic> {
         let FoundLabs { mut clusters, within } =

@@ -8,6 +8,7 @@ mod converge;
 mod demo;
 mod doctor;
 mod failure;
+mod git;
 mod import;
 mod init;
 mod install;
@@ -16,6 +17,7 @@ mod lab;
 mod live;
 mod logging;
 mod man;
+mod management;
 mod manifest;
 mod output;
 mod pause;
@@ -32,6 +34,7 @@ mod schema;
 mod signals;
 mod status;
 mod trust;
+mod up;
 mod validate;
 mod watch;
 
@@ -60,6 +63,8 @@ enum Command {
     Plan(plan::Args),
     /// Show the plan, ask, and carry it out
     Apply(apply::Args),
+    /// From an empty host to a running lab: bake templates, make the management VM, install the providers, and apply
+    Up(up::Args),
     /// Converge on every change of a file, a git repository or the live lab
     Watch(watch::Args),
     /// Show the revision, holds, hosts, groups, and the cause and the way out of each mishap. It needs no manifest
@@ -73,7 +78,7 @@ enum Command {
     /// Show a plan that replaces a machine, or every machine of a group, ask, and carry it out
     Replace(replace::Args),
     /// Print the Kubernetes objects that the manifest stands for
-    Render(manifest::Args),
+    Render(render::Args),
     /// Check providers, versions, rights and quorum, and print the command that mends each finding
     Doctor(doctor::Args),
     /// Print a first lab.yaml, from what Proxmox has
@@ -137,6 +142,12 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> ExitC
     ExitCode::from(exit as u8)
 }
 
+/// What is wrong with these arguments of labform, if anything.
+fn check_command_line(arguments: &[String]) -> Result<(), String> {
+    let parsed = Cli::try_parse_from(std::iter::once("labform").chain(arguments.iter().map(String::as_str)));
+    parsed.map(drop).map_err(|error| error.kind().to_string())
+}
+
 fn block_on(command: Command) -> Result<Exit, Failure> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let exit = runtime.block_on(dispatch(command));
@@ -150,6 +161,7 @@ async fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Validate(args) => validate::run(&args),
         Command::Plan(args) => plan::run(&args).await,
         Command::Apply(args) => apply::run(&args).await,
+        Command::Up(args) => up::run(&args).await,
         Command::Watch(args) => watch::run(args).await,
         Command::Status(args) => status::run(&args).await,
         Command::Kubeconfig(args) => kubeconfig::run(&args).await,

@@ -81,7 +81,11 @@ struct Subject {
 impl Subject {
     async fn find(args: &Args) -> Result<Self, Vec<Diagnostic>> {
         let (choice, name) = (args.lab.choose()?, &args.cluster);
-        let kubernetes = args.connection.kubernetes().await.map_err(|error| fatal("kubernetes-unconfigured", error))?;
+        let kubernetes = match &choice {
+            Choice::Manifest(loaded) => args.connection.kubernetes_of(&loaded.target.lab).await,
+            Choice::Search(search) => search.connect(&args.connection).await,
+        };
+        let kubernetes = kubernetes.map_err(|error| fatal("kubernetes-unconfigured", error))?;
         let (lab, namespace, is_attached) = match &choice {
             Choice::Search(search) => {
                 let found = search.cluster(&kubernetes, name).await.map_err(|finding| search.failure(finding))?;

@@ -43,7 +43,7 @@ enum Format {
     Markdown,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct DetailArgs {
     /// List every step and its object
     #[arg(long)]
@@ -103,7 +103,7 @@ async fn load(args: &Args) -> Result<(Loaded, OldSide<'_>), Vec<Diagnostic>> {
     if let Some(against) = &args.against {
         return Ok((parsed.expand()?, OldSide::Manifest(against)));
     }
-    let mut reconciler = args.connection.reconciler(Arc::new(|_| {})).await;
+    let mut reconciler = args.connection.reconciler(&parsed.lab, Arc::new(|_| {})).await;
     reconciler.iter_mut().for_each(|reconciler| reconciler.look_ahead(&parsed.lab));
     Ok((parsed.expand()?, OldSide::Live(Box::new(reconciler))))
 }

@@ -43,6 +43,11 @@ pub struct Files {
 }
 
 impl Files {
+    #[cfg(feature = "sandbox")]
+    pub fn in_directory(directory: PathBuf) -> Self {
+        Self { from: Some(directory) }
+    }
+
     /// Fetches and parses the files. It needs no cluster.
     pub async fn load(&self, components: &[&'static Component]) -> Result<Vec<Release>, Failure> {
         let default = || std::env::var_os("LABFORM_PROVIDERS_DIR").filter(|value| !value.is_empty()).map(PathBuf::from);

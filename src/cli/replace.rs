@@ -38,7 +38,7 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         Err(findings) => return refuse(format, None, &findings),
     };
     let (lab, progress) = (Some(loaded.target.desired.lab.as_str()), Progress::new(format));
-    let mut reconciler = match args.connection.reconciler(progress.listener()).await {
+    let mut reconciler = match args.connection.reconciler(&loaded.target.lab, progress.listener()).await {
         Ok(reconciler) => reconciler,
         Err(error) => return refuse(format, lab, &fatal("kubernetes-unconfigured", error)),
     };

@@ -36,7 +36,7 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
 
 async fn against_manifest(args: &Args, loaded: &Loaded) -> Result<Exit, Failure> {
     let desired = &*loaded.target.desired;
-    let mut reconciler = match args.connection.reconciler(Arc::new(|_| {})).await {
+    let mut reconciler = match args.connection.reconciler(&loaded.target.lab, Arc::new(|_| {})).await {
         Ok(reconciler) => reconciler,
         Err(error) => return refuse(args.output, Some(&desired.lab), &fatal("kubernetes-unconfigured", error)),
     };
@@ -52,7 +52,7 @@ async fn against_manifest(args: &Args, loaded: &Loaded) -> Result<Exit, Failure>
 }
 
 async fn from_live_objects(args: &Args, search: &Search<'_>) -> Result<Exit, Failure> {
-    let kubernetes = match args.connection.kubernetes().await {
+    let kubernetes = match search.connect(&args.connection).await {
         Ok(kubernetes) => kubernetes,
         Err(error) => {
             let findings = [search.manifest_faults.clone(), fatal("kubernetes-unconfigured", error)].concat();

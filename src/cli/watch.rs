@@ -1,15 +1,15 @@
 //! `labform watch`.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::ValueHint;
 
 use super::manifest::DEFAULT_FILE;
-use super::{Exit, Failure, connection, signals};
-use crate::base::units::parse_duration;
+use super::{Exit, Failure, connection, git, management, signals};
+use crate::kubernetes::Kubernetes;
+use crate::manifest::Lab;
 use crate::reconcile::Reconciler;
-use crate::source::{Credentials, GitOptions, Source};
+use crate::source::{Credentials, Source};
 use crate::watch::{Watcher, Webhook, bind, step_logger};
 
 #[derive(clap::Args)]
@@ -20,18 +20,8 @@ pub struct Args {
     /// Follow a git repository: an ssh or https URL, or a directory
     #[arg(long, value_name = "URL_OR_PATH", value_hint = ValueHint::DirPath)]
     git: Option<String>,
-    /// The branch or tag [default: the repository's HEAD]
-    #[arg(long = "ref", value_name = "NAME", requires = "git")]
-    reference: Option<String>,
-    /// The manifest in the repository
-    #[arg(long, default_value = DEFAULT_FILE, requires = "git")]
-    path: PathBuf,
-    /// How often to poll a remote repository. A local one is noticed at once
-    #[arg(long, default_value = "15s", value_parser = parse_duration, value_name = "DURATION", requires = "git")]
-    interval: Duration,
-    /// Refuse commits without a good SSH signature by a key in this file
-    #[arg(long, value_name = "FILE", requires = "git", value_hint = ValueHint::FilePath)]
-    allowed_signers: Option<PathBuf>,
+    #[command(flatten)]
+    repository: git::Args,
     /// Serve the status page, /webhook, /metrics, /healthz and /readyz: on HOST:PORT, on :PORT of every interface, or on
     /// PORT of loopback
     #[arg(long, value_name = "ADDRESS")]
@@ -43,18 +33,30 @@ pub struct Args {
     connection: connection::Args,
 }
 
+impl Args {
+    fn source(&self) -> Result<Source, Failure> {
+        Ok(match &self.git {
+            None => Source::file(self.file.clone().unwrap_or_else(|| DEFAULT_FILE.into())),
+            Some(location) => Source::git(self.repository.options(location, Credentials::from_env()))?,
+        })
+    }
+
+    /// Only the manifest says whether the lab has a management VM. That matters only where `up` has made one.
+    async fn kubernetes(&self) -> Result<Kubernetes, Failure> {
+        if self.connection.names_kubeconfig() || management::copies(None).is_empty() {
+            return Ok(self.connection.kubernetes().await?);
+        }
+        let snapshot = git::read_once(self.source()?).await?;
+        let lab = snapshot.content.ok().and_then(|content| Lab::parse(&snapshot.file_name, content).ok());
+        let advice = "only a valid manifest says which management cluster is meant: mend it, or set KUBECONFIG";
+        Ok(self.connection.kubernetes_of(&lab.ok_or_else(|| Failure::new(advice))?).await?)
+    }
+}
+
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     let termination = signals::termination()?;
-    let source = match args.git {
-        None => Source::file(args.file.unwrap_or_else(|| DEFAULT_FILE.into())),
-        Some(location) => {
-            let Args { reference, path, interval, allowed_signers, .. } = args;
-            let credentials = Credentials::from_env();
-            let options = GitOptions { location, reference, path, interval, allowed_signers, credentials };
-            Source::git(options)?
-        }
-    };
-    let (kubernetes, proxmox) = (args.connection.kubernetes().await?, args.connection.proxmox());
+    let source = args.source()?;
+    let (kubernetes, proxmox) = (args.kubernetes().await?, args.connection.proxmox());
     let reconciler = Reconciler::new(kubernetes, proxmox.clone().map_err(|error| error.to_string()), step_logger());
     tracing::info!(
         "watching {}, for the management cluster at {}",

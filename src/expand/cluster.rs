@@ -49,7 +49,7 @@ pub fn expand(
 
 fn core(builder: &mut Builder, cluster: &Cluster) -> Result<(), Diagnostic> {
     let (lab, network) = (builder.lab, &builder.spec.network);
-    let credentials = lab.proxmox.as_ref().and_then(|proxmox| proxmox.credentials_secret.as_deref());
+    let credentials = lab.credentials_secret();
     let nodes: Vec<_> = lab.nodes().filter(|(_, node)| node.is_in_service()).map(|(name, _)| name).collect();
     let mut dns = Vec::new();
     for server in network.dns.iter().map(ToString::to_string) {

@@ -18,6 +18,7 @@ mod patched_facts;
 mod patches;
 mod proxmox;
 mod scaling;
+mod seeds;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -50,6 +51,7 @@ pub fn expand(lab: &Lab) -> Result<Desired, Vec<Diagnostic>> {
         removed: spec.removed.iter().map(|entry| entry.0.clone()).collect(),
         adopt: spec.adopt.iter().map(|entry| entry.0.clone()).collect(),
         replacement: None,
+        makes_management: false,
     };
     let (mut errors, mut budget) = (Vec::new(), Budget::default());
     for (cluster_spec, resolved) in spec.clusters.values().zip(lab.clusters()) {

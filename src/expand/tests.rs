@@ -369,3 +369,14 @@ fn a_patch_that_cannot_work_is_refused_at_its_line() {
         );
     }
 }
+
+#[test]
+fn what_a_baked_template_and_a_management_vm_store_is_frozen() {
+    let lab = crate::manifest::Lab::parse("lab.yaml", include_str!("../../labs/empty-host.yaml")).unwrap();
+    let wanted = super::expand(&lab).unwrap().proxmox.unwrap();
+    let crate::model::proxmox::TemplateOrigin::Bake(bake) = &wanted.templates["kube-135"].origin else { panic!() };
+    let inputs = format!(r#"["{}",["nfs-common","open-iscsi"],[]]"#, bake.image.checksum);
+    assert_eq!(bake.recipe, crate::base::digest::of_bytes(inputs.as_bytes())[..16]);
+    assert_eq!(wanted.management.unwrap().id, crate::base::digest::of_bytes(br#"["home",900]"#)[..16]);
+    assert_eq!(wanted.credentials_secret.unwrap(), "labform-home-proxmox");
+}

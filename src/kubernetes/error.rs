@@ -6,6 +6,9 @@ use crate::base::text::error_chain;
 pub enum Error {
     #[error("no management cluster is configured: {0}. Set KUBECONFIG or --context, or try `labform sandbox`")]
     Config(String),
+    /// The lab has a management VM, and its kubeconfig cannot be had.
+    #[error("{0}")]
+    Management(String),
     /// A retry may help, and a write may have happened.
     #[error("cannot reach the API server at {server}: {reason}")]
     Unreachable { server: String, reason: String },

@@ -1,7 +1,7 @@
 //! The credentials for the API server. They are read again when it refuses them, for every request, watch and Lease.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
@@ -27,6 +27,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 pub enum Origin {
     /// `KUBECONFIG` or `~/.kube/config`, and the context in use. `is_stated` if `--context` named it.
     Kubeconfig { context: Option<String>, is_stated: bool },
+    /// The copy of the management VM's kubeconfig that labform keeps.
+    File(PathBuf),
     /// The settings stay as they are, but a file that they name may change, as a pod's token does.
     Fixed,
 }
@@ -111,8 +113,13 @@ impl Login {
     /// None if the credentials still have this digest. A plugin may give others each time that it runs.
     async fn read(&self, known: &str, reruns_plugin: bool) -> Result<Option<(Client, String)>, String> {
         let mut config = self.config.clone();
-        if let Origin::Kubeconfig { context, is_stated } = &self.origin {
-            let file = Kubeconfig::read().map_err(|error| unusable(&error))?;
+        let source = match &self.origin {
+            Origin::Kubeconfig { context, is_stated } => Some((Kubeconfig::read(), context, is_stated)),
+            Origin::File(path) => Some((Kubeconfig::read_from(path), &None, &false)),
+            Origin::Fixed => None,
+        };
+        if let Some((file, context, is_stated)) = source {
+            let file = file.map_err(|error| unusable(&error))?;
             // `kubectl config use-context` must not change who we are. A new file may have other names, though.
             let context =
                 context.clone().filter(|name| *is_stated || file.contexts.iter().any(|found| found.name == *name));
@@ -138,6 +145,7 @@ impl Login {
     async fn explain(&self) -> String {
         let advice = self.reads.lock().await.fault.clone().unwrap_or_else(|| match self.origin {
             Origin::Kubeconfig { .. } => "renew them in the kubeconfig, which needs no restart".into(),
+            Origin::File(_) => "`labform kubeconfig --management` fetches new ones, which needs no restart".into(),
             Origin::Fixed => "if the ServiceAccount was made again, restart the pod".into(),
         });
         // What follows "credentials:" would be masked as a secret.

@@ -5,6 +5,7 @@ mod changes;
 mod checkup;
 mod client;
 mod components;
+mod credentials;
 mod error;
 mod events;
 #[cfg(any(test, feature = "fuzzing"))]
@@ -34,6 +35,7 @@ use serde_json::Value;
 use tokio::sync::{Semaphore, watch};
 
 pub use changes::Changes;
+pub use credentials::{CapmoxCredentials, SecretState};
 pub use error::Error;
 pub use lease::{Lease, LeaseGuard, LeaseHolder, Permit};
 pub use mirror::Mirror;
@@ -84,15 +86,34 @@ impl Kubernetes {
         }
     }
 
-    #[cfg(feature = "sandbox")]
-    pub async fn from_file(kubeconfig: &std::path::Path) -> Result<Self, Error> {
-        let file = Kubeconfig::read_from(kubeconfig).map_err(|error| Error::config(&error))?;
-        Self::new(
-            Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
-                .await
-                .map_err(|error| Error::config(&error))?,
-            Origin::Fixed,
-        )
+    /// The file is read again when the server refuses its credentials.
+    pub async fn from_file(path: &std::path::Path) -> Result<Self, Error> {
+        let file = Kubeconfig::read_from(path).map_err(|error| Error::config(&error))?;
+        Self::from_kubeconfig(file, Origin::File(path.to_owned())).await
+    }
+
+    /// For a kubeconfig that another machine has sent, which therefore may name no file or program of this one.
+    pub async fn from_text(text: &str) -> Result<Self, Error> {
+        let unusable = |why: &str| Error::Management(format!("the management VM's kubeconfig {why}"));
+        let file = Kubeconfig::from_yaml(text).map_err(|_| unusable("is not one"))?;
+        let runs_or_reads = file.auth_infos.iter().filter_map(|user| user.auth_info.as_ref()).any(|user| {
+            let files = [&user.token_file, &user.client_certificate, &user.client_key];
+            user.exec.is_some() || user.auth_provider.is_some() || files.iter().any(|file| file.is_some())
+        });
+        if runs_or_reads {
+            return Err(unusable("names a program or a file, which kubeadm's does not"));
+        }
+        Self::from_kubeconfig(file, Origin::Fixed).await
+    }
+
+    async fn from_kubeconfig(file: Kubeconfig, origin: Origin) -> Result<Self, Error> {
+        let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
+        Self::new(config.map_err(|error| Error::config(&error))?, origin)
+    }
+
+    /// Whether the API server answers, and is ready for requests.
+    pub async fn check_ready(&self) -> Result<(), Error> {
+        self.exchange_once(Method::GET, "/readyz", JSON, None).await.map(drop)
     }
 
     fn new(mut config: Config, origin: Origin) -> Result<Self, Error> {

@@ -393,8 +393,7 @@ impl<'a> Resolver<'a> {
             .map(|(node, id)| format!("{node}: {id}"))
             .collect();
         let mut lines = format!("under `templates.{}`, write:\n  vmids: {{{}}}", template.name, vmids.join(", "));
-        let is_ours =
-            template.spec.copy_from.is_some() || template.spec.image.is_some() || template.spec.from.is_some();
+        let is_ours = template.spec.copy_from.is_some() || template.spec.is_made();
         if let Some(source) = existing.keys().next().filter(|_| !is_ours) {
             lines += &format!("\n  copyFrom: {source}");
         }

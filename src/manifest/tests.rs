@@ -398,3 +398,39 @@ fn dual_stack_needs_addresses_and_both_ranges_in_sizes_that_kubeadm_takes() {
     let one_address = findings(with(&[&IPV6.replace("10-ff", "10")]));
     assert_eq!(one_address[0].path.to_string(), "clusters.lab1.network.ipv6.addresses");
 }
+
+#[test]
+fn a_bake_and_a_management_vm_are_checked_with_the_rest_of_the_lab() {
+    const EMPTY_HOST: &str = include_str!("../../labs/empty-host.yaml");
+    assert_eq!(findings(EMPTY_HOST), []);
+    let bake_network =
+        "nfs-common]\n      network: {bridge: vmbr0, address: 192.0.2.20/24, gateway: 192.0.2.1, dns: 192.0.2.1}";
+    for (from, to, code, marked) in [
+        ("  vmid: 900", "  vmid: 9000", "vmid-overlap", "vmid: 9000"),
+        ("  vmid: 900", "  vmid: 1050", "vmid-overlap", "vmidRange"),
+        ("  node: pve", "  node: pv", "unknown-reference", "node: pv"),
+        ("  vmid: 900\n  template: kube-135", "  vmid: 900\n  template: kube", "unknown-reference", "template: kube"),
+        ("  vmid: 900", "  vmid: 900\n  memory: 2Gi", "machine-size", "memory: 2Gi"),
+        ("  vmid: 900", "  vmid: 900\n  disk: 8Gi", "disk-too-small", "disk: 8Gi"),
+        ("  vmid: 900", "  vmid: 900\n  pods: 192.0.0.0/16", "address-overlap", "pods:"),
+        ("disk: 32Gi, min", "disk: 8Gi, min", "disk-too-small", "workers"),
+        ("192.0.2.20/24", "192.0.2.35/24", "address-overlap", "192.0.2.35"),
+        ("192.0.2.20/24", "192.0.2.30/24", "address-overlap", "192.0.2.30"),
+        ("192.0.2.20/24", "192.0.2.1/24", "address-overlap", "192.0.2.1/24"),
+        ("192.0.2.20/24", "192.0.2.0/24", "outside-subnet", "192.0.2.0/24"),
+        ("192.0.2.20/24", "192.0.2.20", "invalid-value", "192.0.2.20"),
+        ("address: 192.0.2.20/24, ", "", "missing-key", "network"),
+        ("20/24, gateway: 192.0.2.1", "20/24, gateway: 203.0.113.1", "outside-subnet", "203.0.113.1"),
+        ("nfs-common]", bake_network, "address-overlap", "192.0.2.20"),
+        ("nfs-common]", "nfs-common]\n      network: {bridge: vmbr0, gateway: 192.0.2.1}", "missing-key", "network"),
+        ("open-iscsi, nfs-common", "open-iscsi nfs-common", "invalid-value", "packages"),
+        ("open-iscsi", "--allow-unauthenticated", "invalid-value", "packages"),
+        ("sha256:", "sha512:", "invalid-value", "sha512"),
+        ("sha256:", "# sha256:", "missing-key", "image"),
+        ("    bake:", "    copyFrom: pve\n    bake:", "conflicting-keys", "copyFrom"),
+    ] {
+        refused(&edited(EMPTY_HOST, from, to), code, marked);
+    }
+    let warnings = findings(edited(EMPTY_HOST, "example.org/", "example.org/latest/"));
+    assert_eq!(Vec::from_iter(warnings.iter().map(|warning| warning.code)), ["moving-image"]);
+}

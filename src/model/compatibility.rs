@@ -7,6 +7,9 @@ use crate::base::version::Version;
 /// Frozen for format version 1: upgrading labform must not upgrade anybody's CNI.
 pub const CILIUM_VERSION: &str = "1.19.5";
 
+/// The release that `up` and `providers install` install.
+pub const INSTALLED_CLUSTER_API: &str = "v1.12.11";
+
 /// The newest minor version of Kubernetes that a Cluster API which CAPMOX supports can run.
 pub const NEWEST_KUBERNETES: u32 = 36;
 

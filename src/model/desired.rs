@@ -36,6 +36,8 @@ pub struct Desired {
     pub adopt: Vec<Path>,
     /// Set by `labform replace`. The plan then has only the steps for this.
     pub replacement: Option<Replacement>,
+    /// Set by `labform up`. No other plan has a step for the management VM.
+    pub makes_management: bool,
 }
 
 /// A person's request to replace machines.

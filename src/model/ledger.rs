@@ -192,6 +192,10 @@ fn proxmox_shows_goal(work: &ProxmoxWork, seen: &Observation) -> Option<bool> {
         ProxmoxWork::CreatePool { pool } => Some(seen.pools.as_ref().ok()?.contains(pool)),
         ProxmoxWork::Copy(copy) => has_template(&copy.marker),
         ProxmoxWork::Build(build) => has_template(&build.marker),
+        ProxmoxWork::Management(work) => {
+            let mark = seen.vmids.get(&work.mark.vmid)?.as_ref().ok()?.vm().and_then(|vm| vm.management.as_ref());
+            Some(mark.is_some_and(|mark| mark.is_ready) && seen.is_running(work.mark.vmid))
+        }
         // It is planned for as long as a VM that can be read lacks the setting.
         ProxmoxWork::StartOnBoot(work) => {
             let guests = seen.guests.as_ref().ok()?;

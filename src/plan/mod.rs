@@ -5,6 +5,7 @@
 #![deny(clippy::wildcard_enum_match_arm)]
 
 mod facts;
+pub mod foundation;
 mod inputs;
 pub mod offline;
 mod order;

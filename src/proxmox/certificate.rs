@@ -73,7 +73,6 @@ impl Settings {
 
     /// What another client, such as CAPMOX, must trust besides the system's authorities, as PEM. None if nothing is
     /// needed, and if nothing is checked.
-    #[allow(dead_code)]
     pub fn authorities(&self) -> Result<Option<String>, Error> {
         let certificates = if self.trust.insecure { Vec::new() } else { self.trust.certificates(&self.roots()?)? };
         Ok((!certificates.is_empty()).then(|| certificates.iter().map(trust::pem).collect()))

@@ -27,6 +27,9 @@ pub enum Error {
     Malformed { request: String, problem: String },
     #[error("Proxmox task {kind} on {node} failed: {cause}")]
     Task { kind: String, node: String, cause: String },
+    /// What ran inside a VM has failed. The text ends with the guest's own log, if that could be read.
+    #[error("{0}")]
+    Guest(String),
     /// labform itself declines to write.
     #[error("{problem}; {fix}")]
     Blocked { problem: String, fix: String },

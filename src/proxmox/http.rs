@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use http::{HeaderValue, Method, StatusCode, header};
+use hyper::body::Bytes;
+use reqwest::multipart::{Form, Part};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use tokio::sync::{Semaphore, watch};
@@ -13,6 +15,7 @@ use url::Url;
 use super::trust::CA_FIX;
 use super::{Error, Settings, Trust};
 use crate::base::address::is_loopback;
+use crate::base::digest;
 use crate::base::secret::Secret;
 use crate::base::text::{error_chain, printable};
 use crate::model::marks::USER_AGENT;
@@ -22,6 +25,7 @@ const CONNECTIONS: usize = 3;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than the 30 s after which a node gives up forwarding, so that its error arrives.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(35);
+const UPLOAD_TIMEOUT: Duration = Duration::from_mins(10);
 /// Well under pveproxy's 5 s, so that no write goes out on a connection that is being closed.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_REPLY_BYTES: usize = 64 << 20;
@@ -31,11 +35,43 @@ pub struct Request {
     method: Method,
     segments: Vec<String>,
     parameters: Vec<(String, String)>,
+    file: Option<Upload>,
+}
+
+#[derive(Clone, Debug)]
+struct Upload {
+    name: String,
+    content: Bytes,
+}
+
+/// An ISO holds the time at which it was made, and is the same write all the same.
+impl PartialEq for Upload {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Upload {
+    /// Proxmox reads the parts in just this order.
+    fn form(&self) -> Result<Form, reqwest::Error> {
+        let file =
+            Part::stream_with_length(self.content.clone(), self.content.len() as u64).file_name(self.name.clone());
+        let form = Form::new().text("content", "iso").text("checksum-algorithm", "sha256");
+        Ok(form
+            .text("checksum", digest::of_bytes(&self.content))
+            .part("filename", file.mime_str("application/octet-stream")?))
+    }
 }
 
 impl Request {
     pub fn new(method: Method, segments: &[&str]) -> Self {
-        Self { method, segments: segments.iter().map(|&segment| segment.to_owned()).collect(), parameters: Vec::new() }
+        let segments = segments.iter().map(|&segment| segment.to_owned()).collect();
+        Self { method, segments, parameters: Vec::new(), file: None }
+    }
+
+    pub fn upload_iso(node: &str, storage: &str, name: &str, content: Vec<u8>) -> Self {
+        let file = Some(Upload { name: name.to_owned(), content: content.into() });
+        Self { file, ..Self::new(Method::POST, &["nodes", node, "storage", storage, "upload"]) }
     }
 
     pub fn get(segments: &[&str]) -> Self {
@@ -54,6 +90,11 @@ impl Request {
 
     pub fn with_some(self, name: &str, value: Option<impl Display>) -> Self {
         value.into_iter().fold(self, |request, value| request.with(name, value))
+    }
+
+    /// Whether its path ends in this segment.
+    pub fn is_to(&self, last: &str) -> bool {
+        self.segments.last().is_some_and(|segment| segment == last)
     }
 
     pub fn malformed(&self, problem: &str) -> Error {
@@ -196,6 +237,9 @@ impl Http {
         }
         let builder = self.client.request(request.method.clone(), url);
         let builder = match request.method {
+            _ if let Some(file) = &request.file => builder
+                .timeout(UPLOAD_TIMEOUT)
+                .multipart(file.form().map_err(|error| Error::Settings(error.to_string()))?),
             Method::POST | Method::PUT => builder.form(&request.parameters),
             _ => builder.query(&request.parameters),
         };
@@ -236,9 +280,12 @@ impl Http {
 
     /// Removes the secret and control characters from server text, which may repeat our request.
     pub fn scrub(&self, text: &str) -> String {
+        printable(&self.without_secret(text).chars().take(1000).collect::<String>())
+    }
+
+    pub fn without_secret(&self, text: &str) -> String {
         let hide = |text: String, secret: &SecretString| text.replace(secret.expose_secret(), "[secret]");
-        let text = self.secret.known_values().iter().fold(text.to_owned(), hide);
-        printable(&text.chars().take(1000).collect::<String>())
+        self.secret.known_values().iter().fold(text.to_owned(), hide)
     }
 }
 

@@ -4,17 +4,22 @@
 //! outcome is unknown is never sent again before a read has checked for its effect. The token's secret goes to the
 //! configured URLs alone, and into no error or log.
 
+mod agent;
+mod bake;
 mod certificate;
 mod error;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzz;
 mod hardware;
 mod http;
+mod iso;
 mod machines;
+mod management;
 mod observe;
 mod operation;
 mod read;
 mod run;
+mod seed;
 mod settings;
 mod task;
 mod trust;
@@ -24,6 +29,7 @@ use std::sync::Arc;
 
 pub use self::certificate::Untrusted;
 pub use self::error::Error;
+pub use self::management::WatchFiles;
 pub use self::settings::Settings;
 pub use self::trust::{Fingerprint, Trust};
 

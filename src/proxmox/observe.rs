@@ -42,7 +42,8 @@ impl Scope<'_> {
         let suffix = Marker::name_suffix(name);
         let ours = guests.iter().filter(|(_, guest)| guest.name.as_ref().is_some_and(|name| name.ends_with(&suffix)));
         let declared = wanted.templates.values().flat_map(|template| template.vmids.values());
-        ours.map(|(vmid, _)| vmid).chain(declared).copied().collect()
+        let management = wanted.management.iter().map(|management| &management.vmid);
+        ours.map(|(vmid, _)| vmid).chain(declared).chain(management).copied().collect()
     }
 
     fn is_machine(self, vmid: u32, guest: &Guest) -> bool {

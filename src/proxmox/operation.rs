@@ -4,7 +4,7 @@ use http::Method;
 
 use super::Error;
 use super::http::Request;
-use crate::model::proxmox::{BuildTemplate, Content, CopyTemplate, Drive, Marker, Vm};
+use crate::model::proxmox::{BAKE_MEMORY_MIB, BuildTemplate, Content, CopyTemplate, Drive, Marker, Vm};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Operation {
@@ -13,7 +13,7 @@ pub struct Operation {
     pub description: String,
 }
 
-fn edit(vm: &Vm) -> Request {
+pub fn edit(vm: &Vm) -> Request {
     // With the digest, Proxmox refuses the edit if this is no longer the VM that we read.
     Request::vm(Method::PUT, &vm.node, vm.vmid, &["config"]).with("digest", &vm.digest)
 }
@@ -78,8 +78,8 @@ impl Operation {
             .with("content", "import")
             .with("url", &image.url)
             .with("filename", image.file_name())
-            .with("checksum", image.sha256.to_lowercase())
-            .with("checksum-algorithm", "sha256");
+            .with("checksum", &image.checksum)
+            .with("checksum-algorithm", image.algorithm());
         Self { request, description: format!("downloading the image to {} on {node}", image.storage) }
     }
 
@@ -92,14 +92,16 @@ impl Operation {
             .with("ostype", "l26")
             // The API's default CPU is too old for current distributions; this is the web interface's.
             .with("cpu", "x86-64-v2-AES")
-            .with("memory", 2048)
+            .with("memory", BAKE_MEMORY_MIB)
             .with("scsihw", "virtio-scsi-single")
             .with("scsi0", format!("{}:0,import-from={},discard=on", build.storage, build.image.volume()))
             .with("boot", "order=scsi0")
             // Cloud images put their console there, and some do not boot without it.
             .with("serial0", "socket")
             .with("agent", 1)
-            .with_some("onboot", build.start_on_boot.then_some(1));
+            // A bake that its host interrupts is begun again, and must not come back by itself.
+            .with_some("onboot", (build.start_on_boot && build.seed.is_none()).then_some(1))
+            .with_some("net0", build.seed.as_ref().map(|seed| seed.network.device()));
         Self { request, description: format!("importing the image as {} on {}", build.marker.vmid, build.node) }
     }
 
@@ -154,20 +156,22 @@ pub fn advise_copy(copy: &CopyTemplate, error: Error) -> Error {
 
 /// Adds the fix to a build's error, where one is known.
 pub fn advise_build(build: &BuildTemplate, error: Error) -> Error {
-    let (template, node, volume) = (&build.marker.template, &build.node, build.image.volume());
+    let (node, volume) = (&build.node, build.image.volume());
+    let image = format!("templates.{}{}.image", build.marker.template, if build.seed.is_some() { ".bake" } else { "" });
     let fix = match &error {
         _ if error.mentions("checksum mismatch") && error.mentions("aborting") => {
             format!("the file on {node} is damaged; as root there, run: pvesm free {volume}")
         }
         _ if error.mentions("checksum mismatch") => {
-            format!("templates.{template}.image.sha256 is not the checksum of what its url serves")
+            format!("{image}.{} is not the checksum of what its url serves", build.image.algorithm())
         }
         // What qemu-img says of a file that is no qcow2, and of one that is no vmdk.
-        _ if error.mentions("Image is not in") || error.mentions("invalid VMDK image") => {
-            format!("set templates.{template}.image.format to what `qemu-img info` says of the file")
-        }
+        _ if error.mentions("Image is not in") || error.mentions("invalid VMDK image") => match build.seed {
+            None => format!("set {image}.format to what `qemu-img info` says of the file"),
+            Some(_) => format!("set {image}.url to the image's qcow2 form"),
+        },
         Error::Task { kind, .. } if kind == "download" => {
-            format!("{node} itself must be able to fetch templates.{template}.image.url")
+            format!("{node} itself must be able to fetch {image}.url")
         }
         _ => return error,
     };
@@ -182,6 +186,6 @@ pub fn is_source_of(source: &Vm, marker: &Marker) -> bool {
             Content::Variant { source: vmid, lineage, .. } => {
                 *vmid == source.vmid && *lineage == source.lineage() && !source.retiring
             }
-            Content::Image { .. } => false,
+            Content::Image { .. } | Content::Bake { .. } => false,
         }
 }

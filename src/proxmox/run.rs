@@ -15,7 +15,7 @@ use super::task::Task;
 use super::{Error, Proxmox};
 use crate::model::proxmox::rights::Role;
 use crate::model::proxmox::{
-    BuildTemplate, CopyTemplate, Marker, ProxmoxWork, StartOnBoot, Vm, VmidState, pool_and_parents,
+    BuildTemplate, Content, CopyTemplate, Marker, ProxmoxWork, StartOnBoot, Vm, VmidState, pool_and_parents,
 };
 
 /// How often one write is tried, when its failure is transient.
@@ -24,7 +24,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(300);
 /// Far more than any work needs. Reaching it means that something undoes our writes.
 const MAX_WRITES: u32 = 40;
 
-type Progress<'a> = &'a (dyn Fn(&str) + Send + Sync);
+pub type Progress<'a> = &'a (dyn Fn(&str) + Send + Sync);
 
 /// One lock for each VMID, for each file and for the pools. Proxmox fails a concurrent write instead of queueing it.
 #[derive(Default)]
@@ -43,21 +43,28 @@ impl Proxmox {
         let subject = match work {
             ProxmoxWork::StartOnBoot(work) => format!("cluster {}", work.cluster),
             ProxmoxWork::Destroy(vm) => vm.vmid.to_string(),
+            ProxmoxWork::Management(work) => work.mark.vmid.to_string(),
             _ => work.marker().map_or_else(|| "pools".to_owned(), |marker| marker.vmid.to_string()),
         };
         let _lock = self.locks.take(subject).await;
         // A right that is missing should stop the first write, not the third.
         let rights = self.rights_of(&self.http.token_id).await?;
-        let missing = rights.missing_for(work);
+        let release = self.release().await?;
+        let missing = rights.missing_for(work, release);
         if !missing.is_empty() {
-            let role = Role::labform(self.release().await?);
-            return Err(Error::blocked(rights.lack(&missing), rights.remedy(&role, &missing)));
+            return Err(Error::blocked(
+                rights.lack(&missing),
+                rights.remedy(&Role::for_work([work], release), &missing),
+            ));
         }
         let mut outcome = Ok(());
         for part in parts(work) {
-            let run = Run { proxmox: self, work: &part, progress, downloaded: false, download_lock: None };
+            let mut run = Run::new(self, &part, progress);
             // One VM that fails keeps no other from its setting.
             outcome = outcome.and(run.finish().await);
+            if let (true, ProxmoxWork::Build(build @ BuildTemplate { seed: Some(_), .. })) = (run.has_given_up, &part) {
+                self.discard_bake(&build.marker, progress).await;
+            }
         }
         outcome.map_err(|error| match work {
             _ if matches!(error, Error::Refused { status: 403, .. }) => {
@@ -68,6 +75,26 @@ impl Proxmox {
             _ => error,
         })
     }
+
+    /// A failure here is only logged: the bake's own matters more, and the next attempt finds what is left.
+    async fn discard_bake(&self, marker: &Marker, progress: Progress<'_>) {
+        let work = ProxmoxWork::Retire(marker.clone());
+        let mut run = Run::new(self, &work, progress);
+        let is_unfinished = |vm: Option<Vm>| vm.is_some_and(|vm| !vm.is_template && !vm.is_baked);
+        if run.wait_idle(marker, &[], true).await.is_ok_and(is_unfinished)
+            && let Err(error) = run.finish().await
+        {
+            tracing::warn!("VM {} of the failed bake could not be deleted: {error}", marker.vmid);
+        }
+    }
+
+    pub(super) async fn perform(&self, operation: &Operation) -> Result<(), Error> {
+        let reply = self.http.send(&operation.request).await?;
+        match reply.as_str().and_then(Task::parse) {
+            Some(task) => self.follow(&task).await,
+            None => Ok(()),
+        }
+    }
 }
 
 /// Work on many VMs, as one piece for each.
@@ -77,37 +104,66 @@ fn parts(work: &ProxmoxWork) -> Vec<ProxmoxWork> {
     all.vms.clone().into_iter().map(one).map(ProxmoxWork::StartOnBoot).collect()
 }
 
-struct Run<'a> {
-    proxmox: &'a Proxmox,
+pub struct Run<'a> {
+    pub proxmox: &'a Proxmox,
     work: &'a ProxmoxWork,
-    progress: Progress<'a>,
+    pub progress: Progress<'a>,
     /// Whether this run has seen the image's checksum verified.
     downloaded: bool,
     download_lock: Option<OwnedMutexGuard<()>>,
+    pub seeding: Seeding,
+    /// Whether a write or a guest has failed for good, as opposed to Proxmox being away.
+    has_given_up: bool,
 }
 
-impl Run<'_> {
-    async fn finish(mut self) -> Result<(), Error> {
+/// What this run has done to give a VM its seed. Another run's upload may have had other settings.
+#[derive(Default)]
+pub struct Seeding {
+    pub is_uploaded: bool,
+    pub is_attached: bool,
+    pub has_run: bool,
+    pub is_done: bool,
+}
+
+impl Seeding {
+    fn note_success(&mut self, operation: &Operation) {
+        self.is_uploaded |= operation.request.is_to("upload");
+        self.has_run |= operation.request.is_to("start");
+    }
+}
+
+impl<'a> Run<'a> {
+    fn new(proxmox: &'a Proxmox, work: &'a ProxmoxWork, progress: Progress<'a>) -> Self {
+        let seeding = Seeding::default();
+        Self { proxmox, work, progress, downloaded: false, download_lock: None, seeding, has_given_up: false }
+    }
+
+    async fn finish(&mut self) -> Result<(), Error> {
         let mut previous: Option<(Operation, Result<(), Error>)> = None;
         let mut attempts = 0;
         for _ in 0..MAX_WRITES {
             let last_write_failed = matches!(previous, Some((_, Err(_))));
-            let Some(operation) = self.next(last_write_failed).await? else { return Ok(()) };
+            let next = self.next(last_write_failed).await;
+            self.has_given_up = matches!(next, Err(Error::Guest(_)));
+            let Some(operation) = next? else { return Ok(()) };
             attempts = match previous {
                 Some((last, Err(error))) if last == operation && error.is_transient() && attempts < ATTEMPTS => {
                     attempts + 1
                 }
-                Some((last, Err(error))) if last == operation => return Err(self.give_up(error).await),
+                Some((last, Err(error))) if last == operation => {
+                    self.has_given_up = matches!(error, Error::Refused { .. } | Error::Task { .. });
+                    return Err(self.give_up(error).await);
+                }
                 Some((last, Ok(()))) if last == operation => break,
                 _ => 1,
             };
             (self.progress)(&operation.description);
-            let outcome = self.perform(&operation).await;
+            let outcome = self.proxmox.perform(&operation).await;
             match (&outcome, self.work) {
                 (Ok(()), ProxmoxWork::Build(build)) if operation == Operation::download(build) => {
                     (self.downloaded, self.download_lock) = (true, None);
                 }
-                (Ok(()), _) => {}
+                (Ok(()), _) => self.seeding.note_success(&operation),
                 (Err(error), _) => {
                     tracing::debug!("proxmox: {}: {error}; looking at what became of it", operation.description);
                     tokio::time::sleep(RETRY_PAUSE * attempts).await;
@@ -118,14 +174,6 @@ impl Run<'_> {
         Err(Error::blocked("Proxmox accepts the writes, but they have no lasting effect", "see its task log"))
     }
 
-    async fn perform(&self, operation: &Operation) -> Result<(), Error> {
-        let reply = self.proxmox.http.send(&operation.request).await?;
-        match reply.as_str().and_then(Task::parse) {
-            Some(task) => self.proxmox.follow(&task).await,
-            None => Ok(()),
-        }
-    }
-
     /// Proxmox refuses to delete the base of linked clones before it touches a disk, so that template is still whole.
     async fn give_up(&self, error: Error) -> Error {
         let (ProxmoxWork::Retire(marker), true) = (self.work, error.mentions("linked clone")) else { return error };
@@ -133,13 +181,13 @@ impl Run<'_> {
             && let Ok(VmidState::Vm(vm)) = self.proxmox.vmid_state(marker.vmid, None, &members).await
             && vm.marker.as_ref() == Some(marker)
         {
-            self.perform(&Operation::unmark_retiring(&vm, marker)).await.ok();
+            self.proxmox.perform(&Operation::unmark_retiring(&vm, marker)).await.ok();
         }
         Error::blocked(error.to_string(), "delete those clones, or remove labform's line from the template's notes")
     }
 
     /// Destroying is not refused without quorum, and would free the disks of a VM that it then cannot remove.
-    async fn writable(&self) -> Result<Membership, Error> {
+    pub(super) async fn writable(&self) -> Result<Membership, Error> {
         let members = self.proxmox.membership().await?;
         if !members.quorate {
             return Err(Error::blocked("the Proxmox cluster has no quorum", "this goes on when enough nodes are back"));
@@ -159,6 +207,7 @@ impl Run<'_> {
             ProxmoxWork::Destroy(vm) => self.proxmox.next_of_destroy(vm, &self.writable().await?).await,
             ProxmoxWork::Copy(copy) => self.next_of_copy(copy, last_write_failed).await,
             ProxmoxWork::Build(build) => self.next_of_build(build, last_write_failed).await,
+            ProxmoxWork::Management(work) => self.next_of_management(work, last_write_failed).await,
             ProxmoxWork::Retire(marker) => match self.wait_idle(marker, &[], last_write_failed).await? {
                 Some(vm) if vm.protected && vm.is_template => Err(Error::blocked(
                     format!("template {} is protected", vm.vmid),
@@ -220,11 +269,22 @@ impl Run<'_> {
             self.download_lock = Some(self.proxmox.locks.take(format!("{place}/{}", build.image.volume())).await);
         }
         Ok(Some(match self.wait_idle(&build.marker, &[&build.node], last_write_failed).await? {
-            None if self.downloaded => Operation::import(build),
+            None if self.downloaded => {
+                self.seeding = Seeding::default();
+                Operation::import(build)
+            }
             None => Operation::download(build),
             Some(vm) if vm.is_template => return self.next_of_template(&vm, &build.node).await,
             Some(vm) if vm.retiring || vm.boot_disk().is_none() => self.discard(&vm, &build.marker).await?,
             Some(vm) if vm.node != build.node => return Err(misplaced(&vm, &build.node)),
+            Some(vm) if let Some(seed) = &build.seed => {
+                // The image is needed again only if this VM is discarded, and a bake takes minutes.
+                self.download_lock = None;
+                match self.next_of_bake(build, seed, &vm).await? {
+                    Some(operation) => operation,
+                    None => self.discard(&vm, &build.marker).await?,
+                }
+            }
             Some(vm) => Operation::convert(&vm, None),
         }))
     }
@@ -232,7 +292,18 @@ impl Run<'_> {
     async fn discard(&self, vm: &Vm, marker: &Marker) -> Result<Operation, Error> {
         // Also before the mark, so that a template which cannot go yet stays usable.
         self.proxmox.require_storages_of(vm).await?;
-        Ok(if vm.retiring && !vm.protected { Operation::destroy(vm) } else { Operation::mark_retiring(vm, marker) })
+        if !vm.retiring || vm.protected {
+            return Ok(Operation::mark_retiring(vm, marker));
+        }
+        if matches!(marker.content, Content::Bake { .. }) && !vm.is_template {
+            if self.proxmox.uptime(vm).await?.is_some() {
+                return Ok(Operation::stop(vm));
+            }
+            if let Some(delete) = self.proxmox.next_of_deleting_iso(&marker.lab, vm).await? {
+                return Ok(delete);
+            }
+        }
+        Ok(Operation::destroy(vm))
     }
 
     async fn next_of_template(&self, vm: &Vm, node: &str) -> Result<Option<Operation>, Error> {
@@ -249,7 +320,23 @@ impl Run<'_> {
     /// The VM that carries `marker`, or none if its VMID is free, once no task is at work on it. Anything else on
     /// that VMID is an error: every write to a template goes through this check.
     async fn wait_idle(&self, marker: &Marker, nodes: &[&str], last_write_failed: bool) -> Result<Option<Vm>, Error> {
-        let vmid = marker.vmid;
+        let is_ours = |vm: &Vm| vm.marker_of(&marker.lab).is_some();
+        match self.wait_for_vm(marker.vmid, &is_ours, nodes, last_write_failed).await? {
+            Some(vm) if !vm.marker.as_ref().is_some_and(|found| found.holds_same(marker)) => {
+                Err(Error::blocked(format!("template {} changed after the plan", marker.vmid), "plan again"))
+            }
+            found => Ok(found),
+        }
+    }
+
+    /// The same for any VM that `is_ours`.
+    pub(super) async fn wait_for_vm(
+        &self,
+        vmid: u32,
+        is_ours: &(dyn Fn(&Vm) -> bool + Sync),
+        nodes: &[&str],
+        last_write_failed: bool,
+    ) -> Result<Option<Vm>, Error> {
         let (mut unexplained_locks, mut ended) = (0, Vec::new());
         loop {
             let members = self.writable().await?;
@@ -259,7 +346,7 @@ impl Run<'_> {
             let state = self.proxmox.vmid_state(vmid, None, &members).await?;
             let vm = match &state {
                 VmidState::Free => None,
-                VmidState::Vm(vm) if vm.is_stub() || vm.marker_of(&marker.lab).is_some() => Some(vm.as_ref()),
+                VmidState::Vm(vm) if vm.is_stub() || is_ours(vm) => Some(vm.as_ref()),
                 _ => {
                     let problem = format!("VMID {vmid} is now {}, which labform leaves alone", state.occupant());
                     return Err(Error::blocked(problem, "plan again"));
@@ -276,6 +363,9 @@ impl Run<'_> {
                 // Other clones of this source may run beside ours. After a failed write, one of them may be ours.
                 (None, ProxmoxWork::Copy(copy)) => {
                     last_write_failed && task.kind == "qmclone" && task.subject == copy.source.to_string()
+                }
+                (None, ProxmoxWork::Management(work)) => {
+                    last_write_failed && task.kind == "qmclone" && task.subject == work.source.to_string()
                 }
                 (None, ProxmoxWork::Build(build)) => task.changes(vmid) || task.subject == build.image.file_name(),
                 (None, _) => false,
@@ -294,10 +384,7 @@ impl Run<'_> {
                     return Err(Error::blocked(format!("VM {vmid} is locked ({})", lock.kind), fix));
                 }
                 Some(_) => unexplained_locks += 1,
-                None if vm.marker.as_ref().is_some_and(|found| found.holds_same(marker)) => {
-                    return Ok(Some(vm.clone()));
-                }
-                None => return Err(Error::blocked(format!("template {vmid} changed after the plan"), "plan again")),
+                None => return Ok(Some(vm.clone())),
             }
             tokio::time::sleep(RETRY_PAUSE).await;
         }

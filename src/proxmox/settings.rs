@@ -47,6 +47,12 @@ impl Settings {
         })
     }
 
+    /// The first URL, without the API's own path.
+    pub fn base_url(&self) -> Result<String, Error> {
+        let first = self.roots()?.into_iter().next().map(String::from).unwrap_or_default();
+        Ok(first.trim_end_matches("/api2/json").to_owned())
+    }
+
     /// Each URL as the root of the API. Never empty.
     pub(super) fn roots(&self) -> Result<Vec<Url>, Error> {
         if self.urls.is_empty() {

@@ -33,7 +33,8 @@ impl Task {
     /// Whether it changes this VM. Cloning it does not, nor does a console that someone left open.
     pub fn changes(&self, vmid: u32) -> bool {
         let kinds = ["qmcreate", "qmrestore", "qmigrate", "qmtemplate", "qmdestroy", "qmconfig"];
-        self.subject == vmid.to_string() && kinds.contains(&self.kind.as_str())
+        let of_seeded_vms = ["qmstart", "qmstop", "qmshutdown", "resize"];
+        self.subject == vmid.to_string() && kinds.iter().chain(&of_seeded_vms).any(|kind| *kind == self.kind)
     }
 
     /// Whether the VM's lock may be this task's. A clone does not say which VM it makes.

@@ -6,7 +6,9 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::base::digest;
-use crate::model::proxmox::{Bridge, Device, Drive, Guest, Lock, Mapping, Marker, Release, Storage, Vm, Volume};
+use crate::model::proxmox::{
+    Bridge, Device, Drive, Guest, Lock, ManagementMark, Mapping, Marker, Release, Storage, Vm, Volume,
+};
 
 pub const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
@@ -141,12 +143,19 @@ pub fn vm(vmid: u32, node: &str, config: &Value) -> Vm {
         has_agent: main_property(&setting("agent"), "enabled").is_some_and(is_yes),
         has_tags: !words(&config["tags"]).is_empty(),
         cpu: main_property(&setting("cpu"), "cputype").filter(|cpu| !cpu.is_empty()).map(str::to_owned),
+        cores: number(&config["cores"]),
+        memory_mib: main_property(&setting("memory"), "current").and_then(|mib| mib.parse().ok()),
+        mac: setting("net0").split([',', '=']).find(|part| part.matches(':').count() == 5).map(str::to_owned),
+        bridge: property(&setting("net0"), "bridge")
+            .map(|bridge| (bridge.to_owned(), property(&setting("net0"), "tag").and_then(|tag| tag.parse().ok()))),
         boot_order: property(&setting("boot"), "order").iter().flat_map(|o| o.split(';')).map(str::to_owned).collect(),
         drives: drives.filter_map(|(key, value)| Some((key.clone(), drive(value.as_str()?)))).collect(),
         devices: entries().filter_map(|(key, value)| Some((key.clone(), device(key, value.as_str()?)?))).collect(),
         lock: text(&config["lock"]).map(|kind| Lock { kind, abandoned: false }),
         marker,
         retiring: retiring == Some(true),
+        is_baked: Marker::says_baked(&setting("description")),
+        management: ManagementMark::parse(&setting("description"), vmid),
         identity: String::new(),
         digest: setting("digest"),
     };

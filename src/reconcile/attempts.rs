@@ -16,31 +16,35 @@ const MOST_CONFLICTS: u32 = 25;
 const MAX_TRANSIENT_FAULTS: u32 = 6;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_mins(5);
+/// A bake downloads much, and one that has failed will most likely fail again. A new commit is tried at once.
+const BACKOFF_AFTER_BAKE: Duration = Duration::from_hours(1);
 
 /// Why one attempt did not succeed.
 pub struct Fault {
     pub message: String,
     /// Whether it says something about the server or the way to it, and nothing about the step.
     is_transient: bool,
+    least_backoff: Duration,
 }
 
 impl Fault {
     pub fn permanent(message: impl Into<String>) -> Self {
-        Self { message: message.into(), is_transient: false }
+        Self { message: message.into(), is_transient: false, least_backoff: Duration::ZERO }
     }
 }
 
 impl From<kubernetes::Error> for Fault {
     fn from(error: kubernetes::Error) -> Self {
         // A refusal can quote the value that it objects to.
-        Self { message: masked(&error.to_string()), is_transient: error.is_transient() }
+        Self { is_transient: error.is_transient(), ..Self::permanent(masked(&error.to_string())) }
     }
 }
 
 impl From<proxmox::Error> for Fault {
     fn from(error: proxmox::Error) -> Self {
         let is_transient = matches!(error, proxmox::Error::Unreachable(_) | proxmox::Error::Unanswered { .. });
-        Self { message: error_chain(&error), is_transient }
+        let least_backoff = if matches!(error, proxmox::Error::Guest(_)) { BACKOFF_AFTER_BAKE } else { Duration::ZERO };
+        Self { message: error_chain(&error), is_transient, least_backoff }
     }
 }
 
@@ -95,7 +99,8 @@ impl Attempts {
     }
 
     pub fn note_fault(&mut self, fault: Fault) {
-        let backoff = FIRST_BACKOFF.saturating_mul(1 << self.faults.min(16)).min(LONGEST_BACKOFF);
+        let backoff =
+            FIRST_BACKOFF.saturating_mul(1 << self.faults.min(16)).min(LONGEST_BACKOFF).max(fault.least_backoff);
         self.faults += 1;
         self.last_fault = Some((fault, Instant::now() + backoff.mul_f64(0.75 + fastrand::f64() / 2.0)));
     }

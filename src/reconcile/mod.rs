@@ -6,6 +6,7 @@ mod apply_lock;
 mod attempts;
 mod converge;
 mod execute;
+mod foundation;
 mod health;
 mod proxmox_view;
 mod target;
@@ -21,6 +22,7 @@ use tokio::task::JoinSet;
 pub use apply_lock::{ApplyLock, record_and_release};
 pub use converge::{Wait, converge};
 pub use execute::Executor;
+pub use foundation::{Foundation, FoundationPass};
 pub use target::Target;
 
 use crate::kubernetes::{Kubernetes, Permit};

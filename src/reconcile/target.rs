@@ -33,6 +33,12 @@ impl Target {
         self
     }
 
+    /// The same lab, whose plan may have a step for the management VM.
+    pub fn making_management(mut self) -> Self {
+        Arc::make_mut(&mut self.desired).makes_management = true;
+        self
+    }
+
     /// The plan from another manifest to this one, with no cluster. `None` stands for an empty lab.
     pub fn plan_against(&self, old: Option<Arc<Desired>>) -> Plan {
         let old = old.map(Arc::unwrap_or_clone);

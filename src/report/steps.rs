@@ -67,8 +67,25 @@ pub fn summary(step: &Step) -> Option<String> {
         }
         Purpose::BuildTemplate => {
             let ProxmoxWork::Build(build) = step.proxmox_work()? else { return None };
-            format!("build {} on {} from {}", step.name, build.node, masked(&build.image.url))
+            let (name, node, url) = (&step.name, &build.node, masked(&build.image.url));
+            match &build.seed {
+                None => format!("build {name} on {node} from {url}"),
+                Some(seed) => {
+                    format!(
+                        "bake {name} on {node} from {url}, with Kubernetes {}, using {}",
+                        build.marker.kubernetes, seed.network
+                    )
+                }
+            }
         }
+        Purpose::MakeManagement => {
+            let ProxmoxWork::Management(work) = step.proxmox_work()? else { return None };
+            let size =
+                format!("{}, {}, {}Gi disk", count(work.cores, "core"), format_mib(work.memory_mib), work.disk_gib);
+            format!("create VM {} on {} at {}: {size}, from {}", step.name, work.node, work.mark.address, work.source)
+        }
+        Purpose::FinishManagement => format!("finish VM {}, which an earlier run began", step.name),
+        Purpose::StartManagement => format!("start VM {}, which is off", step.name),
         Purpose::DeleteTemplate { node, why } => format!("delete {} on {node}, which {why}", step.name),
         Purpose::StartOnBoot => {
             let ProxmoxWork::StartOnBoot(work) = step.proxmox_work()? else { return None };

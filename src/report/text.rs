@@ -122,6 +122,12 @@ fn capacity(plan: &Plan) -> String {
     if gauges.is_empty() { String::new() } else { format!("  At full scale\n{}", lines.collect::<String>()) }
 }
 
+/// Work of `up` that is no step of a plan.
+pub fn further_work(heading: &str, lines: &[String]) -> String {
+    let lines = lines.iter().map(|line| format!("  {} {}\n", paint(GREEN, Sign::Add.symbol()), paint(PLAIN, line)));
+    format!("{}\n{}", paint(BOLD, format!("{heading}:")), lines.collect::<String>())
+}
+
 /// One step's outcome, as `apply` prints it.
 pub fn outcome(line: &str, outcome: &Outcome) -> String {
     let style = match outcome {

@@ -46,6 +46,9 @@ fn bridges(lab: &Lab) -> BTreeMap<String, Option<u32>> {
             *most = mtu.as_ref().map(|mtu| mtu.0).filter(|mtu| *mtu > USUAL_MTU).max(*most);
         }
     }
+    for (network, _) in lab.vm_networks() {
+        bridges.entry(network.bridge.to_string()).or_default();
+    }
     bridges
 }
 
@@ -59,11 +62,13 @@ fn host_addresses(lab: &Lab) -> impl Iterator<Item = IpAddr> {
         all.take_while(move |&address| address < subnet.broadcast())
     };
     let is_used = |address: IpAddr| {
-        lab.clusters.values().any(|cluster| {
-            [cluster.network.gateway, cluster.control_plane.endpoint].contains(&address)
-                || cluster.network.dns.contains(&address)
-                || cluster.network.addresses.iter().any(|range| range.contains(address))
-        })
+        let is_of_vm = lab.vm_networks().any(|(network, _)| network.address.is_some_and(|own| own.addr() == address));
+        is_of_vm
+            || lab.clusters.values().any(|cluster| {
+                [cluster.network.gateway, cluster.control_plane.endpoint].contains(&address)
+                    || cluster.network.dns.contains(&address)
+                    || cluster.network.addresses.iter().any(|range| range.contains(address))
+            })
     };
     let mut seen = BTreeSet::new();
     subnets.flat_map(members).filter(move |&address| seen.insert(address) && !is_used(address))
@@ -90,14 +95,17 @@ fn storages(lab: &Lab, all_nodes: &[String]) -> Vec<StorageSetup> {
     {
         needs.entry(LOCAL).or_default().content.insert("images");
     }
-    for image in lab.templates.values().filter_map(|template| template.image.as_ref()) {
-        let need = needs.entry(&image.storage).or_default();
-        need.content.insert("import");
+    let images = lab.templates.values().filter_map(|template| Some((&template.image.as_ref()?.storage, "import")));
+    let bakes = lab.templates.values().filter_map(|template| template.bake.as_ref());
+    let isos = bakes.clone().filter_map(|bake| Some((bake.iso_storage.as_ref()?, "iso")));
+    for (storage, content) in images.chain(bakes.map(|bake| (&bake.image.storage, "import"))).chain(isos) {
+        let need = needs.entry(storage).or_default();
+        need.content.insert(content);
         need.nodes.extend(all_nodes);
     }
     let storage = |(id, need): (&str, Need)| {
         let named = SHARED.iter().find(|(word, _)| id.to_lowercase().contains(word)).map(|(_, kind)| *kind);
-        let kind = named.unwrap_or(match (need.shared, need.content.contains("import")) {
+        let kind = named.unwrap_or(match (need.shared, need.content.iter().any(|content| *content != "images")) {
             (true, _) => "nfs",
             (false, true) => "dir",
             (false, false) if id.contains("zfs") => "zfspool",
@@ -119,9 +127,7 @@ fn storages(lab: &Lab, all_nodes: &[String]) -> Vec<StorageSetup> {
 fn templates(lab: &Lab) -> Vec<TemplateSetup> {
     let bridge = lab.clusters.values().next().map_or("vmbr0", |cluster| &cluster.network.bridge);
     let mut existing = Vec::new();
-    for (name, template) in
-        lab.templates.iter().filter(|(_, template)| template.image.is_none() && template.from.is_none())
-    {
+    for (name, template) in lab.templates.iter().filter(|(_, template)| !template.is_made()) {
         for (node, vmid) in template.vmids.iter() {
             let is_source = template.copy_from.as_ref().is_none_or(|source| **source == **node);
             existing.extend(lab.node(node).filter(|_| is_source).map(|host| TemplateSetup {

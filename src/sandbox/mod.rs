@@ -86,10 +86,13 @@ impl Sandbox {
     }
 
     async fn set_up(&mut self, crds: Option<Crds>, controllers: bool) -> Result<(), Error> {
+        let kubeconfig = self.kubeconfig();
+        self.simulator
+            .set_management_kubeconfig(std::fs::read_to_string(&kubeconfig).map_err(Error::file("read", &kubeconfig))?);
         if let Some(crds) = crds {
             crds.install(&self.client).await?;
         }
-        let [providers, config] = ["providers", "config"].map(|name| self.directory.scratch().join(name));
+        let (providers, config) = (self.providers_dir(), self.config_dir());
         directory::recreate(&providers)?;
         // Providers are cluster-wide, so a sandbox that has joined another has none to install.
         if let Kubernetes::Own { .. } = self.kubernetes {
@@ -124,6 +127,14 @@ impl Sandbox {
 
     pub fn kubeconfig(&self) -> PathBuf {
         self.directory.path(directory::KUBECONFIG)
+    }
+
+    pub fn providers_dir(&self) -> PathBuf {
+        self.directory.scratch().join("providers")
+    }
+
+    pub fn config_dir(&self) -> PathBuf {
+        self.directory.scratch().join("config")
     }
 
     /// An administrator's client, whose user agent is the stand-ins' and not labform's.

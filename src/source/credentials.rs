@@ -34,6 +34,11 @@ impl Credentials {
         Self::from_variables(|name| std::env::var_os(name))
     }
 
+    /// Only what variables name, which can be given to another machine. The user's own keys and helpers stay here.
+    pub fn without_personal_login(self) -> Self {
+        Self { use_helper: false, use_agent: false, default_key_files: Vec::new(), ..self }
+    }
+
     pub(super) fn from_variables(variable: impl Fn(&str) -> Option<OsString>) -> Self {
         let path = |name: &str| variable(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         // A Secret made from a file often ends in a newline.

@@ -118,13 +118,21 @@ impl Source {
 }
 
 impl GitOptions {
-    /// Refuses credentials in the location, since `install` prints it. Returns whether the repository is remote.
+    /// The lines of `known_hosts` that are about the repository's server, if it is reached by SSH.
+    pub fn host_keys(&self) -> Result<Option<String>, Error> {
+        let Location::Remote(address) = Location::parse(&self.location)? else { return Ok(None) };
+        let lines = || {
+            openssh::known_hosts::lines_for(&self.credentials.known_hosts_files, &address.host(), address.url.port())
+        };
+        (address.url.scheme() == "ssh").then(lines).transpose().map_err(Error::Setting)
+    }
+
+    /// Refuses credentials in the location, since `install` prints it and `up` passes it on. Returns whether the repository is remote.
     pub fn check_for_publishing(self) -> Result<bool, Error> {
         if let Location::Remote(address) = Location::parse(&self.location)?
             && (address.user.is_some() || address.password.is_some())
         {
-            let advice =
-                "--git has credentials in it: set LABFORM_GIT_TOKEN and LABFORM_GIT_USERNAME in the Secret instead";
+            let advice = "--git has credentials in it: set LABFORM_GIT_TOKEN and LABFORM_GIT_USERNAME instead";
             return Err(Error::Setting(advice.into()));
         }
         Ok(Source::git(self)?.origin.is_remote())

@@ -7,7 +7,7 @@ fn the_demo_converges_and_cleans_up() {
     let home = scratch();
     let mut command = Sandbox::with_servers(labform(&home, &["demo"]));
     let mut demo = Running::start(command.env("TMPDIR", &home));
-    for chapter in ["4 workers run on pv1-1", "template 9101 is on pv1-2", "did you mean `memory`?"] {
+    for chapter in ["bake 9000 on pve", "2 workers run on pve", "template 9001 is on pve2", "did you mean `memory`?"] {
         demo.wait_for_output(chapter);
     }
     demo.wait().exits(0).says("Every step converged.");

@@ -6,11 +6,14 @@ use serde_json::json;
 
 use crate::proxmox_scene::*;
 use crate::support::HOMELAB;
+use crate::support::TestLab;
 use crate::support::pve_schema::Schema;
+use crate::up;
 
 /// Each endpoint, with the parameters that are ever sent to it.
 pub const REPERTOIRE: &str = "
     DELETE /nodes/{node}/qemu/{vmid} purge
+    DELETE /nodes/{node}/storage/{storage}/content/{volume}
     GET /access/permissions userid
     GET /cluster/config/qdevice
     GET /cluster/ha/status/current
@@ -23,22 +26,31 @@ pub const REPERTOIRE: &str = "
     GET /nodes/{node}/lxc
     GET /nodes/{node}/network type
     GET /nodes/{node}/qemu
+    GET /nodes/{node}/qemu/{vmid}/agent/exec-status pid
+    GET /nodes/{node}/qemu/{vmid}/agent/file-read file
     GET /nodes/{node}/qemu/{vmid}/config current
+    GET /nodes/{node}/qemu/{vmid}/status/current
     GET /nodes/{node}/storage
+    GET /nodes/{node}/storage/{storage}/content content
     GET /nodes/{node}/tasks limit source
     GET /nodes/{node}/tasks/{upid}/log limit start
     GET /nodes/{node}/tasks/{upid}/status
     GET /pools
     GET /version
-    POST /nodes/{node}/qemu agent boot cpu description memory name onboot ostype scsi0 scsihw serial0 vmid
+    POST /nodes/{node}/qemu agent boot cpu description memory name net0 onboot ostype scsi0 scsihw serial0 vmid
+    POST /nodes/{node}/qemu/{vmid}/agent/exec command input-data
     POST /nodes/{node}/qemu/{vmid}/clone description format full name newid storage
     POST /nodes/{node}/qemu/{vmid}/config cpu digest hostpci0 scsi1
     POST /nodes/{node}/qemu/{vmid}/migrate target targetstorage
+    POST /nodes/{node}/qemu/{vmid}/status/shutdown forceStop timeout
+    POST /nodes/{node}/qemu/{vmid}/status/start
     POST /nodes/{node}/qemu/{vmid}/status/stop
     POST /nodes/{node}/qemu/{vmid}/template disk
     POST /nodes/{node}/storage/{storage}/download-url checksum checksum-algorithm content filename url
+    POST /nodes/{node}/storage/{storage}/upload checksum checksum-algorithm content filename
     POST /pools comment poolid
-    PUT /nodes/{node}/qemu/{vmid}/config delete description digest ide2 onboot protection
+    PUT /nodes/{node}/qemu/{vmid}/config agent cores delete description digest ide0 ide2 memory net0 onboot protection
+    PUT /nodes/{node}/qemu/{vmid}/resize disk size
 ";
 
 #[test]
@@ -86,7 +98,23 @@ fn every_request_that_the_client_can_make_fits_the_api_schema_and_so_does_its_re
         .wait()
         .exits(0);
 
-    let (mut made, mut replies) = (BTreeMap::<_, BTreeSet<String>>::new(), 0);
+    let (mut made, mut replies) = (BTreeMap::new(), 0);
+    note_requests(&lab, &schema, &mut made, &mut replies);
+    drop(lab);
+    let (lab, forge, _repository) = up::hosted();
+    lab.launch(&mut up::with_git(&lab, &forge, "git-token", &[])).wait().exits(0);
+    note_requests(&lab, &schema, &mut made, &mut replies);
+    let made: Vec<_> =
+        made.iter().map(|(name, keys)| format!("{name} {}", Vec::from_iter(keys.clone()).join(" "))).collect();
+    assert_eq!(
+        made.iter().map(|line| line.trim()).collect::<Vec<_>>(),
+        REPERTOIRE.trim().lines().map(str::trim).collect::<Vec<_>>()
+    );
+    assert!(replies > 50, "only {replies} replies were checked");
+}
+
+/// Checks each request, and what a read of the same gives now. `made` collects the parameters of each endpoint.
+fn note_requests(lab: &TestLab, schema: &Schema, made: &mut BTreeMap<String, BTreeSet<String>>, replies: &mut u32) {
     for request in lab.pve.labform_requests() {
         let [method, path] = ["method", "path"].map(|key| request[key].as_str().unwrap());
         assert_eq!(schema.check_request(method, path, &request["params"]), [""; 0]);
@@ -101,15 +129,8 @@ fn every_request_that_the_client_can_make_fits_the_api_schema_and_so_does_its_re
             let reply = lab.pve.request(method, path.trim_start_matches("/api2/json"), &query);
             if reply.status == 200 {
                 assert_eq!(schema.check_reply(method, path, &reply.body["data"]), [""; 0]);
-                replies += 1;
+                *replies += 1;
             }
         }
     }
-    let made: Vec<_> =
-        made.iter().map(|(name, keys)| format!("{name} {}", Vec::from_iter(keys.clone()).join(" "))).collect();
-    assert_eq!(
-        made.iter().map(|line| line.trim()).collect::<Vec<_>>(),
-        REPERTOIRE.trim().lines().map(str::trim).collect::<Vec<_>>()
-    );
-    assert!(replies > 50, "only {replies} replies were checked");
 }

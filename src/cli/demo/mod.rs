@@ -1,4 +1,4 @@
-//! `labform demo`: a sandbox, a git repository, and `watch` between them.
+//! `labform demo`: `up` on an empty host of a sandbox, and then `watch` between that and a git repository.
 
 mod repository;
 mod scenario;
@@ -10,13 +10,14 @@ use std::time::Duration;
 use tokio::sync::watch::Receiver;
 
 use super::manifest::DEFAULT_FILE;
-use super::{Exit, Failure, output, signals};
+use super::up::{self, Up};
+use super::{Exit, Failure, converge, output, providers, signals};
 use crate::kubernetes::Kubernetes;
 use crate::manifest::Lab;
 use crate::model::ledger::Outcome;
 use crate::model::outcome::{Event, Listener, Phase, WatchState};
 use crate::proxmox::{Proxmox, Settings, Trust};
-use crate::reconcile::Reconciler;
+use crate::reconcile::{Reconciler, Target};
 use crate::report::style::{BOLD, DIM, paint};
 use crate::report::{diagnostics, step_line, text};
 use crate::sandbox::{Generation, Options, Sandbox, shell_quoted};
@@ -40,7 +41,7 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         "Starting a real kube-apiserver, a simulated Proxmox and stand-in controllers, all on loopback…",
     ))?;
     let hardware =
-        Lab::parse(DEFAULT_FILE, scenario::TWO_NODES).map_err(|found| Failure::new(diagnostics::text(&found)))?;
+        Lab::parse(DEFAULT_FILE, scenario::two_hosts()).map_err(|found| Failure::new(diagnostics::text(&found)))?;
     let options = Options {
         dir: &dir.path().join("sandbox"),
         lab: &hardware,
@@ -69,13 +70,13 @@ async fn run_in_sandbox(
     is_finished: &mut bool,
 ) -> Result<(), Failure> {
     let repository = Repository::create(dir)?;
-    let kubernetes = Kubernetes::from_file(&sandbox.kubeconfig()).await?;
-    let proxmox = Proxmox::new(Settings {
+    let settings = Settings {
         urls: vec![sandbox.proxmox_url().to_owned()],
         token_id: sandbox.proxmox_token().to_owned(),
         secret: sandbox.proxmox_secret().to_owned().into(),
         trust: Trust { ca_file: Some(sandbox.proxmox_ca_file()), ..Trust::default() },
-    })?;
+    };
+    let (credentials, proxmox) = (up::capmox_credentials(&settings)?, Proxmox::new(settings)?);
     let source = Source::git(GitOptions {
         location: repository.origin.clone(),
         reference: None,
@@ -84,6 +85,24 @@ async fn run_in_sandbox(
         allowed_signers: None,
         credentials: Credentials::from_env(),
     })?;
+    let (loaded, revision) = scenario::first_commit(&repository)?;
+    let first = Target::load(DEFAULT_FILE, &loaded.content).map_err(|found| Failure::new(diagnostics::text(&found)))?;
+    let up = Up {
+        args: &converge::Args::unattended(),
+        manifest: &up::Manifest::new(loaded, source.origin(), revision),
+        proxmox: proxmox.clone(),
+        credentials,
+        brought: None,
+        config_dir: sandbox.config_dir(),
+        providers: &providers::Files::in_directory(sandbox.providers_dir()),
+        watch: None,
+        ignores_kubeconfig: false,
+        take_over: false,
+    };
+    if up.run().await? != Exit::Done {
+        return Err(Failure::new("`up` has not finished"));
+    }
+    let kubernetes = Kubernetes::from_file(&sandbox.kubeconfig()).await?;
     let reconciler = |listener| Reconciler::new(kubernetes.clone(), Ok(proxmox.clone()), listener);
     let mut watcher = Watcher::new(reconciler(step_printer()), source)?;
     let states = watcher.states();
@@ -94,7 +113,7 @@ async fn run_in_sandbox(
     let mut scenario =
         Scenario { repository: &repository, planner: reconciler(Arc::new(|_| {})), admin: sandbox.client(), states };
     let running = async {
-        scenario.run().await?;
+        scenario.run(&first).await?;
         *is_finished = true;
         if !args.keep {
             return print_line("\nEvery step converged. To play with such a lab yourself: labform demo --keep");

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::print_line;
 use super::repository::Repository;
 use crate::cli::Failure;
-use crate::cli::manifest::DEFAULT_FILE;
+use crate::cli::manifest::{DEFAULT_FILE, Loaded};
 use crate::model::capi::MachineIndex;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::Live;
@@ -21,13 +21,35 @@ use crate::reconcile::{Mode, Reconciler, Target};
 use crate::report::style::{BOLD, CYAN, GREEN, paint};
 use crate::report::{Detail, diagnostics, text};
 
-const ONE_NODE: &str = include_str!("../../../labs/one-node.yaml");
-pub const TWO_NODES: &str = include_str!("../../../lab.yaml");
+pub const EMPTY_HOST: &str = include_str!("../../../labs/empty-host.yaml");
 
 const NAMESPACE: &str = "default";
-const WORKERS: usize = 4;
+const WORKERS: usize = 2;
 /// Only a demo that is going to fail waits this long.
 const TIMEOUT: Duration = Duration::from_mins(2);
+
+/// The same lab, with a second host for its workers.
+pub fn two_hosts() -> String {
+    let edits = [
+        ("    pve: {storage: local-lvm}\n", "    pve: {storage: local-lvm}\n    pve2: {storage: local-lvm}\n"),
+        ("{pve: 9000}", "{pve: 9000, pve2: 9001}"),
+        ("{endpoint: 192.0.2.30,", "{endpoint: 192.0.2.30, nodes: pve,"),
+        ("min: 1, max: 3}", "perNode: {pve: {max: 3}, pve2: {max: 3}}}"),
+    ];
+    edits.iter().fold(EMPTY_HOST.to_owned(), |text, (from, to)| text.replace(from, to))
+}
+
+/// Commits and pushes the first manifest.
+pub fn first_commit(repository: &Repository) -> Result<(Loaded, Revision), Failure> {
+    const SUBJECT: &str = "Start a lab on one host";
+    heading(1, "A freshly installed Proxmox host: no template, no management cluster, and one token.")?;
+    let loaded = Loaded::new(DEFAULT_FILE.as_ref(), EMPTY_HOST.into())
+        .map_err(|found| Failure::new(diagnostics::text(&found)))?;
+    let revision = Revision { id: repository.commit(SUBJECT, EMPTY_HOST)?, subject: Some(SUBJECT.to_owned()) };
+    repository.push()?;
+    print_line(&paint(CYAN, "$ labform up"))?;
+    Ok((loaded, revision))
+}
 
 pub struct Scenario<'a> {
     pub repository: &'a Repository,
@@ -39,32 +61,37 @@ pub struct Scenario<'a> {
 }
 
 impl Scenario<'_> {
-    pub async fn run(&mut self) -> Result<(), Failure> {
-        heading(1, "One host, one cluster. `labform watch --git` is running, and we push a first lab.yaml.")?;
-        let small = self.push_and_converge("Start a lab on one node", ONE_NODE).await?;
+    /// `first` is what `up` has made.
+    pub async fn run(&mut self, first: &Target) -> Result<(), Failure> {
+        let has_management = |live: &Live| live.proxmox.observed().is_some_and(|seen| seen.is_running(900));
+        self.until(first, "the lab is up", |live| has_management(live) && available(live, "lab1-workers") == 1).await?;
+        print_success("there is a template, a management VM and a cluster. `labform watch --git` now keeps them")?;
         print_line(&format!("\n  Pods are pending, so the autoscaler (here: this demo) asks for {WORKERS} workers."))?;
         self.edit_group("lab1-workers", json!({"spec": {"replicas": WORKERS}})).await?;
-        self.until(&small, "the workers are up", |live| available(live, "lab1-workers") == WORKERS).await?;
-        print_success(&format!("{WORKERS} workers run on pv1-1, and labform leaves their number alone"))?;
+        self.until(first, "the workers are up", |live| available(live, "lab1-workers") == WORKERS).await?;
+        print_success(&format!("{WORKERS} workers run on pve, and labform leaves their number alone"))?;
 
         heading(2, "A second host joins. It shares no storage, so it needs its own template and its own group.")?;
-        let large = self.push_and_converge("Spread the workers over two nodes", TWO_NODES).await?;
+        let two_hosts = two_hosts();
+        let large = self.push_and_converge("Spread the workers over two hosts", &two_hosts).await?;
         let has_template = |live: &Live| {
             let guests = live.proxmox.observed().and_then(|seen| seen.guests.as_ref().ok());
-            guests.and_then(|guests| guests.get(&9101)).is_some_and(|guest| guest.is_template && guest.node == "pv1-2")
+            guests.and_then(|guests| guests.get(&9001)).is_some_and(|guest| guest.is_template && guest.node == "pve2")
         };
         let is_split = |live: &Live| {
-            ["lab1-workers-pv1-1", "lab1-workers-pv1-2"].map(|group| available(live, group)) == [WORKERS / 2; 2]
+            ["lab1-workers-pve", "lab1-workers-pve2"].map(|group| available(live, group)) == [WORKERS / 2; 2]
         };
         self.until(&large, "the pool is split", |live| has_template(live) && is_split(live)).await?;
-        print_success("template 9101 is on pv1-2, and each host has 2 workers")?;
+        print_success("template 9001 is on pve2, and each host has a worker")?;
 
         heading(3, "Somebody raises a `max` by hand, to 99.")?;
         self.drift(&large).await?;
 
         heading(4, "A commit with a typo.")?;
-        let bad =
-            self.repository.commit("Give the workers more memory", &TWO_NODES.replace("memory: 2Gi", "memroy: 4Gi"))?;
+        let bad = self.repository.commit(
+            "Give the workers more memory",
+            &two_hosts.replace("{cores: 2, memory: 4Gi", "{cores: 2, memroy: 8Gi"),
+        )?;
         self.repository.push()?;
         let state = self
             .state("the commit is refused", |state| state.refused.as_ref().is_some_and(|(at, _)| at.id == bad))
@@ -72,7 +99,7 @@ impl Scenario<'_> {
         print_line(&state.refused.map(|(_, findings)| diagnostics::text(&findings)).unwrap_or_default())?;
         print_line("  It is refused, and the last good commit stays enforced. The same hand edit again:")?;
         self.drift(&large).await?;
-        let revert = self.repository.commit("Revert the typo", TWO_NODES)?;
+        let revert = self.repository.commit("Revert the typo", &two_hosts)?;
         self.repository.push()?;
         self.converged(&revert).await
     }
@@ -93,12 +120,12 @@ impl Scenario<'_> {
     }
 
     async fn drift(&mut self, target: &Target) -> Result<(), Failure> {
-        const GROUP: &str = "lab1-workers-pv1-2";
+        const GROUP: &str = "lab1-workers-pve2";
         self.edit_group(GROUP, json!({"metadata": {"annotations": {marks::MAX_SIZE: "99"}}})).await?;
         let is_repaired =
-            |live: &Live| live.get(&group_key(GROUP)).present().and_then(|group| group.bounds()) == Some((0, 12));
+            |live: &Live| live.get(&group_key(GROUP)).present().and_then(|group| group.bounds()) == Some((0, 3));
         self.until(target, "the edit is repaired", is_repaired).await?;
-        print_success("repaired: it is 12 again")
+        print_success("repaired: it is 3 again")
     }
 
     async fn edit_group(&self, name: &str, patch: Value) -> Result<(), Failure> {

@@ -51,9 +51,10 @@ fn token(inputs: &Inputs<'_>, rights: &Rights, release: Release) -> Finding {
     let role = Role::labform(release);
     let unreadable = rights.missing_to_read();
     let mut missing = rights.missing(role.privileges.clone());
-    let builds = inputs.desired.and_then(|desired| desired.proxmox.as_ref()).is_none_or(|wanted| {
-        wanted.templates.values().any(|template| matches!(template.origin, TemplateOrigin::Image(_)))
-    });
+    let builds = inputs
+        .desired
+        .and_then(|desired| desired.proxmox.as_ref())
+        .is_none_or(|wanted| wanted.templates.values().any(|template| template.image().is_some()));
     missing.retain(|privilege| privilege.name != "Sys.AccessNetwork" || (builds && !rights.may_download_anywhere()));
     missing.extend(rights.missing(to_use(&mapping_paths(inputs))));
     if !unreadable.is_empty() {

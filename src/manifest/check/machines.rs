@@ -56,6 +56,7 @@ pub fn check(lab: &spec::Lab, cluster: &spec::Cluster, path: &Path, found: &mut 
         );
     }
     check_sizes(control_plane.memory, LEAST_CONTROL_PLANE_MIB, control_plane.disk, &at, found);
+    super::bake::check_disk(lab, &cluster.template, control_plane.disk, &at, found);
     bootstrap::check(control_plane.bootstrap.as_ref(), &at, &shared_files, minor, found);
     let check_files = |template: &str, own: Option<&spec::Bootstrap>, at: &Path, found: &mut Vec<Diagnostic>| {
         for (bootstrap, path) in [(cluster.bootstrap.as_ref(), path), (own, at)] {
@@ -83,6 +84,7 @@ pub fn check(lab: &spec::Lab, cluster: &spec::Cluster, path: &Path, found: &mut 
     for (name, pool) in cluster.pools.iter() {
         let at = path.join("pools").join(name);
         check_sizes(pool.memory, LEAST_WORKER_MIB, pool.disk, &at, found);
+        super::bake::check_disk(lab, pool.template.as_ref().unwrap_or(&cluster.template), pool.disk, &at, found);
         bootstrap::check(pool.bootstrap.as_ref(), &at, &shared_files, minor, found);
         check_files(pool.template.as_ref().unwrap_or(&cluster.template), pool.bootstrap.as_ref(), &at, found);
         check_health(pool.health_check.as_ref(), &at, found);
@@ -109,7 +111,7 @@ fn check_rollout(pool: &spec::Pool, path: &Path, found: &mut Vec<Diagnostic>) {
     }
 }
 
-fn check_sizes(memory: Mebibytes, least_mib: u64, disk: Mebibytes, path: &Path, found: &mut Vec<Diagnostic>) {
+pub fn check_sizes(memory: Mebibytes, least_mib: u64, disk: Mebibytes, path: &Path, found: &mut Vec<Diagnostic>) {
     for (key, mib, least, step) in [("memory", memory.0, least_mib, 8), ("disk", disk.0, LEAST_DISK_MIB, 1024)] {
         let size = format_mib(mib);
         if mib < least {

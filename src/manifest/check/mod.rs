@@ -3,11 +3,13 @@
 mod addons;
 mod attached;
 mod autoscaler;
+mod bake;
 mod bootstrap;
 mod budgets;
 mod control_plane;
 mod kubelet;
 mod machines;
+mod management;
 mod names;
 mod network;
 mod order;
@@ -31,6 +33,7 @@ pub fn lab(lab: &spec::Lab) -> (Vec<desired::Cluster>, Vec<Diagnostic>) {
     }
     templates::check(lab, &mut found);
     network::check(lab, &mut found);
+    management::check(lab, &mut found);
     let mut clusters = Vec::new();
     for (name, cluster) in lab.clusters.iter() {
         if found.is_full() {

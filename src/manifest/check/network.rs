@@ -60,6 +60,25 @@ pub fn check(lab: &spec::Lab, found: &mut Vec<Diagnostic>) {
             inner_ranges.extend(ranges.into_iter().map(|range| (range, at.join(key))));
         }
     }
+    let mut baking = BTreeSet::new();
+    for (network, at) in lab.vm_networks() {
+        let Some(address) = network.address.map(|address| std::net::IpAddr::from(address.addr())) else { continue };
+        let claim = |range, path, role| Claim { range, path, role, cluster: "" };
+        // Bakes take turns, so they may share an address.
+        if at.segments().len() == 2 || baking.insert(address) {
+            claims.push(claim(address.into(), at.join("address"), Role::Endpoint));
+        }
+        let is_known = |claims: &[Claim], range: AddressRange| {
+            claims.iter().any(|known| known.range == range && matches!(known.role, Role::Gateway | Role::Dns))
+        };
+        for (key, server) in
+            network.gateway.iter().map(|it| ("gateway", it)).chain(network.dns.iter().map(|it| ("dns", it)))
+        {
+            if !is_known(&claims, (*server).into()) {
+                claims.push(claim((*server).into(), at.join(key), Role::Dns));
+            }
+        }
+    }
     check_claims(claims, found);
     // Clusters may share a pod or service range, which is private to each, but none may hide a real network.
     for (inner, path) in &inner_ranges {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use super::{Findings, variants};
+use super::{Findings, bake, variants};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::manifest::resolve::unknown_reference;
@@ -23,6 +23,7 @@ pub fn check(lab: &spec::Lab, found: &mut Vec<Diagnostic>) {
         let path = Path::parse("templates").join(name);
         check_version(template, &path, found);
         check_template(lab, template, &path, found);
+        bake::check(lab, template, &path, found);
         variants::check(lab, name, template, &path, found);
     }
     check_vmids(lab, found);
@@ -90,18 +91,15 @@ fn check_template(lab: &spec::Lab, template: &spec::Template, path: &Path, found
 
 fn check_vmids(lab: &spec::Lab, found: &mut Vec<Diagnostic>) {
     let mut templates: BTreeMap<u32, Path> = BTreeMap::new();
-    for (name, template) in lab.templates.iter() {
-        for (node, vmid) in template.vmids.iter() {
-            let path = Path::parse("templates").join(name).join("vmids").join(node);
-            if let Some(other) = templates.insert(vmid.0, path.clone()) {
-                let message = format!("VMID {} is also `{other}`", vmid.0);
-                found.error(
-                    "vmid-overlap",
-                    &path,
-                    message,
-                    "a VMID is unique across all Proxmox nodes: pick a free one",
-                );
-            }
+    let listed = lab.templates.iter().flat_map(|(name, template)| {
+        let path = Path::parse("templates").join(name).join("vmids");
+        template.vmids.iter().map(move |(node, vmid)| (vmid.0, path.join(node)))
+    });
+    let management = lab.management.iter().map(|management| (management.vmid.0, Path::parse("management.vmid")));
+    for (vmid, path) in listed.chain(management) {
+        if let Some(other) = templates.insert(vmid, path.clone()) {
+            let fix = "a VMID is unique across all Proxmox nodes: pick a free one";
+            found.error("vmid-overlap", &path, format!("VMID {vmid} is also `{other}`"), fix);
         }
     }
     let mut ranges: Vec<(&RangeInclusive<u32>, Path)> = Vec::new();
@@ -110,7 +108,7 @@ fn check_vmids(lab: &spec::Lab, found: &mut Vec<Diagnostic>) {
         let path = Path::parse("clusters").join(name).join("vmidRange");
         if let Some((vmid, template)) = templates.range(range.clone()).next() {
             let message = format!("this range holds VMID {vmid}, which is `{template}`");
-            found.error("vmid-overlap", &path, message, "keep templates out of the range");
+            found.error("vmid-overlap", &path, message, "keep templates and the management VM out of the range");
         }
         if let Some((_, other)) =
             ranges.iter().find(|(other, _)| other.start() <= range.end() && range.start() <= other.end())

@@ -2,6 +2,7 @@
 
 mod attached;
 mod autoscaler;
+mod bootstrap;
 mod cluster;
 mod control_plane;
 mod machine;
@@ -11,6 +12,7 @@ mod values;
 
 pub use attached::*;
 pub use autoscaler::*;
+pub use bootstrap::*;
 pub use cluster::*;
 pub use control_plane::*;
 pub use machine::*;
@@ -19,6 +21,7 @@ pub use network::*;
 pub use values::*;
 
 use super::input::{Named, Partial, Text, record};
+use crate::base::path::Path;
 use crate::base::version::Version;
 
 record! {
@@ -37,6 +40,8 @@ record! {
         pub proxmox: Option<Proxmox>,
         /// The VM templates that machines are cloned from, by name.
         pub templates: Named<Name, Template>,
+        /// The VM that runs the management cluster. Without it, you bring a cluster.
+        pub management: Option<Management>,
         /// The Kubernetes clusters that labform builds, by name.
         pub clusters: Partial<Name, Cluster>,
         /// Cluster API clusters that something else builds, by name. labform owns only their autoscaling.
@@ -60,7 +65,7 @@ record! {
         /// How much of a node's memory its guests may be given, stopped ones included. Default: 100%.
         #[example = "120%"]
         pub memory_overcommit: Option<Percent>,
-        /// An existing Secret with Proxmox credentials for CAPMOX, if its manager has none of its own.
+        /// The Secret with Proxmox credentials for CAPMOX, if its manager has none of its own. `labform up` writes it.
         #[example = "capmox-credentials"]
         pub credentials_secret: Option<Text<ObjectName>>,
     }
@@ -78,7 +83,7 @@ record! {
         pub lost: Option<bool>,
     }
 
-    /// A VM image with Kubernetes in it. Without `copyFrom`, `image` or `from`, each VMID must exist already.
+    /// A VM image with Kubernetes in it. Without `bake`, `copyFrom`, `image` or `from`, each VMID must exist already.
     pub struct Template {
         /// The Kubernetes version in the image. Clusters and pools take theirs from it. A variant has its base's.
         #[example = "v1.35.2"]
@@ -91,6 +96,8 @@ record! {
         pub copy_from: Option<Text<NodeName>>,
         /// A disk image from which labform builds the template on each node.
         pub image: Option<Image>,
+        /// A stock cloud image, in which labform installs Kubernetes on each node.
+        pub bake: Option<Bake>,
         /// The one VMID is on shared storage, and serves every node.
         #[example = "true"]
         pub shared: Option<bool>,
@@ -151,6 +158,21 @@ impl Lab {
         bases.take(8).find_map(|template| template.kubernetes.as_ref())
     }
 
+    /// The Secret that CAPMOX reads its credentials from. A lab with a management VM always has one.
+    pub fn credentials_secret(&self) -> Option<String> {
+        let named = self.proxmox.as_ref()?.credentials_secret.as_deref().map(str::to_owned);
+        named.or_else(|| self.management.as_ref().map(|_| format!("labform-{}-proxmox", self.name)))
+    }
+
+    /// The networks that labform's own VMs state, each with its path.
+    pub fn vm_networks(&self) -> impl Iterator<Item = (&VmNetwork, Path)> {
+        let bakes = self.templates.iter().filter_map(|(name, template)| {
+            let path = Path::parse("templates").join(name).join("bake").join("network");
+            Some((template.bake.as_ref()?.network.as_ref()?, path))
+        });
+        self.management.iter().map(|it| (&it.network, Path::parse("management.network"))).chain(bakes)
+    }
+
     pub fn node(&self, name: &str) -> Option<&ProxmoxNode> {
         self.proxmox.as_ref()?.nodes.get(name)
     }
@@ -172,6 +194,11 @@ impl ProxmoxNode {
 }
 
 impl Template {
+    /// Whether labform makes every one of its VMIDs.
+    pub fn is_made(&self) -> bool {
+        self.image.is_some() || self.bake.is_some() || self.from.is_some()
+    }
+
     pub fn is_shared(&self) -> bool {
         self.shared == Some(true)
     }

@@ -52,6 +52,9 @@ rules! {
         |text| is_url(text, &["http", "https", "oci"]);
     Sha256: "a SHA-256", "the 64 hex digits that `sha256sum` prints",
         |text| text.len() == 64 && text.chars().all(|c| c.is_ascii_hexdigit());
+    Sha512: "a SHA-512", "the 128 hex digits that `sha512sum` prints",
+        |text| text.len() == 128 && text.chars().all(|c| c.is_ascii_hexdigit());
+    Package: "a package name", "one name as apt takes it, such as `open-iscsi` or `curl=8.14.1-2`", is_package;
     Quantity: "a Kubernetes quantity", "a quantity such as `2`, `1500m` or `16Gi`", units::is_quantity;
     SshKey: "a public SSH key that cloud-init can take",
         "the line of a `.pub` file, such as `ssh-ed25519 AAAA… comment`, with no `: `, ` #` or `{{` in it",
@@ -88,6 +91,11 @@ fn is_word(text: &str, inner: &str, longest: usize) -> bool {
         && text.starts_with(is_plain)
         && text.ends_with(is_plain)
         && text.chars().all(|c| is_plain(c) || inner.contains(c))
+}
+
+/// A leading `-` would be an option, and a trailing one asks apt to remove the package.
+fn is_package(text: &str) -> bool {
+    is_word(text.trim_end_matches('+'), "-+.:=~/", 256)
 }
 
 fn is_folder_name(name: &str) -> bool {

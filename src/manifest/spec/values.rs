@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net};
 use serde_json::{Value, json};
 
 use super::names::{is_label_key, is_label_value};
@@ -50,6 +50,10 @@ scalars! {
         |text| text.parse().map_err(|_| format!("`{text}` is not an IP address"));
     IpNet: "string", "a network with its prefix length, such as `192.0.2.0/24`",
         |text| text.parse().map_err(|_| format!("`{text}` is not a CIDR"));
+    Ipv4Net: "string", "an IPv4 address with a prefix length, such as `192.0.2.20/24`", |text| {
+        let lacks_prefix = text.parse::<std::net::Ipv4Addr>().is_ok();
+        text.parse().map_err(|_| format!("`{text}` {}", if lacks_prefix { "has no prefix length" } else { "is not an IPv4 CIDR" }))
+    };
     AddressRange: "string", "`192.0.2.31`, `192.0.2.31-192.0.2.50` or `192.0.2.32/27`", str::parse;
     VmidRange: "string", "the first and the last VMID, such as `2000-2099`", parse_vmid_range;
     Percent: "string", "a percentage from 1% to 10000%, such as `120%`", |text| {

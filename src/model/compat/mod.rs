@@ -48,12 +48,20 @@ fn proxmox_work(work: &ProxmoxWork) -> Value {
         }}),
         ProxmoxWork::Build(build) => {
             let mut image =
-                json!({"url": build.image.url, "sha256": build.image.sha256, "storage": build.image.storage});
+                json!({"url": build.image.url, "sha256": build.image.checksum, "storage": build.image.storage});
+            if let Some(seed) = &build.seed {
+                image["network"] = json!([seed.network.device(), seed.network.ip()]);
+            }
             if let Some(format) = &build.image.format {
                 image["format"] = json!(format);
             }
             json!({"Build": {"marker": marker(&build.marker), "node": build.node, "storage": build.storage, "image": image}})
         }
+        ProxmoxWork::Management(work) => json!({"Management": {
+            "place": [work.mark.vmid, work.node, work.storage, work.source],
+            "size": [work.cores, work.memory_mib, work.disk_gib],
+            "network": [work.seed.network.device(), work.seed.network.ip()],
+        }}),
         ProxmoxWork::Retire(retired) => json!({"Retire": marker(retired)}),
         ProxmoxWork::StartOnBoot(work) => json!({"StartOnBoot": work.is_on}),
         ProxmoxWork::Destroy(vm) => json!({"Destroy": vm.uuid}),
@@ -65,6 +73,7 @@ fn marker(marker: &Marker) -> Value {
         Content::Copy { source, identity } => json!({"Copy": {"source": source, "identity": identity}}),
         Content::Image { sha256, format: None } => json!({"Image": {"sha256": sha256}}),
         Content::Image { sha256, format: Some(format) } => json!({"Image": {"sha256": sha256, "format": format}}),
+        Content::Bake { recipe } => json!({"Bake": {"recipe": recipe}}),
         Content::Variant { source, lineage, hardware } => json!({"Variant": {
             "source": source,
             "lineage": lineage,

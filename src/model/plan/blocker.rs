@@ -228,6 +228,7 @@ pub enum Invariant {
     OnlyTheLostAreAbandoned,
     VmIsTheMachines,
     ControlPlaneIsSpread,
+    ManagementIsKept,
 }
 
 /// Of a step's blockers, the one that it reports is the first of the highest rank.

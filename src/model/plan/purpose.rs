@@ -55,6 +55,10 @@ pub enum Purpose {
         storage: String,
     },
     BuildTemplate,
+    /// The three states in which `up` may find the management VM with something left to do.
+    MakeManagement,
+    FinishManagement,
+    StartManagement,
     DeleteTemplate {
         node: String,
         why: Obsolete,
@@ -99,6 +103,7 @@ pub enum Obsolete {
     Undeclared,
     OtherVersion { held: String, wanted: Version },
     OtherImage,
+    OtherRecipe,
     OtherHardware { held: Hardware, wanted: Hardware },
     LostHardware,
     HalfDeleted,
@@ -112,7 +117,7 @@ impl Obsolete {
     pub fn makes_wrong_machines(&self) -> bool {
         match self {
             Self::OtherVersion { .. } | Self::OtherImage | Self::HalfDeleted | Self::OtherNode { .. } => true,
-            Self::OtherHardware { .. } | Self::LostHardware => true,
+            Self::OtherHardware { .. } | Self::LostHardware | Self::OtherRecipe => true,
             Self::Undeclared | Self::SourceRebuilt { .. } | Self::OtherSource { .. } => false,
         }
     }
@@ -125,6 +130,7 @@ impl fmt::Display for Obsolete {
             Self::Undeclared => f.write_str("the lab no longer uses"),
             Self::OtherVersion { held, wanted } => write!(f, "holds Kubernetes {held}, not {wanted}"),
             Self::OtherImage => f.write_str("was not built from this image"),
+            Self::OtherRecipe => f.write_str("was not baked from this image, packages and commands"),
             Self::OtherHardware { held, wanted } => write!(f, "has {held}, and should have {wanted}"),
             Self::LostHardware => f.write_str("no longer has the hardware that it was made with"),
             Self::HalfDeleted => f.write_str("is half deleted"),

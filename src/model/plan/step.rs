@@ -75,6 +75,7 @@ impl Step {
             ProxmoxWork::Retire(marker) => (Action::Delete, VM_TEMPLATE, marker.vmid.to_string()),
             ProxmoxWork::StartOnBoot(work) => (Action::Update, "ProxmoxVMs", work.cluster.clone()),
             ProxmoxWork::Destroy(vm) => (Action::Delete, "ProxmoxVM", vm.vmid.to_string()),
+            ProxmoxWork::Management(work) => (Action::Create, "ProxmoxVM", work.mark.vmid.to_string()),
         };
         Self { purpose, ..Self::new(action, kind, name, path, Work::Proxmox(work)) }
     }

@@ -8,6 +8,7 @@ use crate::base::digest;
 
 const PREFIX: &str = "labform.dev/template ";
 const RETIRING: &str = "state=retiring";
+const BAKED: &str = "state=baked";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Marker {
@@ -31,6 +32,9 @@ pub enum Content {
         sha256: String,
         format: Option<String>,
     },
+    Bake {
+        recipe: String,
+    },
     /// `lineage` is that of the base.
     Variant {
         source: u32,
@@ -45,6 +49,7 @@ impl Content {
     pub fn lineage(&self) -> String {
         match self {
             Content::Copy { identity: lineage, .. } | Content::Variant { lineage, .. } => lineage.clone(),
+            Content::Bake { recipe } => recipe.clone(),
             Content::Image { sha256, format } => {
                 digest::of_json(&serde_json::json!([sha256, format])).chars().take(16).collect()
             }
@@ -63,6 +68,7 @@ impl Marker {
             let field = |key: &str| line.split_whitespace().find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='));
             let items = |key: &str| field(key).into_iter().flat_map(|items| items.split(','));
             let content = match (field("sha256"), field("lineage")) {
+                _ if field("recipe").is_some() => Content::Bake { recipe: field("recipe")?.to_owned() },
                 (Some(sha256), _) => {
                     Content::Image { sha256: sha256.to_owned(), format: field("format").map(Into::into) }
                 }
@@ -96,6 +102,7 @@ impl Marker {
             Content::Copy { source, identity } => format!("source={source} identity={identity}"),
             Content::Image { sha256, format: None } => format!("sha256={sha256}"),
             Content::Image { sha256, format: Some(format) } => format!("sha256={sha256} format={format}"),
+            Content::Bake { recipe } => format!("recipe={recipe}"),
             Content::Variant { source, lineage, hardware: Hardware { cpu, disks_gib, pci } } => {
                 let disks: Vec<String> = disks_gib.iter().map(u64::to_string).collect();
                 let fields =
@@ -115,6 +122,16 @@ impl Marker {
 
     pub fn retiring_description(&self) -> String {
         format!("{} {RETIRING}", self.description())
+    }
+
+    /// For a VM whose guest has finished its bake.
+    pub fn baked_description(&self) -> String {
+        format!("{} {BAKED}", self.description())
+    }
+
+    pub fn says_baked(description: &str) -> bool {
+        let marks = description.lines().filter_map(|line| line.trim().strip_prefix(PREFIX));
+        marks.flat_map(str::split_whitespace).any(|pair| pair == BAKED)
     }
 
     /// Whether both describe the same disks. Renaming a template in the manifest changes nothing.
@@ -172,6 +189,15 @@ mod tests {
         }
         let built = Content::Image { sha256: "5f".into(), format: None };
         assert_eq!(built.lineage(), digest::of_bytes(br#"["5f",null]"#)[..16]);
+    }
+
+    #[test]
+    fn the_stored_form_of_a_baked_template_is_frozen() {
+        let stored = STORED.replace("source=101 identity=ab", "recipe=cd state=baked");
+        let (marker, _) = Marker::parse(&stored, 9101).unwrap();
+        assert_eq!(marker.content, Content::Bake { recipe: "cd".into() });
+        assert!(marker.baked_description().ends_with(&stored));
+        assert!(Marker::says_baked(&stored) && !Marker::says_baked(&marker.description()));
     }
 
     #[test]

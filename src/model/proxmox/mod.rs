@@ -4,10 +4,12 @@ mod abandoned;
 mod device;
 mod fittings;
 mod hardware;
+mod management;
 mod marker;
 mod observed;
 mod release;
 pub mod rights;
+mod seed;
 mod storage;
 mod vm;
 mod wanted;
@@ -17,14 +19,18 @@ pub use self::abandoned::AbandonedVm;
 pub use self::device::{Device, Mapping, overlap};
 pub use self::fittings::{Fittings, asks_more_of_capmox, cpu_path, pci_path};
 pub use self::hardware::{Hardware, OLD_CPU_TYPES};
+pub use self::management::{ManagementMark, WantedManagement};
 pub use self::marker::{Content, Marker};
 pub use self::observed::{Bridge, Guest, HardwareFacts, Node, Observation};
 pub use self::release::Release;
 use self::rights::Rights;
+pub use self::seed::{Seed, SeedPurpose, StaticAddress, VmNetwork, iso_name};
 pub use self::storage::Storage;
 pub use self::vm::{Drive, Lock, Vm, VmidState, Volume};
-pub use self::wanted::{Image, TemplateOrigin, WantedNode, WantedProxmox, WantedTemplate};
-pub use self::work::{BuildTemplate, CopyTemplate, ProxmoxWork, Route, StartOnBoot};
+pub use self::wanted::{
+    BAKE_MEMORY_MIB, BAKED_DISK_GIB, Bake, Image, TemplateOrigin, WantedNode, WantedProxmox, WantedTemplate,
+};
+pub use self::work::{BuildTemplate, CopyTemplate, MakeManagement, ProxmoxWork, Route, StartOnBoot};
 
 /// The pools that a nested pool needs, outermost first, and then itself.
 pub fn pool_and_parents(pool: &str) -> impl Iterator<Item = &str> {

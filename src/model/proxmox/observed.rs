@@ -56,6 +56,16 @@ impl Observation {
         self.vmids.get(&vmid)?.as_ref().ok()?.vm()
     }
 
+    /// Whether a VM or a container is known to run.
+    pub fn is_running(&self, vmid: u32) -> bool {
+        self.guests.as_ref().is_ok_and(|guests| guests.get(&vmid).is_some_and(|guest| guest.is_running))
+    }
+
+    /// Whether Proxmox has said that the VMID is free.
+    pub fn is_free(&self, vmid: u32) -> bool {
+        matches!(self.vmids.get(&vmid), Some(Ok(VmidState::Free)))
+    }
+
     pub fn template(&self, vmid: u32) -> Option<&Vm> {
         self.vm(vmid).filter(|vm| vm.is_template)
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::release::Release;
+use super::seed::Seed;
 use super::work::ProxmoxWork;
 use crate::base::text::list;
 
@@ -38,6 +39,11 @@ const CREATE: [&str; 6] =
 fn on(path: impl Into<String>, names: &[&'static str]) -> Vec<Privilege> {
     let path = path.into();
     names.iter().map(|name| Privilege { path: path.clone(), name }).collect()
+}
+
+/// Each major release refuses the other's name for using the guest agent.
+pub fn guest_agent(release: Release) -> &'static str {
+    if release.0 >= 9 { "VM.GuestAgent.Unrestricted" } else { "VM.Monitor" }
 }
 
 /// What it takes to use the resource mappings on these paths.
@@ -79,11 +85,16 @@ impl Rights {
         missing
     }
 
-    pub fn missing_for(&self, work: &ProxmoxWork) -> Vec<Privilege> {
+    pub fn missing_for(&self, work: &ProxmoxWork, release: Release) -> Vec<Privilege> {
         let vm = |vmid: u32, names: &[&'static str]| on(format!("/vms/{vmid}"), names);
         let space = |storage: &str| on(format!("/storage/{storage}"), &["Datastore.AllocateSpace"]);
         let needed = match work {
             ProxmoxWork::CreatePool { pool } => on(format!("/pool/{pool}"), &["Pool.Allocate"]),
+            ProxmoxWork::Management(work) => {
+                let edits = ["VM.Allocate", "VM.Config.CPU", "VM.Config.Disk", "VM.Config.Memory", "VM.Config.Options"];
+                let seeding = self.to_seed(work.mark.vmid, &work.seed, release);
+                [vm(work.source, &["VM.Clone"]), vm(work.mark.vmid, &edits), space(&work.storage), seeding].concat()
+            }
             ProxmoxWork::Retire(marker) => vm(marker.vmid, &["VM.Allocate", "VM.Config.Options"]),
             ProxmoxWork::StartOnBoot(work) => {
                 work.vms.keys().flat_map(|vmid| vm(*vmid, &["VM.Config.Options"])).collect()
@@ -103,10 +114,18 @@ impl Rights {
                 let store = on(format!("/storage/{}", build.image.storage), &["Datastore.AllocateTemplate"]);
                 let fetch: &[_] = if self.may_download_anywhere() { &[] } else { &["Sys.AccessNetwork"] };
                 let fetch = on(format!("/nodes/{}", build.node), fetch);
-                [vm(build.marker.vmid, &CREATE), space(&build.storage), store, fetch].concat()
+                let seeding = build.seed.iter().flat_map(|seed| self.to_seed(build.marker.vmid, seed, release));
+                [vm(build.marker.vmid, &CREATE), space(&build.storage), store, fetch, seeding.collect()].concat()
             }
         };
         self.missing(needed)
+    }
+
+    /// What it takes to boot a VM with a seed, and to ask its guest how far it is.
+    fn to_seed(&self, vmid: u32, seed: &Seed, release: Release) -> Vec<Privilege> {
+        let edits = ["VM.Config.CDROM", "VM.Config.Network", "VM.PowerMgmt", guest_agent(release)];
+        let iso = on(format!("/storage/{}", seed.storage), &["Datastore.Allocate", "Datastore.AllocateTemplate"]);
+        [on(format!("/vms/{vmid}"), &edits), iso, self.missing_for_bridge(&seed.network.bridge)].concat()
     }
 
     pub fn missing(&self, mut needed: Vec<Privilege>) -> Vec<Privilege> {
@@ -224,8 +243,7 @@ impl Role {
     }
 
     pub fn capmox(release: Release) -> Role {
-        // Each major release refuses the other's name for using the guest agent.
-        let agent = if release.0 >= 9 { "VM.GuestAgent.Unrestricted" } else { "VM.Monitor" };
+        let agent = guest_agent(release);
         let privileges = [
             on("/", &["Sys.Audit"]),
             on("/vms", &["VM.Allocate", "VM.Audit", "VM.Clone", "VM.PowerMgmt", agent]),
@@ -236,6 +254,15 @@ impl Role {
             on("/sdn", &["SDN.Use"]),
         ];
         Role { name: "Capmox", privileges: privileges.concat() }
+    }
+
+    /// The role whose grant closes the gap for this work.
+    pub fn for_work<'a>(work: impl IntoIterator<Item = &'a ProxmoxWork>, release: Release) -> Role {
+        let mut role = Role::labform(release);
+        if work.into_iter().any(|work| work.seed().is_some()) {
+            role.privileges.extend(Role::capmox(release).privileges);
+        }
+        role
     }
 
     /// Two commands, so that they also mend a role that exists. A built-in role needs none.

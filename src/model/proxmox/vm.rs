@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::device::Device;
 use super::hardware::Hardware;
+use super::management::ManagementMark;
 use super::marker::Marker;
 use super::storage::Storage;
 
@@ -33,6 +34,7 @@ impl VmidState {
             VmidState::Vm(vm) => {
                 let noun = if vm.is_template { "template" } else { "VM" };
                 match (&vm.marker, &vm.name) {
+                    _ if let Some(mark) = &vm.management => format!("the management VM of lab {}", mark.lab),
                     (Some(marker), _) => format!("a {noun} of lab {} on {}", marker.lab, vm.node),
                     (None, Some(name)) => format!("the {noun} `{name}` on {}", vm.node),
                     (None, None) => format!("a {noun} on {}", vm.node),
@@ -56,6 +58,11 @@ pub struct Vm {
     pub has_tags: bool,
     /// The CPU type, if one is set.
     pub cpu: Option<String>,
+    pub cores: Option<u64>,
+    pub memory_mib: Option<u64>,
+    /// Of `net0`: its MAC address, and its bridge with the VLAN tag.
+    pub mac: Option<String>,
+    pub bridge: Option<(String, Option<u32>)>,
     /// The devices of `boot: order=…`; empty when `boot` is unset or in its old form.
     pub boot_order: Vec<String>,
     /// By key, such as `scsi0`.
@@ -67,6 +74,9 @@ pub struct Vm {
     pub marker: Option<Marker>,
     /// Whether labform began to delete it, so that disks may be gone.
     pub retiring: bool,
+    /// Whether its guest has finished its bake.
+    pub is_baked: bool,
+    pub management: Option<ManagementMark>,
     /// Changes when the VM is made anew or gets another disk, and not when it is edited.
     pub identity: String,
     /// Proxmox's checksum of the configuration, which guards an edit.
@@ -171,6 +181,15 @@ impl Vm {
         self.marker.as_ref().filter(|marker| marker.lab == lab)
     }
 
+    pub fn management_of(&self, lab: &str) -> Option<&ManagementMark> {
+        self.management.as_ref().filter(|mark| mark.lab == lab && !self.is_template)
+    }
+
+    /// Whether this ISO is in its first CD drive.
+    pub fn has_iso(&self, name: &str) -> bool {
+        matches!(self.drives.get("ide0"), Some(Drive::Medium(volume)) if volume.name.strip_prefix("iso/") == Some(name))
+    }
+
     /// Whether this is the placeholder that Proxmox writes while it makes or destroys a VM. It names no owner.
     pub fn is_stub(&self) -> bool {
         self.lock.is_some() && self.name.is_none() && self.drives.is_empty()
@@ -190,7 +209,8 @@ impl Vm {
         let Vm { vmid, node, .. } = self;
         let kind = &self.lock.as_ref().filter(|lock| lock.abandoned)?.kind;
         let problem = format!("VM {vmid} on {node} is locked ({kind}) by a task that no longer runs");
-        let half_made = self.is_stub() || (self.marker.is_some() && kind != "migrate");
+        let is_unfinished_management = self.management.as_ref().is_some_and(|mark| !mark.is_ready);
+        let half_made = self.is_stub() || ((self.marker.is_some() || is_unfinished_management) && kind != "migrate");
         let destroy = format!(" && qm destroy {vmid} --destroy-unreferenced-disks 1");
         let fix = format!("as root on {node}, run: qm unlock {vmid}{}", if half_made { &destroy } else { "" });
         Some((problem, fix))

@@ -3,9 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::hardware::Hardware;
+use super::management::WantedManagement;
 use super::marker::Content;
+use super::seed::VmNetwork;
 use crate::base::path::Path;
 use crate::base::version::Version;
+
+/// Frozen, since no machine can have a smaller disk than its template.
+pub const BAKED_DISK_GIB: u64 = 10;
+/// Of a VM that is built from an image, until it becomes a template.
+pub const BAKE_MEMORY_MIB: u64 = 2048;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct WantedProxmox {
@@ -18,6 +25,7 @@ pub struct WantedProxmox {
     /// The nodes that a person says are dead.
     pub lost: BTreeSet<String>,
     pub templates: BTreeMap<String, WantedTemplate>,
+    pub management: Option<WantedManagement>,
     /// Resource pools, each with the manifest path that asks for it.
     pub pools: BTreeMap<String, Path>,
     /// Whether a pool has `networks`.
@@ -66,6 +74,21 @@ impl WantedTemplate {
         if let TemplateOrigin::CopyFrom(node) = &self.origin { Some(node) } else { None }
     }
 
+    /// What it is built or baked from.
+    pub fn image(&self) -> Option<&Image> {
+        match &self.origin {
+            TemplateOrigin::Image(image) => Some(image),
+            TemplateOrigin::Bake(bake) => Some(&bake.image),
+            TemplateOrigin::Existing | TemplateOrigin::CopyFrom(_) | TemplateOrigin::Variant { .. } => None,
+        }
+    }
+
+    /// Its node and VMID from which a VM on `node` is cloned.
+    pub fn source_for(&self, node: &str) -> Option<(&str, u32)> {
+        let mut vmids = self.vmids.iter().filter(|(own, _)| self.shared || *own == node);
+        vmids.next().map(|(own, vmid)| (own.as_str(), *vmid))
+    }
+
     /// What it adds, if it is a variant.
     pub fn hardware(&self) -> Option<&Hardware> {
         if let TemplateOrigin::Variant { hardware, .. } = &self.origin { Some(hardware) } else { None }
@@ -80,14 +103,37 @@ pub enum TemplateOrigin {
     CopyFrom(String),
     /// We build every VMID.
     Image(Image),
+    /// We bake every VMID.
+    Bake(Box<Bake>),
     /// We make every VMID from the template `base`, which is no variant.
     Variant { base: String, hardware: Hardware },
 }
 
 #[derive(Clone, Debug, PartialEq)]
+pub struct Bake {
+    pub image: Image,
+    /// A digest of all that the manifest puts into the template.
+    pub recipe: String,
+    pub user_data: String,
+    pub iso_storage: Option<String>,
+    pub network: VmNetwork,
+    /// Of the map that has its `bridge`.
+    pub network_path: Path,
+    /// Whether its address is the management VM's, which is free only until that exists.
+    pub borrows_address: bool,
+}
+
+impl Bake {
+    pub fn content(&self) -> Content {
+        Content::Bake { recipe: self.recipe.clone() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct Image {
     pub url: String,
-    pub sha256: String,
+    /// A SHA-256 or a SHA-512, in lower case.
+    pub checksum: String,
     /// The storage that the file is downloaded to.
     pub storage: String,
     /// If the manifest states it.
@@ -113,12 +159,18 @@ impl Image {
 
     /// Holds the checksum, so that a new image never meets an old file. Proxmox takes the format from the ending.
     pub fn file_name(&self) -> String {
-        format!("labform-{}.{}", self.sha256.to_lowercase(), self.format.as_deref().unwrap_or(self.format_of_url()))
+        // All of a SHA-512 could make the name of the download's task too long for a file.
+        format!("labform-{:.64}.{}", self.checksum, self.format.as_deref().unwrap_or(self.format_of_url()))
+    }
+
+    /// As Proxmox and the manifest name it.
+    pub fn algorithm(&self) -> &'static str {
+        if self.checksum.len() > 64 { "sha512" } else { "sha256" }
     }
 
     pub fn content(&self) -> Content {
         let format = self.format.clone().filter(|format| format != self.format_of_url());
-        Content::Image { sha256: self.sha256.to_lowercase(), format }
+        Content::Image { sha256: self.checksum.clone(), format }
     }
 
     pub fn volume(&self) -> String {

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::abandoned::AbandonedVm;
+use super::management::ManagementMark;
 use super::marker::Marker;
+use super::seed::Seed;
 use super::wanted::Image;
 
 /// A write to Proxmox. It states the goal and not the progress, so it is the same before and after an interruption.
@@ -19,13 +21,29 @@ pub enum ProxmoxWork {
     StartOnBoot(StartOnBoot),
     /// Stops and deletes the VM that has exactly this UUID.
     Destroy(AbandonedVm),
+    /// Makes the management VM, finishes it, or starts it. It never deletes it.
+    Management(Box<MakeManagement>),
 }
 
 impl ProxmoxWork {
+    /// What it boots a VM with, if it does.
+    pub fn seed(&self) -> Option<&Seed> {
+        match self {
+            ProxmoxWork::Build(build) => build.seed.as_deref(),
+            ProxmoxWork::Management(work) => Some(&work.seed),
+            ProxmoxWork::CreatePool { .. }
+            | ProxmoxWork::Copy(_)
+            | ProxmoxWork::Retire(_)
+            | ProxmoxWork::StartOnBoot(_)
+            | ProxmoxWork::Destroy(_) => None,
+        }
+    }
+
     /// The mark of the template that it makes or deletes.
     pub fn marker(&self) -> Option<&Marker> {
         match self {
             ProxmoxWork::CreatePool { .. } | ProxmoxWork::StartOnBoot(_) | ProxmoxWork::Destroy(_) => None,
+            ProxmoxWork::Management(_) => None,
             ProxmoxWork::Copy(CopyTemplate { marker, .. })
             | ProxmoxWork::Build(BuildTemplate { marker, .. })
             | ProxmoxWork::Retire(marker) => Some(marker),
@@ -64,6 +82,22 @@ pub struct BuildTemplate {
     pub storage: String,
     pub image: Image,
     pub start_on_boot: bool,
+    /// For a bake: what the VM boots with before it becomes a template.
+    pub seed: Option<Box<Seed>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MakeManagement {
+    pub mark: ManagementMark,
+    pub node: String,
+    pub storage: String,
+    /// The template that it is cloned from, and that template's node.
+    pub source: u32,
+    pub from: String,
+    pub cores: u64,
+    pub memory_mib: u64,
+    pub disk_gib: u64,
+    pub seed: Seed,
 }
 
 /// Sets `onboot` for a cluster. The same step sets it on each further VM that appears.

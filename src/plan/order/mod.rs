@@ -7,6 +7,7 @@ mod stages;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+pub use self::sort::sort;
 use super::facts::Facts;
 use super::propose::{Proposal, onboot, placement};
 use crate::base::path::Path;

@@ -47,7 +47,7 @@ pub fn step(
     let rights = &seen.rights;
     // A token that can only read is meant to plan, so it sees the step.
     if !rights.is_read_only() {
-        let missing = rights.missing_for(&ProxmoxWork::StartOnBoot(work.clone()));
+        let missing = rights.missing_for(&ProxmoxWork::StartOnBoot(work.clone()), seen.release);
         if !missing.is_empty() {
             let message =
                 format!("{}, so it cannot set whether those VMs start with their host", rights.lack(&missing));
@@ -91,7 +91,7 @@ fn passed_on(proxmox: &WantedProxmox, seen: &Observation, vmid: u32) -> Option<b
     let (wanted, node) = proxmox.declaring(vmid)?;
     seen.template(vmid).map(|vm| vm.starts_on_boot).or_else(|| match &wanted.origin {
         TemplateOrigin::Existing => None,
-        TemplateOrigin::Image(_) => Some(wanted.start_on_boot),
+        TemplateOrigin::Image(_) | TemplateOrigin::Bake(_) => Some(wanted.start_on_boot),
         TemplateOrigin::CopyFrom(node) => {
             Some(wanted.start_on_boot || seen.template(*wanted.vmids.get(node)?)?.starts_on_boot)
         }

@@ -414,3 +414,28 @@ fn a_machine_is_not_placed_into_a_majority_on_another_hosts_template_or_against_
     world.send(&world::Actor::Person, &key, world.version_of(&key).as_deref(), &world::Request::Merge(pause)).unwrap();
     assert_eq!(invariants(&violations(&world, &text, &plan)), [Invariant::OnlyOurs]);
 }
+
+#[test]
+fn only_up_touches_the_management_vm_and_no_two_vms_start_with_one_address() {
+    let text = edited(include_str!("../../../labs/empty-host.yaml"), "{pve: 9000}", "{pve: 9000, b: 9001}");
+    let text = edited(&text, "    pve: {", "    b: {storage: local-lvm}\n    pve: {");
+    let text = &text[..text.find("clusters:").unwrap()];
+    let mut world = World::default();
+    world.proxmox = Some(world::Proxmox::new(&["pve", "b"]));
+    let (plain, dry_runs) = (desired(text), &DryRuns::new());
+    let up = &Desired { makes_management: true, ..plain.clone() };
+    let broken = |world: &World, desired: &Desired, plan: &Plan| {
+        let world::View { live, attachments, now } = &world.view(desired);
+        let inputs = Inputs { desired, live, attachments, dry_runs, is_file_changing: false, now: *now };
+        invariants(&verify::violations(&inputs, plan))
+    };
+    let plan = world.plan(up);
+    assert_eq!((plan.steps.len(), world.plan(&plain).steps.len(), broken(&world, up, &plan)), (3, 2, vec![]));
+    assert_eq!(broken(&world, &plain, &plan), [Invariant::ManagementIsKept]);
+    let mut unordered = plan.clone();
+    step(&mut unordered, "build 9000").after.clear();
+    assert_eq!(broken(&world, up, &unordered), [Invariant::ManagementIsKept]);
+    // Then the bakes may no longer borrow its address, and its VMID is somebody else's.
+    world.proxmox_mut().add_guest(900, "pve", 1024);
+    assert_eq!(broken(&world, up, &plan), [Invariant::OnlyOurs, Invariant::ManagementIsKept]);
+}

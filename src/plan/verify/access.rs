@@ -10,13 +10,15 @@ use crate::model::live::{Listing, LiveObject, Presence};
 use crate::model::marks;
 use crate::model::owner::Owner;
 use crate::model::plan::{Action, Step, StepId, Write};
-use crate::model::proxmox::{Content, CopyTemplate, ProxmoxWork, VmidState};
+use crate::model::proxmox::{Content, CopyTemplate, ProxmoxWork, Vm, VmidState};
 
 const TEMPLATE_USERS: [Kind; 3] = [Kind::MachineDeployment, Kind::MachineSet, Kind::KubeadmControlPlane];
 
 /// What was seen on the VMID that a step makes or deletes.
 fn vmid_state<'a>(lab: &Lab<'a>, step: &Step) -> Option<&'a VmidState> {
-    lab.inputs.live.proxmox.observed()?.vmids.get(&step.proxmox_work()?.marker()?.vmid)?.as_ref().ok()
+    let work = step.proxmox_work()?;
+    let vmid = if let ProxmoxWork::Management(work) = work { work.mark.vmid } else { work.marker()?.vmid };
+    lab.inputs.live.proxmox.observed()?.vmids.get(&vmid)?.as_ref().ok()
 }
 
 pub fn rests_on_unknown(lab: &Lab, step: &Step) -> bool {
@@ -47,7 +49,9 @@ pub fn rests_on_unknown(lab: &Lab, step: &Step) -> bool {
                     || is_unknown(&[Kind::Machine, Kind::ProxmoxMachine])
             }
             Some(ProxmoxWork::Copy(copy)) => vmid_state(lab, step).is_none() || lacks_base(lab, step, copy),
-            Some(ProxmoxWork::Build(_) | ProxmoxWork::Retire(_)) | None => vmid_state(lab, step).is_none(),
+            Some(ProxmoxWork::Build(_) | ProxmoxWork::Retire(_) | ProxmoxWork::Management(_)) | None => {
+                vmid_state(lab, step).is_none()
+            }
         },
     }
 }
@@ -66,6 +70,11 @@ pub fn is_not_ours(lab: &Lab, step: &Step) -> bool {
     let (Some(key), Some(write)) = (step.key(), write_of(step)) else {
         if let Some(ProxmoxWork::StartOnBoot(work)) = step.proxmox_work() {
             return !work.vms.keys().all(|vmid| is_vm_of(lab, &work.cluster, *vmid));
+        }
+        if let Some(ProxmoxWork::Management(_)) = step.proxmox_work() {
+            let is_its = |vm: &Vm| vm.is_stub() || vm.management.as_ref().is_some_and(|mark| mark.lab == *name);
+            return vmid_state(lab, step)
+                .is_some_and(|state| *state != VmidState::Free && !state.vm().is_some_and(is_its));
         }
         let is_ours = |state: &VmidState| {
             *state == VmidState::Free || state.vm().is_some_and(|vm| vm.is_stub() || vm.marker_of(name).is_some())

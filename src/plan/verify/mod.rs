@@ -10,6 +10,7 @@ mod lab;
 mod losses;
 mod order;
 mod removal;
+mod seeds;
 mod spread;
 
 use std::collections::HashSet;
@@ -46,7 +47,7 @@ impl Deref for VerifiedPlan {
 /// Whether a step that is not held breaks the invariant.
 type Check = fn(&Lab, &Step) -> bool;
 
-const CHECKS: [(Invariant, Check, &str); 13] = [
+const CHECKS: [(Invariant, Check, &str); 14] = [
     (Invariant::LossesAreNamed, losses::are_unnamed, "a plan names every machine that it loses"),
     (Invariant::RemovalIsMeant, removal::is_unmeant, "nothing goes without `removed` or a successor"),
     (Invariant::OmissionHoldsLosses, removal::harms_during_omission, "an omission holds its cluster's losses"),
@@ -60,6 +61,7 @@ const CHECKS: [(Invariant, Check, &str); 13] = [
     (Invariant::OnlyTheLostAreAbandoned, abandon::is_unjustified, "only a dead host's machines are given up"),
     (Invariant::VmIsTheMachines, abandon::endangers_other_vm, "a machine's deletion destroys no other VM"),
     (Invariant::ControlPlaneIsSpread, spread::is_unsound, "a control plane keeps its spread"),
+    (Invariant::ManagementIsKept, seeds::is_unsound, "no step disturbs the management VM or shares an address"),
 ];
 
 pub fn verify(inputs: &Inputs, plan: Plan) -> VerifiedPlan {

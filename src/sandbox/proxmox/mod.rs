@@ -78,6 +78,10 @@ impl Simulator {
         &self.secret
     }
 
+    pub fn set_management_kubeconfig(&self, text: String) {
+        self.shared.lock().world.management_kubeconfig = text;
+    }
+
     pub fn guests(&self) -> Guests {
         Guests(self.shared.clone())
     }

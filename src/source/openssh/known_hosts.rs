@@ -17,19 +17,9 @@ const SHORTEST_KEY: usize = 20;
 /// Says why the key that a server presented is not trusted, and how to trust it.
 pub fn check(files: &[PathBuf], host: &str, port: Option<u16>, key: &[u8]) -> Result<(), String> {
     let port = port.filter(|port| *port != DEFAULT_PORT);
-    let name = port.map_or_else(|| host.to_owned(), |port| format!("[{host}]:{port}"));
+    let name = name_of(host, port);
     let key = PublicKey::from_bytes(key).map_err(|error| format!("the host key of {name} is unreadable: {error}"))?;
-    let mut listed = Vec::new();
-    for file in files {
-        let bytes = match fs::read(file) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-            bytes => bytes.map_err(|error| format!("cannot read {}: {error}", file.display()))?,
-        };
-        // As in ssh, a malformed line is skipped.
-        let text = String::from_utf8_lossy(&bytes);
-        let text = text.trim_start_matches('\u{feff}');
-        listed.extend(KnownHosts::new(text).flatten().filter(|entry| names(entry, &name)).map(|entry| (file, entry)));
-    }
+    let listed = entries(files, &name)?;
     let find = |marker: Option<Marker>, wanted: &dyn Fn(&PublicKey) -> bool| {
         let found = listed.iter().find(|(_, entry)| entry.marker() == marker.as_ref() && wanted(entry.public_key()));
         found.map(|(file, _)| file.display())
@@ -55,6 +45,31 @@ pub fn check(files: &[PathBuf], host: &str, port: Option<u16>, key: &[u8]) -> Re
              `{scan} >> {file}`, or name a file that lists it in LABFORM_GIT_KNOWN_HOSTS_FILE"
         ))
     }
+}
+
+/// The lines about one host.
+pub fn lines_for(files: &[PathBuf], host: &str, port: Option<u16>) -> Result<String, String> {
+    let listed = entries(files, &name_of(host, port))?;
+    Ok(listed.iter().map(|(_, entry)| format!("{}\n", entry.to_string())).collect())
+}
+
+fn name_of(host: &str, port: Option<u16>) -> String {
+    port.filter(|port| *port != DEFAULT_PORT).map_or_else(|| host.to_owned(), |port| format!("[{host}]:{port}"))
+}
+
+fn entries<'a>(files: &'a [PathBuf], name: &str) -> Result<Vec<(&'a PathBuf, Entry)>, String> {
+    let mut listed = Vec::new();
+    for file in files {
+        let bytes = match fs::read(file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            bytes => bytes.map_err(|error| format!("cannot read {}: {error}", file.display()))?,
+        };
+        // As in ssh, a malformed line is skipped.
+        let text = String::from_utf8_lossy(&bytes);
+        let text = text.trim_start_matches('\u{feff}');
+        listed.extend(KnownHosts::new(text).flatten().filter(|entry| names(entry, name)).map(|entry| (file, entry)));
+    }
+    Ok(listed)
 }
 
 /// libgit2 reads the user's own file before it connects, and gives up at a line that ssh would skip.

@@ -109,6 +109,11 @@ fn memory_by_node<'a>(scope: &Scope<'a>, guests: &BTreeMap<u32, &Guest>) -> BTre
             *used += guest.memory_mib;
         }
     }
+    // `up` is about to make it.
+    let management = scope.desired.proxmox.as_ref().and_then(|proxmox| proxmox.management.as_ref());
+    if let Some(planned) = management.filter(|it| scope.desired.makes_management && !guests.contains_key(&it.vmid)) {
+        by_node.entry(&planned.node).and_modify(|used| *used += planned.memory_mib);
+    }
     by_node
 }
 

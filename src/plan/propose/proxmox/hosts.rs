@@ -133,6 +133,7 @@ impl<'a> Planner<'a> {
             Some(storage) => {
                 let (what, can) = match content {
                     "images" => ("VM disks", !matches!(storage.kind.as_str(), "pbs" | "cephfs")),
+                    "iso" => ("ISOs", storage.holds_files() || storage.kind == "btrfs"),
                     _ => ("downloaded images", storage.holds_files() || storage.kind == "btrfs"),
                 };
                 let other = format!("name another: {} storage cannot hold them", storage.kind);
@@ -160,7 +161,7 @@ impl<'a> Planner<'a> {
             let path = if is_stated { node_path(node).join("storage") } else { group.path.clone() };
             checks.push(self.storage(node, &group.storage, "images", &path).map(drop));
             checks.extend(group.request.devices.iter().map(|device| self.check_bridge(node, device)));
-            checks.push(self.check_iso_storage(node, group));
+            checks.push(self.iso_storage(node, "local", &group.path).map(drop));
             checks.push(self.check_cpus(node, group));
         }
         failures(checks)
@@ -196,7 +197,7 @@ impl<'a> Planner<'a> {
         Err(self.report(Diagnostic::error("no-linked-clones", &group.path, message).with_fix(fix)))
     }
 
-    fn check_bridge(&mut self, node: &str, device: &NetworkDevice) -> Checked<()> {
+    pub(super) fn check_bridge(&mut self, node: &str, device: &NetworkDevice) -> Checked<()> {
         let found = self.node(node)?;
         let bridges = self.listed(&found.bridges, BRIDGES, &node_path(node))?;
         let path = |key| if device.is_stated { device.path.join(key) } else { device.path.clone() };
@@ -218,10 +219,12 @@ impl<'a> Planner<'a> {
         Err(self.report(error.with_fix(format!("lower `cores` to {cpus}; a patch's `numSockets` multiplies them"))))
     }
 
-    fn check_iso_storage(&mut self, node: &str, group: &Group) -> Checked<()> {
+    /// A storage of the node that accepts ISOs: the preferred one, if it does.
+    pub(super) fn iso_storage(&mut self, node: &str, preferred: &str, path: &Path) -> Checked<&'a str> {
         let storages = self.storages(node)?;
-        if storages.values().any(|storage| storage.takes("iso")) {
-            return Ok(());
+        let fitting = storages.iter().filter(|(_, storage)| storage.takes("iso")).map(|(name, _)| name.as_str());
+        if let Some(name) = fitting.min_by_key(|name| *name != preferred) {
+            return Ok(name);
         }
         let message =
             format!("{node} has no active storage that accepts ISOs, and cloud-init needs one for each machine");
@@ -229,7 +232,7 @@ impl<'a> Planner<'a> {
             Some((name, storage)) => allow_content(name, storage, "iso"),
             None => format!("as root on {node}, run: pvesm add dir iso --path /var/lib/iso --content iso"),
         };
-        Err(self.report(Diagnostic::error("no-iso-storage", &group.path, message).with_fix(fix)))
+        Err(self.report(Diagnostic::error("no-iso-storage", path, message).with_fix(fix)))
     }
 }
 

@@ -4,7 +4,8 @@ use super::hosts::{allow_content, file_storage, node_path};
 use super::steps::Entry;
 use super::{Checked, Planner, failures, route};
 use crate::base::diagnostic::Diagnostic;
-use crate::model::plan::Step;
+use crate::base::path::Path;
+use crate::model::plan::{Blockers, Step};
 use crate::model::proxmox::{Content, Fittings, Image, Release, Route};
 
 impl Planner<'_> {
@@ -61,7 +62,13 @@ impl Planner<'_> {
     }
 
     pub(super) fn build(&mut self, entry: Entry<'_>, image: &Image) -> Checked<Step> {
-        let path = entry.key_path("image");
+        let mut step = entry.build(&self.desired.lab, image);
+        step.block(self.check_import(entry, image, &entry.key_path("image"))?);
+        Ok(step)
+    }
+
+    /// `path` is that of the image. Returns what blocks a step that can be planned.
+    pub(super) fn check_import(&mut self, entry: Entry<'_>, image: &Image, path: &Path) -> Checked<Blockers> {
         if let Some(ending) = image.wrapping() {
             let error =
                 Diagnostic::error("image-format", &path.join("url"), format!("Proxmox cannot import a {ending} file"));
@@ -70,16 +77,14 @@ impl Planner<'_> {
         if self.seen.release < Release::IMPORTS {
             let message = format!("`image` needs Proxmox VE {}, and this is {}", Release::IMPORTS, self.seen.release);
             let fix = "upgrade, or make the template by hand on one node and use `copyFrom`";
-            return Err(self.report(Diagnostic::error("proxmox-too-old", &path, message).with_fix(fix)));
+            return Err(self.report(Diagnostic::error("proxmox-too-old", path, message).with_fix(fix)));
         }
         let store = self.storage(entry.node, &image.storage, "import", &path.join("storage"));
         self.disk_storage(entry.node, entry.storage)?;
         store?;
         self.check_shared_storage(entry, entry.storage)?;
         // The image's size is not known before it is fetched.
-        let mut step = entry.build(&self.desired.lab, image);
-        step.block(failures([&image.storage, entry.storage].map(|name| self.check_not_full(entry, name))));
-        Ok(step)
+        Ok(failures([&image.storage, entry.storage].map(|name| self.check_not_full(entry, name))))
     }
 
     /// `storage` is where the template is to be made.

@@ -3,9 +3,11 @@
 //! No step comes from an unknown fact, none concerns a guest without this lab's mark, and none deletes or rebuilds
 //! a template that a live machine template names.
 
+mod bake;
 mod fitness;
 mod hosts;
 mod making;
+mod management;
 mod mappings;
 mod offline;
 mod retire;
@@ -124,6 +126,7 @@ impl<'a> Planner<'a> {
         let pools: BTreeMap<&str, Needs> =
             self.wanted.pools.iter().map(|(pool, path)| (pool.as_str(), as_needs(self.pool(pool, path)))).collect();
         self.templates();
+        self.management().ok();
         self.retire_undeclared();
         // A group on a lost host makes no machine, and would wait for that host for ever.
         let desired = self.desired;
@@ -220,11 +223,12 @@ impl<'a> Planner<'a> {
     fn check_write_rights(&mut self) {
         let rights = &self.seen.rights;
         let work = self.out.steps.iter().filter_map(Step::proxmox_work);
-        let mut all_missing: Vec<_> = work.flat_map(|work| rights.missing_for(work)).collect();
+        let release = self.seen.release;
+        let mut all_missing: Vec<_> = work.clone().flat_map(|work| rights.missing_for(work, release)).collect();
         all_missing.retain(|privilege| !self.reported_rights.contains(privilege));
         if !all_missing.is_empty() && !rights.is_read_only() {
             let message = format!("{}, so it cannot apply this plan", rights.lack(&all_missing));
-            let fix = rights.remedy(&Role::labform(self.seen.release), &all_missing);
+            let fix = rights.remedy(&Role::for_work(work, release), &all_missing);
             self.report(Diagnostic::warning("proxmox-rights", &Path::parse("proxmox"), message).with_fix(fix));
         }
     }

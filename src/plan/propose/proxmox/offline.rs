@@ -68,6 +68,9 @@ fn making(lab: &str, wanted: &WantedProxmox, entry: Entry<'_>) -> Option<Step> {
     if let TemplateOrigin::Image(image) = &entry.template.origin {
         return Some(entry.build(lab, image));
     }
+    if let TemplateOrigin::Bake(bake) = &entry.template.origin {
+        return Some(entry.bake(lab, bake, bake.iso_storage.as_ref().unwrap_or(&bake.image.storage), false));
+    }
     let source = steps::source_of(wanted, entry)?;
     let content = match entry.template.hardware() {
         Some(added) => Content::Variant { source: source.vmid, lineage: String::new(), hardware: added.clone() },
@@ -85,6 +88,9 @@ fn change(was: Entry<'_>, now: Entry<'_>) -> Option<Obsolete> {
         (TemplateOrigin::Image(old), TemplateOrigin::Image(new)) if old.content() != new.content() => {
             Some(Obsolete::OtherImage)
         }
+        (TemplateOrigin::Bake(old), TemplateOrigin::Bake(new)) if old.recipe == new.recipe => None,
+        (_, TemplateOrigin::Bake(_)) => Some(Obsolete::OtherRecipe),
+        (TemplateOrigin::Bake(_), TemplateOrigin::Image(_)) => Some(Obsolete::OtherImage),
         // A template that a person has taken over is as it is.
         (_, TemplateOrigin::Existing) => None,
         _ => templates::other_hardware(was.template.hardware(), now),

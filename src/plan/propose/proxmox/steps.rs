@@ -4,8 +4,8 @@ use crate::base::path::Path;
 use crate::model::live::LiveObject;
 use crate::model::plan::{Impact, Need, Needs, Obsolete, Purpose, Step, StepId};
 use crate::model::proxmox::{
-    BuildTemplate, Content, CopyTemplate, Image, Marker, ProxmoxWork, Route, TemplateOrigin, WantedProxmox,
-    WantedTemplate,
+    Bake, BuildTemplate, Content, CopyTemplate, Image, Marker, ProxmoxWork, Route, Seed, SeedPurpose, TemplateOrigin,
+    VmNetwork, WantedProxmox, WantedTemplate,
 };
 
 /// One entry of a template's `vmids`.
@@ -38,7 +38,9 @@ pub fn source_of<'a>(wanted: &'a WantedProxmox, entry: Entry<'_>) -> Option<Entr
     match &entry.template.origin {
         TemplateOrigin::CopyFrom(node) if node != entry.node => sibling(wanted, entry, node),
         TemplateOrigin::Variant { base, .. } => with_vmid(wanted, wanted.base_for(base, entry.node)?.2),
-        TemplateOrigin::CopyFrom(_) | TemplateOrigin::Existing | TemplateOrigin::Image(_) => None,
+        TemplateOrigin::CopyFrom(_) | TemplateOrigin::Existing | TemplateOrigin::Image(_) | TemplateOrigin::Bake(_) => {
+            None
+        }
     }
 }
 
@@ -86,9 +88,25 @@ impl Entry<'_> {
     }
 
     pub fn build(self, lab: &str, image: &Image) -> Step {
-        let marker = self.marker(lab, image.content());
+        self.import(self.marker(lab, image.content()), image, None)
+    }
+
+    /// `storage` takes the seed. With `may_borrow`, the management VM's address is known to be free.
+    pub fn bake(self, lab: &str, bake: &Bake, storage: &str, may_borrow: bool) -> Step {
+        let address = bake.network.address.clone().filter(|_| may_borrow || !bake.borrows_address);
+        let seed = Seed {
+            purpose: SeedPurpose::Bake,
+            id: bake.recipe.clone(),
+            user_data: bake.user_data.clone(),
+            network: VmNetwork { address, ..bake.network.clone() },
+            storage: storage.to_owned(),
+        };
+        self.import(self.marker(lab, bake.content()), &bake.image, Some(seed.into()))
+    }
+
+    fn import(self, marker: Marker, image: &Image, seed: Option<Box<Seed>>) -> Step {
         let (node, storage, start_on_boot) = (self.node.into(), self.storage.into(), self.template.start_on_boot);
-        let build = BuildTemplate { marker, node, storage, image: image.clone(), start_on_boot };
+        let build = BuildTemplate { marker, node, storage, image: image.clone(), start_on_boot, seed };
         self.step(ProxmoxWork::Build(build), Purpose::BuildTemplate)
     }
 

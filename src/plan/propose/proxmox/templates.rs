@@ -7,7 +7,7 @@ use super::{Checked, Planner, as_needs};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::text::list;
 use crate::model::plan::{Blockers, Need, Obsolete, Step, StepId};
-use crate::model::proxmox::{Content, Hardware, Image, Marker, TemplateOrigin, Vm, VmidState};
+use crate::model::proxmox::{Bake, Content, Hardware, Image, Marker, TemplateOrigin, Vm, VmidState};
 
 const NEW_VMID: &str = "use a new VMID";
 
@@ -32,6 +32,7 @@ pub fn in_use(entry: Entry<'_>, difference: &Obsolete) -> Diagnostic {
 enum Recipe<'a> {
     Copy(Entry<'a>),
     Build(&'a Image),
+    Bake(&'a Bake),
     Variant(Entry<'a>, &'a Hardware),
 }
 
@@ -48,6 +49,7 @@ impl<'a> Planner<'a> {
         let source = steps::source_of(self.wanted, entry);
         let recipe = match &entry.template.origin {
             TemplateOrigin::Image(image) => Some(Recipe::Build(image)),
+            TemplateOrigin::Bake(bake) => Some(Recipe::Bake(bake)),
             TemplateOrigin::Variant { hardware, .. } => source.map(|source| Recipe::Variant(source, hardware)),
             TemplateOrigin::CopyFrom(_) | TemplateOrigin::Existing => source.map(Recipe::Copy),
         };
@@ -97,7 +99,7 @@ impl<'a> Planner<'a> {
                 let others = guests.filter(|(_, guest)| guest.is_template && guest.node == node).map(|(vmid, _)| vmid);
                 let others = Some(list(others)).filter(|others| !others.is_empty());
                 let there = others.map(|others| format!("name one that is there ({others}), ")).unwrap_or_default();
-                let fix = format!("{there}create it, or have labform make it with `copyFrom` or `image`");
+                let fix = format!("{there}create it, or have labform make it with `bake`, `copyFrom` or `image`");
                 ("template-missing", format!("{node} has no template {vmid}"), fix)
             }
             VmidState::Vm(vm) => (
@@ -157,6 +159,7 @@ impl<'a> Planner<'a> {
         let mut step = match recipe {
             Recipe::Copy(source) => self.copy(entry, source, vm.is_none())?,
             Recipe::Build(image) => self.build(entry, image)?,
+            Recipe::Bake(bake) => self.bake(entry, bake)?,
             Recipe::Variant(source, hardware) => self.variant(entry, source, hardware, vm.is_none())?,
         };
         if let Some(mut delete) = obsolete {
@@ -181,6 +184,8 @@ impl<'a> Planner<'a> {
             (Recipe::Variant(source, _), content) => return self.variant_staleness(source, vm, content),
             (Recipe::Build(image), content) if *content == image.content() => return None,
             (Recipe::Build(_), _) => Obsolete::OtherImage,
+            (Recipe::Bake(bake), content) if *content == bake.content() => return None,
+            (Recipe::Bake(_), _) => Obsolete::OtherRecipe,
             (Recipe::Copy(from), Content::Copy { source, identity }) if *source == from.vmid => {
                 // A source that is away or unknown says nothing against its copy.
                 let now = self.seen.vmids.get(source)?.as_ref().ok()?.vm()?;
@@ -217,7 +222,7 @@ impl<'a> Planner<'a> {
     }
 
     /// The next VMID that no guest, template or range of machines has.
-    fn free_vmid(&self, after: u32) -> u32 {
+    pub(super) fn free_vmid(&self, after: u32) -> u32 {
         let ranges: HashSet<_> = self.desired.groups().flat_map(|(_, group)| &group.request.vmid_range).collect();
         let is_free = |vmid: &u32| {
             !self.seen.guests.as_ref().is_ok_and(|guests| guests.contains_key(vmid))

@@ -156,7 +156,8 @@ impl Commit {
 }
 
 fn load(text: &str) -> Option<Desired> {
-    Lab::parse("lab.yaml", text).and_then(|lab| expand(&lab)).ok()
+    let desired = Lab::parse("lab.yaml", text).and_then(|lab| expand(&lab)).ok()?;
+    Some(Desired { makes_management: true, ..desired })
 }
 
 struct Editor<'a> {

@@ -18,6 +18,8 @@ const MOST_ADDRESSES: u32 = 60;
 #[derive(Clone, Debug, PartialEq)]
 pub struct File {
     has_spare_host: bool,
+    /// Then every plan is one of `up`.
+    pub has_management: bool,
     pub in_maintenance: BTreeSet<&'static str>,
     pub lost: BTreeSet<&'static str>,
     pub templates: BTreeMap<u32, Template>,
@@ -100,6 +102,7 @@ impl File {
         let count = if rng.u8(..8) == 0 { 2 } else { 1 };
         let mut file = Self {
             has_spare_host: rng.u8(..4) == 0,
+            has_management: rng.u8(..5) == 0,
             in_maintenance: BTreeSet::new(),
             lost: BTreeSet::new(),
             templates: [(0, Template { minor: 33, is_built: false })].into(),
@@ -219,10 +222,11 @@ impl fmt::Display for File {
                 Vec::from_iter(entries.map(|(host, i)| format!("{host}: {}", template_vmid(*id, i) + offset)))
                     .join(", ")
             };
+            let image =
+                format!("image: {{url: 'https://example.org/{id}.qcow2', sha256: {:a<64}, storage: local}}", "");
             let origin = match is_built {
-                true => {
-                    format!("image: {{url: 'https://example.org/{id}.qcow2', sha256: {:a<64}, storage: local}}", "")
-                }
+                true if self.has_management => format!("bake: {{{image}, packages: p{id}}}"),
+                true => image,
                 false => "copyFrom: h1".to_owned(),
             };
             let made = format!("kubernetes: v1.{minor}.2, {origin}");
@@ -235,6 +239,10 @@ impl fmt::Display for File {
             let hardware = "cpu: host, disks: [{size: 8Gi, mount: /data}], pci: nic";
             writeln!(f, "  b{id}: {{vmids: {{{}}}, {made}}}", vmids(2, 0))?;
             writeln!(f, "  t{id}: {{from: b{id}, vmids: {{{}}}, {hardware}}}", vmids(usize::MAX, 5))?;
+        }
+        if let Some(id) = self.templates.keys().next_back().filter(|_| self.has_management) {
+            let network = "bridge: vmbr0, address: 192.0.2.250/24, gateway: 192.0.2.1, dns: 192.0.2.1";
+            writeln!(f, "management: {{node: h1, vmid: 900, template: t{id}, network: {{{network}}}}}")?;
         }
         if !self.clusters.is_empty() {
             writeln!(f, "clusters:")?;

@@ -391,7 +391,7 @@ fn build_lab(seed: u64) -> (Commit, World) {
     let random = || {
         let mut file = File::random(&mut rng);
         if rng.u8(..3) == 0 {
-            file.templates.insert(1, Template { minor: 33, is_built: false });
+            file.templates.insert(1, Template { minor: 33, is_built: file.has_management });
         }
         Commit::of(file)
     };

@@ -40,6 +40,8 @@ pub struct Guest {
     pub is_running: bool,
     /// Only a VM that CAPMOX has made has one.
     pub address: Option<IpAddr>,
+    /// Of a VM that labform has started itself.
+    pub seeded_address: Option<IpAddr>,
 }
 
 impl Guest {
@@ -58,7 +60,7 @@ impl Guest {
             uuid: Some(format!("{vmid}-{name}")),
             ..Vm::default()
         };
-        Self { vm, memory_mib: 2048, tags: Vec::new(), is_running: false, address: None }
+        Self { vm, memory_mib: 2048, tags: Vec::new(), is_running: false, address: None, seeded_address: None }
     }
 }
 
@@ -154,6 +156,7 @@ impl Proxmox {
         let is_named_as_ours = |guest: &&Guest| guest.vm.name.as_ref().is_some_and(|name| name.ends_with(&suffix));
         let ours = self.guests.values().filter(is_named_as_ours).map(|guest| &guest.vm.vmid);
         let declared = wanted.templates.values().flat_map(|template| template.vmids.values());
+        let declared = declared.chain(wanted.management.iter().map(|management| &management.vmid));
         let slot = |vmid: u32| match self.guests.get(&vmid) {
             Some(Guest { vm, .. }) if !self.hosts[&vm.node] => Err(format!("node {} is offline", vm.node)),
             Some(Guest { vm, .. }) => Ok(VmidState::Vm(Box::new(vm.clone()))),
@@ -171,7 +174,10 @@ impl Proxmox {
         // labform also reads an untagged VM whose VMID a machine or a claim names.
         let is_readable =
             |guest: &&Guest| !guest.vm.is_template && guest.vm.marker.is_none() && self.hosts[&guest.vm.node];
-        let privileges = Role::labform(Release::LATEST).privileges.into_iter().map(|each| (each.name.to_owned(), true));
+        let privileges = [Role::labform, Role::capmox]
+            .into_iter()
+            .flat_map(|role| role(Release::LATEST).privileges)
+            .map(|each| (each.name.to_owned(), true));
         let everywhere: BTreeMap<_, _> = privileges.chain([("Mapping.Use".to_owned(), true)]).collect();
         let granted =
             ["/", "/nodes", "/vms", "/storage", "/sdn", "/pool"].map(|path| (path.into(), everywhere.clone()));

@@ -3,7 +3,9 @@
 use super::proxmox::{DISKS, Guest};
 use super::{Event, World};
 use crate::model::abandoned::AbandonedVm;
-use crate::model::proxmox::{Content, Device, Drive, Lock, Marker, ProxmoxWork, StartOnBoot, Vm, Volume};
+use crate::model::proxmox::{
+    Content, Device, Drive, Lock, MakeManagement, Marker, ProxmoxWork, StartOnBoot, Vm, Volume,
+};
 
 /// It holds the lock of its VM, and leaves that behind if it is killed.
 #[derive(Clone)]
@@ -37,6 +39,7 @@ impl World {
             ProxmoxWork::Retire(marker) => (marker, None),
             ProxmoxWork::StartOnBoot(work) => return self.set_onboot(work),
             ProxmoxWork::Destroy(abandoned) => return self.destroy_abandoned(abandoned, approval),
+            ProxmoxWork::Management(work) => return self.make_management(work),
         };
         let (vmid, found) = (marker.vmid, proxmox.guests.get(&marker.vmid).map(|guest| guest.vm.clone()));
         let needed: Vec<_> =
@@ -83,7 +86,62 @@ impl World {
                 self.start_task(vm.clone(), "migrate", Some(Vm { node: to.clone(), ..vm }));
             }
             (Some(vm), Some(_)) if vm.added_hardware().is_some_and(|added| !vm.has(added)) => self.store(equipped(vm)),
+            (Some(vm), Some(_)) if work.seed().is_some() && !vm.is_baked => self.bake(vm, work),
             (Some(vm), Some(_)) => self.store(Vm { is_template: true, ..vm }),
+        }
+        Progress::Running
+    }
+
+    /// The VM runs for one turn, with the address of its seed.
+    fn bake(&mut self, vm: Vm, work: &ProxmoxWork) {
+        let guest = self.proxmox_mut().guests.get_mut(&vm.vmid).unwrap();
+        if guest.is_running {
+            (guest.is_running, guest.vm.is_baked) = (false, true);
+        } else {
+            self.start_seeded(vm.vmid, work.seed().unwrap().network.ip());
+        }
+    }
+
+    fn start_seeded(&mut self, vmid: u32, address: Option<std::net::IpAddr>) {
+        let guests = &mut self.proxmox_mut().guests;
+        let has_it =
+            |guest: &&Guest| guest.is_running && guest.vm.management.is_some() && guest.seeded_address == address;
+        let other = guests.values().find(has_it).filter(|_| address.is_some()).map(|guest| guest.vm.vmid);
+        assert_eq!(other, None, "VM {vmid} starts with the management VM's address");
+        let guest = guests.get_mut(&vmid).unwrap();
+        (guest.is_running, guest.seeded_address) = (true, address);
+    }
+
+    fn make_management(&mut self, work: &MakeManagement) -> Progress {
+        let (vmid, proxmox) = (work.mark.vmid, self.proxmox.as_ref().expect("this world has Proxmox"));
+        if !proxmox.is_online(&work.node) {
+            return Progress::Failed(format!("node {} is offline", work.node));
+        }
+        match proxmox.guests.get(&vmid).map(|guest| (guest.vm.clone(), guest.is_running)) {
+            None if !proxmox.guests.get(&work.source).is_some_and(|source| source.vm.is_template) => {
+                return Progress::Failed(format!("there is no template {}", work.source));
+            }
+            None => {
+                let mut guest = Guest::new(vmid, &work.node, &work.mark.vm_name());
+                (guest.vm.management, guest.vm.starts_on_boot) = (Some(work.mark.clone()), true);
+                guest.vm.drives.values_mut().for_each(|drive| {
+                    if let Drive::Disk(disk) = drive {
+                        disk.size_mib = Some(work.disk_gib * 1024);
+                    }
+                });
+                let made = self.proxmox_mut().guests.entry(vmid).or_insert(guest).vm.clone();
+                self.start_task(stub(&made), "clone", Some(made));
+            }
+            Some((Vm { lock: Some(Lock { abandoned: true, .. }), .. }, _)) => {
+                return Progress::Failed(format!("VM {vmid} is locked by a task that no longer runs"));
+            }
+            Some((Vm { lock: Some(_), .. }, _)) => {}
+            Some((_, false)) => self.start_seeded(vmid, work.seed.network.ip()),
+            Some((vm, true)) if vm.management.as_ref().is_some_and(|mark| mark.is_ready) => return Progress::Done,
+            Some((mut vm, true)) => {
+                vm.management.iter_mut().for_each(|mark| mark.is_ready = true);
+                self.store(vm);
+            }
         }
         Progress::Running
     }

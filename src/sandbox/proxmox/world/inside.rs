@@ -1,6 +1,7 @@
 //! What is inside a VM. Nothing boots here, so this stands in for its operating system.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
@@ -16,9 +17,22 @@ pub struct Inside {
     pub files: BTreeMap<String, String>,
     pub no_agent: bool,
     pub ignores_shutdown: bool,
+    /// How long a seed of labform's takes, and the log with which it fails, if it does.
+    pub setup_ms: Option<u32>,
+    pub fails_with: Option<String>,
+    #[serde(skip)]
+    pub(super) verdict: Option<Verdict>,
     /// The commands that the agent has run since the start, from `FIRST_PID`. It reports each one's end only once.
     #[serde(skip)]
     exits: Vec<Option<Exit>>,
+}
+
+/// A status that the guest writes once it has had the time.
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    pub at: Instant,
+    pub path: &'static str,
+    pub text: String,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -29,28 +43,30 @@ pub struct Exit {
 }
 
 impl Exit {
-    fn success(output: &str) -> Self {
+    pub(super) fn success(output: &str) -> Self {
         Self { output: output.to_owned(), ..Self::default() }
     }
 
-    fn failure(errors: String) -> Self {
+    pub(super) fn failure(errors: String) -> Self {
         Self { code: 1, errors, ..Self::default() }
     }
 }
 
 impl Inside {
-    /// `_media` are the ISOs in the VM's drives.
-    fn boot(&mut self, _media: &[Vec<u8>]) {
+    /// `media` are the ISOs in the VM's drives.
+    fn boot(&mut self, media: &[Vec<u8>], kubeconfig: &str) {
         self.files.retain(|path, _| !path.starts_with("/run/"));
         self.exits.clear();
+        self.read_seed(media, kubeconfig);
     }
 
     pub fn read_file(&self, path: &str) -> Option<&str> {
-        self.files.get(path).map(String::as_str)
+        let verdict = self.verdict.as_ref().filter(|verdict| verdict.path == path && verdict.at <= Instant::now());
+        verdict.map(|verdict| &verdict.text).or(self.files.get(path)).map(String::as_str)
     }
 
     /// None if the guest has no such program.
-    fn run(&mut self, command: &[&str], input: &str, _media: &[Vec<u8>]) -> Option<Exit> {
+    fn run(&mut self, command: &[&str], input: &str, media: &[Vec<u8>]) -> Option<Exit> {
         Some(match command {
             ["cloud-init", "status"] => Exit::success("status: done\n"),
             ["cat"] => Exit::success(input),
@@ -58,6 +74,7 @@ impl Inside {
                 Some(text) => Exit::success(text),
                 None => Exit::failure(format!("cat: {path}: No such file or directory\n")),
             },
+            ["sh", "-c", script, "sh", argument] => self.run_script(script, argument, input, media)?,
             _ => return None,
         })
     }
@@ -72,8 +89,8 @@ impl World {
     }
 
     pub fn boot(&mut self, vmid: u32) {
-        let media = self.media(vmid);
-        self.edit_guest(vmid, |guest| guest.inside.boot(&media));
+        let (media, kubeconfig) = (self.media(vmid), self.management_kubeconfig.clone());
+        self.edit_guest(vmid, |guest| guest.inside.boot(&media, &kubeconfig));
     }
 
     /// Gives the process's id.

@@ -8,6 +8,7 @@ mod pending;
 mod power;
 pub mod privileges;
 pub mod properties;
+mod seeded;
 pub mod settings;
 pub mod statistics;
 pub mod storage;
@@ -56,6 +57,8 @@ pub struct World {
     pub tasks: Vec<Task>,
     pub statistics: Statistics,
     pub random: fastrand::Rng,
+    /// What a management VM gives out as its own.
+    pub management_kubeconfig: String,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -146,6 +149,7 @@ impl World {
             tasks: Vec::new(),
             statistics: Statistics::default(),
             random: fastrand::Rng::with_seed(8006),
+            management_kubeconfig: String::new(),
         };
         for template in &setup.templates {
             world.seed_template(template).map_err(|error| error.prefixed(&format!("template {}: ", template.vmid)))?;

@@ -28,6 +28,10 @@ fn is_reached(world: &World, desired: &Desired, shown: &Shown, step: &Value) -> 
     match kind {
         // New VMs may have come since. `onboot` is checked once the plan is empty.
         "ProxmoxVMs" => return true,
+        "ProxmoxVM" if !is_delete => {
+            let guest = world.proxmox.as_ref().unwrap().guests.get(&name.parse().unwrap());
+            return guest.is_some_and(|it| it.vm.management.as_ref().is_some_and(|mark| mark.is_ready));
+        }
         "ProxmoxVM" => {
             return world.abandoned_vms().all(|guest| guest.vm.name.as_deref() != step["deletes"][0].as_str());
         }
