@@ -2,6 +2,7 @@
 //!
 //! The product is the `labform` binary. This library exposes little, because what is public stays.
 
+mod backup;
 mod base;
 mod cli;
 mod draft;

@@ -9,12 +9,13 @@ use proc_macro2::{TokenStream, TokenTree};
 const SHARED: &[&str] = &["base", "model"];
 
 /// In order. A module with a list may import only those.
-const LAYERS: [(&str, Option<&[&str]>); 18] = [
+const LAYERS: [(&str, Option<&[&str]>); 19] = [
     ("base", None),
     ("model", None),
     ("manifest", None),
     ("expand", None),
     ("plan", None),
+    ("backup", None),
     ("inspect", None),
     ("draft", None),
     ("report", Some(SHARED)),
@@ -30,7 +31,7 @@ const LAYERS: [(&str, Option<&[&str]>); 18] = [
     ("fuzz", None),
 ];
 /// Down to `report`, a module has no network, files, clock or randomness.
-const PURE_LAYERS: usize = 8;
+const PURE_LAYERS: usize = 9;
 const IMPURE: [&str; 11] = [
     "tokio::",
     "kube::",

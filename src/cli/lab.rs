@@ -45,6 +45,11 @@ pub struct Search<'a> {
 }
 
 impl Args {
+    /// The lab and the namespace, as far as the flags name them.
+    pub fn named(&self) -> (Option<&str>, Option<&str>) {
+        (self.lab.as_deref(), self.namespace.as_deref())
+    }
+
     /// Fails only on a file that was named and does not exist: that is a slip, and another lab is not what was meant.
     pub fn choose(&self) -> Result<Choice<'_>, Vec<Diagnostic>> {
         let search = |manifest_faults| Ok(Choice::Search(Search { args: self, manifest_faults }));
@@ -58,6 +63,17 @@ impl Args {
             Err(findings) if is_missing => Err(findings),
             Err(findings) => search(findings),
         }
+    }
+}
+
+impl Choice<'_> {
+    /// To the lab's management cluster.
+    pub async fn connect(&self, connection: &connection::Args) -> Result<Kubernetes, Vec<Diagnostic>> {
+        let kubernetes = match self {
+            Choice::Manifest(loaded) => connection.kubernetes_of(&loaded.target.lab).await,
+            Choice::Search(search) => search.connect(connection).await,
+        };
+        kubernetes.map_err(|error| manifest::fatal("kubernetes-unconfigured", error))
     }
 }
 

@@ -47,7 +47,10 @@ const STATUSES: [(Exit, &str); 4] = [
     (Exit::Done, "Done"),
     (Exit::Failed, "Failure, including bad usage and a plan with errors"),
     (Exit::ChangesPending, "Changes are pending. Only under plan --exit-code"),
-    (Exit::Unfinished, "apply or replace met no error, but left steps held or waiting"),
+    (
+        Exit::Unfinished,
+        "apply or replace met no error, but left steps held or waiting; or restore left a cluster paused",
+    ),
 ];
 
 const EXAMPLES: [(&str, &str); 5] = [

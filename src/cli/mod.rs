@@ -1,6 +1,7 @@
 //! The command line: a file per command, and the wiring between the other modules.
 
 mod apply;
+mod backup;
 mod completions;
 mod connection;
 mod converge;
@@ -27,6 +28,7 @@ mod prompt;
 mod providers;
 mod render;
 mod replace;
+mod restore;
 #[cfg(feature = "sandbox")]
 mod sandbox;
 mod saved_plan;
@@ -77,6 +79,10 @@ enum Command {
     Resume(pause::ResumeArgs),
     /// Show a plan that replaces a machine, or every machine of a group, ask, and carry it out
     Replace(replace::Args),
+    /// Write the lab's management state, certificate authorities included, to a file encrypted with age
+    Backup(backup::Args),
+    /// Compare a backup with Proxmox, show the plan, ask, and restore it into a new management cluster
+    Restore(restore::Args),
     /// Print the Kubernetes objects that the manifest stands for
     Render(render::Args),
     /// Check providers, versions, rights and quorum, and print the command that mends each finding
@@ -168,6 +174,8 @@ async fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Pause(args) => pause::pause(&args).await,
         Command::Resume(args) => pause::resume(&args).await,
         Command::Replace(args) => replace::run(&args).await,
+        Command::Backup(args) => backup::run(&args).await,
+        Command::Restore(args) => restore::run(&args).await,
         Command::Render(args) => render::run(&args),
         Command::Doctor(args) => doctor::run(&args).await,
         Command::Init(args) => init::run(&args).await,

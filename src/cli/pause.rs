@@ -3,13 +3,14 @@
 use jiff::Timestamp;
 
 use super::lab::{self, Choice, hint};
-use super::manifest::{fatal, refuse};
+use super::manifest::refuse;
 use super::output::{self, Format};
 use super::{Exit, Failure, connection, live, prompt};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::inspect::health_checks::forecast;
 use crate::kubernetes::{self, Kubernetes};
+use crate::model::backup::RestoreMark;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::LiveObject;
 use crate::model::marks;
@@ -81,11 +82,7 @@ struct Subject {
 impl Subject {
     async fn find(args: &Args) -> Result<Self, Vec<Diagnostic>> {
         let (choice, name) = (args.lab.choose()?, &args.cluster);
-        let kubernetes = match &choice {
-            Choice::Manifest(loaded) => args.connection.kubernetes_of(&loaded.target.lab).await,
-            Choice::Search(search) => search.connect(&args.connection).await,
-        };
-        let kubernetes = kubernetes.map_err(|error| fatal("kubernetes-unconfigured", error))?;
+        let kubernetes = choice.connect(&args.connection).await?;
         let (lab, namespace, is_attached) = match &choice {
             Choice::Search(search) => {
                 let found = search.cluster(&kubernetes, name).await.map_err(|finding| search.failure(finding))?;
@@ -136,6 +133,11 @@ impl Subject {
         if !cluster.belongs_to(&self.lab) || !cluster.is_built_cluster() {
             let message = format!("nothing was changed: the lab {} did not make the Cluster {name}", self.lab);
             return Err(Diagnostic::error("not-ours", &self.path(), message));
+        }
+        if RestoreMark::unfinished(&cluster).is_some() {
+            let message = format!("nothing was changed: the restore of {name} has not finished, and keeps it paused");
+            let error = Diagnostic::error("foreign-pause", &self.path(), message);
+            return Err(error.with_fix("run `labform restore` again, which says what is in the way"));
         }
         if report.paused == Some(true) && report.pause.is_none() {
             let message = format!(

@@ -9,8 +9,9 @@ use super::{Exit, Failure, connection, git, management, signals};
 use crate::kubernetes::Kubernetes;
 use crate::manifest::Lab;
 use crate::reconcile::Reconciler;
+use crate::reconcile::backup::Recipients;
 use crate::source::{Credentials, Source};
-use crate::watch::{Watcher, Webhook, bind, step_logger};
+use crate::watch::{Backups, Watcher, Webhook, bind, step_logger};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,6 +30,12 @@ pub struct Args {
     /// Feed the lab from this source, although it has recorded another repository
     #[arg(long)]
     take_over: bool,
+    /// Write a backup there whenever the machines have changed and settled, and keep the last 10
+    #[arg(long, value_name = "DIR", requires = "backup_recipient", value_hint = ValueHint::DirPath)]
+    backup_dir: Option<PathBuf>,
+    /// An age public key, whose secret key opens those backups. Repeat it for several
+    #[arg(long, value_name = "KEY", requires = "backup_dir")]
+    backup_recipient: Vec<String>,
     #[command(flatten)]
     connection: connection::Args,
 }
@@ -55,6 +62,7 @@ impl Args {
 
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     let termination = signals::termination()?;
+    let recipients = Recipients::parse(&args.backup_recipient, "--backup-recipient")?;
     let source = args.source()?;
     let (kubernetes, proxmox) = (args.kubernetes().await?, args.connection.proxmox());
     let reconciler = Reconciler::new(kubernetes, proxmox.clone().map_err(|error| error.to_string()), step_logger());
@@ -65,6 +73,9 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     );
     let mut watcher = Watcher::new(reconciler, source)?;
     watcher.take_over = args.take_over;
+    if let Some(directory) = args.backup_dir {
+        watcher.keep_backups(Backups { directory, recipients });
+    }
     if let Ok(proxmox) = &proxmox {
         watcher.track_refusals(proxmox);
     }

@@ -1,6 +1,7 @@
 //! The management cluster: listing, dry runs, writes and change notices.
 
 mod attached;
+mod backup;
 mod changes;
 mod checkup;
 mod client;
@@ -42,6 +43,7 @@ pub use mirror::Mirror;
 
 use self::login::{Login, Origin};
 use crate::base::text::error_chain;
+use crate::model::backup::Server;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::marks;
 
@@ -62,6 +64,7 @@ pub struct Kubernetes {
     client: Client,
     refusal: watch::Receiver<Option<String>>,
     server: String,
+    identity: Option<Arc<Server>>,
     lists: Arc<Semaphore>,
 }
 
@@ -120,6 +123,7 @@ impl Kubernetes {
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         config.headers.push((USER_AGENT, HeaderValue::from_static(marks::USER_AGENT)));
         let (server, namespace) = (login::authority(&config).to_owned(), config.default_namespace.clone());
+        let identity = Server::of(&config).map(Arc::new);
         let login = Arc::new(Login::new(config, origin).map_err(|error| Error::config(&error))?);
         let refusal = login.refusal();
         let service = tower::service_fn(move |request| {
@@ -130,6 +134,7 @@ impl Kubernetes {
             client: Client::new(service, namespace),
             refusal,
             server,
+            identity,
             lists: Semaphore::new(list::CONNECTIONS).into(),
         })
     }

@@ -30,6 +30,9 @@ pub enum Kind {
     ConfigMap,
     ClusterClass,
     RancherCluster,
+    Secret,
+    KubeadmConfig,
+    ClusterResourceSetBinding,
 }
 
 /// What an object of a kind is to its cluster, and so what deleting it costs.
@@ -144,6 +147,11 @@ impl Kind {
             Kind::Node => ("Node", "", "v1", "nodes"),
             Kind::Pod => ("Pod", "", "v1", "pods"),
             Kind::ConfigMap => ("ConfigMap", "", "v1", "configmaps"),
+            Kind::Secret => ("Secret", "", "v1", "secrets"),
+            Kind::KubeadmConfig => ("KubeadmConfig", "bootstrap.cluster.x-k8s.io", "v1beta2", "kubeadmconfigs"),
+            Kind::ClusterResourceSetBinding => {
+                ("ClusterResourceSetBinding", ADDONS, "v1beta2", "clusterresourcesetbindings")
+            }
             Kind::ClusterClass => ("ClusterClass", CORE, "v1beta2", "clusterclasses"),
             // Named as kubectl names it, to tell it from Cluster API's.
             Kind::RancherCluster => ("Cluster.provisioning.cattle.io", "provisioning.cattle.io", "v1", "clusters"),
@@ -184,7 +192,10 @@ impl Kind {
             | Kind::Node
             | Kind::Pod
             | Kind::ClusterClass
-            | Kind::RancherCluster => KindRole::ReadOnly,
+            | Kind::RancherCluster
+            | Kind::Secret
+            | Kind::KubeadmConfig
+            | Kind::ClusterResourceSetBinding => KindRole::ReadOnly,
         }
     }
 

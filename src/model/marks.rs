@@ -40,6 +40,14 @@ pub const NOTIFIED: &str = "labform.dev/notified";
 pub const RELEASE: &str = "labform.dev/release";
 /// On the same: the version that labform is installing, until its last write.
 pub const INSTALLING: &str = "labform.dev/installing";
+/// On the Lease: when the last backup was taken, as JSON.
+pub const BACKUP: &str = "labform.dev/backup";
+/// On a restored Cluster: from which backup, and whether that has finished, as JSON.
+pub const RESTORE: &str = "labform.dev/restore";
+/// On an object that a restore has created, until it has its owners and field managers back.
+pub const UNLINKED: &str = "labform.dev/unlinked";
+/// On an IPAddress that a restore has made for a VM without a Machine: that VM, as JSON.
+pub const RESERVED: &str = "labform.dev/reserved";
 
 pub const FIELD_MANAGER: &str = "labform";
 /// Fields that adoption leaves with their owners, or with nobody: dropping them would scale, orphan or leak machines.
@@ -63,6 +71,8 @@ pub const RANCHER_MIN_SIZE: &str = "cluster.provisioning.cattle.io/autoscaler-mi
 pub const CAPACITY_POINTER: &str = "/metadata/annotations/capacity.cluster-autoscaler.kubernetes.io~1";
 pub const POOL_LABEL: &str = "node.cluster.x-k8s.io/pool";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+/// What comes before the first IPv4 address of a VM in the tag that CAPMOX gives it.
+pub const ADDRESS_TAG: &str = "ip_net0_";
 /// What stands in a bootstrap command for a brace that Jinja would take for its own. It has single quotes, because
 /// Cluster API writes a command inside double quotes and would escape those.
 pub const JINJA_BRACE: &str = "{{ '{' }}";

@@ -20,11 +20,22 @@ pub struct Record {
     /// The `apply` or `watch` that the Lease names. One that was killed stays named until another takes over.
     #[serde(skip)]
     pub holder: Option<String>,
+    /// From another annotation, since whoever takes a backup need not hold the Lease.
+    #[serde(skip)]
+    pub backup: Option<LastBackup>,
     pub source: Option<Origin>,
     /// The last revision that was valid, and so is enforced.
     pub accepted: Option<Revision>,
     /// Newest first.
     pub history: Vec<Entry>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LastBackup {
+    pub at: Option<Timestamp>,
+    /// Why `watch` has failed to take a newer one.
+    pub failure: Option<String>,
 }
 
 /// Where revisions come from. It holds no credentials.

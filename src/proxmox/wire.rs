@@ -142,6 +142,9 @@ pub fn vm(vmid: u32, node: &str, config: &Value) -> Vm {
         uuid: property(&setting("smbios1"), "uuid").map(str::to_lowercase),
         has_agent: main_property(&setting("agent"), "enabled").is_some_and(is_yes),
         has_tags: !words(&config["tags"]).is_empty(),
+        network_devices: entries()
+            .filter(|(key, _)| key.strip_prefix("net").is_some_and(|n| n.parse::<u8>().is_ok()))
+            .count(),
         cpu: main_property(&setting("cpu"), "cputype").filter(|cpu| !cpu.is_empty()).map(str::to_owned),
         cores: number(&config["cores"]),
         memory_mib: main_property(&setting("memory"), "current").and_then(|mib| mib.parse().ok()),

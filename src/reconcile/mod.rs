@@ -4,11 +4,13 @@
 
 mod apply_lock;
 mod attempts;
+pub mod backup;
 mod converge;
 mod execute;
 mod foundation;
 mod health;
 mod proxmox_view;
+pub mod restore;
 mod target;
 
 use std::collections::{BTreeMap, HashSet};

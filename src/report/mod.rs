@@ -9,9 +9,11 @@ pub mod markdown;
 mod outline;
 pub mod page;
 mod reasons;
+pub mod restore;
 pub mod status;
 mod steps;
 pub mod style;
+mod table;
 pub mod text;
 
 pub use self::steps::step_line;

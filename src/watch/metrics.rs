@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -23,6 +24,9 @@ pub struct Metrics {
     steps: Counters,
     pub webhooks: Counters,
     passes: Histogram,
+    backups: Counters,
+    /// In seconds; 0 until this process has taken one.
+    last_backup: Gauge,
 }
 
 /// Counters by `result`. All exist from the start, or `increase()` would miss each one's first step.
@@ -47,6 +51,8 @@ impl Default for Metrics {
             steps: Counters::of(&["done", "failed"]),
             webhooks: Counters::of(&["accepted", "unauthorized", "too_large"]),
             passes: Histogram::new(exponential_buckets(0.0125, 4.0, 7)),
+            backups: Counters::of(&["done", "failed"]),
+            last_backup: Gauge::default(),
         }
     }
 }
@@ -71,6 +77,12 @@ impl Metrics {
 
     pub fn note_pass(&self, duration: Duration) {
         self.passes.observe(duration.as_secs_f64());
+    }
+
+    /// `taken_at` is none for an attempt that failed.
+    pub fn note_backup(&self, taken_at: Option<Timestamp>) {
+        self.backups.count(if taken_at.is_some() { "done" } else { "failed" });
+        taken_at.map(|at| self.last_backup.set(at.as_second()));
     }
 
     /// In the OpenMetrics text format.
@@ -117,6 +129,11 @@ impl Metrics {
         registry.register("findings", "Errors and warnings in the last plan", gauges("severity", severities));
         let help = "When the first of a control plane's certificates expires";
         registry.register("certificates_expiry_timestamp_seconds", help, expiries(state, live));
+        registry.register("backups", "Backups that this process has tried to take", self.backups.0.clone());
+        let recorded = state.record.backup.as_ref().and_then(|backup| backup.at).map_or(0, Timestamp::as_second);
+        let last_backup = Gauge::<i64>::default();
+        last_backup.set(recorded.max(self.last_backup.get()));
+        registry.register("last_backup_timestamp_seconds", "When the last backup was taken, or 0", last_backup);
 
         let mut text = String::new();
         // Writing to a string cannot fail.

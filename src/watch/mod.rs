@@ -2,6 +2,7 @@
 //!
 //! Any number of watchers may follow one source. The one that holds the lab's Lease writes, and the others stand by.
 
+mod backups;
 mod controller;
 mod election;
 mod logging;
@@ -21,6 +22,7 @@ use futures::future::BoxFuture;
 use tokio::sync::watch::{Receiver, Sender};
 use tokio::task::JoinSet;
 
+pub use backups::Backups;
 pub use logging::step_logger;
 pub use server::{Webhook, bind};
 

@@ -4,6 +4,7 @@ mod addons;
 mod apply;
 mod attached;
 mod autoscaler;
+mod backup;
 mod bake;
 mod booted_machines;
 mod certificates;

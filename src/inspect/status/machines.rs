@@ -7,9 +7,12 @@ use jiff::Timestamp;
 use super::vms::{self, Outage};
 use super::{Inputs, message};
 use crate::base::units::{format_duration, gib_figure};
+use crate::model::backup::RestoreMark;
 use crate::model::capi::Machine;
+use crate::model::kind::Kind;
 use crate::model::live::LiveObject;
 use crate::model::machine_vm::VmFaultKind;
+use crate::model::marks;
 use crate::model::status;
 
 const PROVISIONED: &str = "VirtualMachineProvisioned";
@@ -124,6 +127,11 @@ fn cause(inputs: &Inputs, machine: &Machine) -> Cause {
             format!("check the CNI and the node's kubelet, or run `labform replace {}`", machine.name()),
             since("Ready"),
         );
+    }
+    let cluster = object.key.sibling(Kind::Cluster, object.label(marks::CLUSTER_NAME).unwrap_or_default());
+    if inputs.live.get(&cluster).present().and_then(RestoreMark::unfinished).is_some() {
+        let fix = "run `labform restore` again".into();
+        return stage("restoring", "it waits for the restore to finish", String::new(), fix, since("Ready"));
     }
     if machine.is_unplaced() {
         let fix =

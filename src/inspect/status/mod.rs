@@ -51,6 +51,8 @@ pub fn status(inputs: &Inputs, revision: Option<Revision>, applied: Option<Recor
         namespace: desired.namespace.clone(),
         revision,
         writer: applied.as_ref().and_then(|record| record.holder.clone()),
+        last_backup: applied.as_ref().map(|record| record.backup.clone().unwrap_or_default()),
+        read_at: inputs.now,
         applied,
         pending_steps: plan.map(|plan| plan.steps.len()),
         problems: problems(desired, inputs.live, Look::Fresh, inputs.now),

@@ -94,7 +94,7 @@ impl LeaseGuard {
     }
 
     pub fn record(&self) -> Record {
-        self.request.borrow().record.clone()
+        Record { backup: self.saved.borrow().backup.clone(), ..self.request.borrow().record.clone() }
     }
 
     /// Saves it in the background.
@@ -188,7 +188,7 @@ impl Renewer {
                 Ok(()) => {
                     // A permit that was withdrawn during the request stays so.
                     self.deadline.send_modify(|current| *current = current.and(Some(deadline)));
-                    self.saved.send_replace(request.record);
+                    self.saved.send_replace(Record { backup: self.lease.record().backup, ..request.record });
                     (renewed_at, pause) = (Instant::now(), RENEW_INTERVAL);
                 }
                 Err(RenewError::Transient(reason)) if renewed_at.elapsed() > GIVE_UP => {

@@ -28,7 +28,7 @@ use crate::base::path::Path;
 use crate::base::text::printable;
 use crate::model::kind::Kind;
 use crate::model::marks::{self, FIELD_MANAGER};
-use crate::model::record::{Origin, Record};
+use crate::model::record::{LastBackup, Origin, Record};
 
 const DURATION: Duration = Duration::from_secs(15);
 /// How often a waiting process reads the Lease.
@@ -103,7 +103,15 @@ impl Kubernetes {
 
     /// Asks the Lease's holder to fetch its source. It notices that at its next renewal.
     pub async fn request_wake(&self, lab: &str, namespace: &str) -> Result<(), Error> {
-        let patch = json!({"metadata": {"annotations": {marks::WAKE: now()}}});
+        self.annotate_lease(lab, namespace, marks::WAKE, json!(now())).await
+    }
+
+    pub async fn note_backup(&self, lab: &str, namespace: &str, backup: &LastBackup) -> Result<(), Error> {
+        self.annotate_lease(lab, namespace, marks::BACKUP, json!(backup).to_string().into()).await
+    }
+
+    async fn annotate_lease(&self, lab: &str, namespace: &str, key: &str, value: Value) -> Result<(), Error> {
+        let patch = json!({"metadata": {"annotations": {key: value}}});
         self.send(Method::PATCH, &lease_path(lab, namespace), MERGE, Some(&patch)).await.map(drop)
     }
 
@@ -138,7 +146,8 @@ fn record_in(lease: &LeaseObject) -> Record {
         stored.remove("history");
         serde_json::from_value(stored.into()).unwrap_or_default()
     });
-    Record { holder: holder_in(lease).map(printable), ..record }
+    let backup = annotation(lease, marks::BACKUP).and_then(|text| serde_json::from_str(text).ok());
+    Record { holder: holder_in(lease).map(printable), backup, ..record }
 }
 
 /// Sets or removes one key of a map that may be missing.

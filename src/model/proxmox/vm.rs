@@ -56,6 +56,7 @@ pub struct Vm {
     pub uuid: Option<String>,
     pub has_agent: bool,
     pub has_tags: bool,
+    pub network_devices: usize,
     /// The CPU type, if one is set.
     pub cpu: Option<String>,
     pub cores: Option<u64>,

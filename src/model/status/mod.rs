@@ -4,13 +4,14 @@ mod labs;
 mod pause;
 mod problem;
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 pub use self::labs::{FoundLabs, LabCluster};
 pub use self::pause::{Forecast, Nodes, PauseReport, Repair};
 pub use self::problem::{AbandonedVm, Certificates, Problem, Whereabouts};
 use super::pause::Pause;
-use super::record::Record;
+use super::record::{LastBackup, Record};
 use super::revision::Revision;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
@@ -26,6 +27,10 @@ pub struct Status {
     pub applied: Option<Record>,
     /// The `apply` or `watch` that the Lease names.
     pub writer: Option<String>,
+    /// None if the Lease cannot be read.
+    pub last_backup: Option<LastBackup>,
+    #[serde(skip)]
+    pub read_at: Timestamp,
     /// The steps between the live lab and the manifest, held ones included.
     pub pending_steps: Option<usize>,
     pub problems: Vec<Problem>,

@@ -98,7 +98,7 @@ fn leave_paused(name: &str, path: &Path, review: &mut Review) {
     review.block(Blocker::ClusterPaused(name.to_owned()), every_step);
     let message = format!("the Cluster {name} is paused, so labform leaves it alone");
     let fix = format!(
-        "`labform resume {name}` ends labform's own pause; after a move or restore, clear `spec.paused` and the annotation {}",
+        "`labform resume {name}` ends labform's own pause, and `labform restore` its own. After a move, clear `spec.paused` and the annotation {}",
         marks::PAUSED
     );
     review.note([Diagnostic::warning("cluster-paused", path, message).with_fix(fix)]);

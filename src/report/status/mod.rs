@@ -2,15 +2,14 @@
 
 pub mod pause;
 mod problems;
-mod table;
 
 use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use self::table::{Cell, PLAIN, date, moment, place, table};
 use super::diagnostics;
 use super::style::{BOLD, DIM, GREEN, RED, YELLOW, bar, paint};
+use super::table::{Cell, PLAIN, date, moment, moment_and_age, place, table};
 use crate::base::text::count;
 use crate::base::units::gib_figure;
 use crate::model::record::{Entry, RevisionStatus};
@@ -21,6 +20,9 @@ const EARLIER_REVISIONS: usize = 3;
 pub fn json(status: &Status) -> Value {
     let mut report = json!(status);
     report["version"] = json!(1);
+    if let Some(last) = &status.last_backup {
+        report["lastBackup"]["ageSeconds"] = json!(last.at.map(|at| status.read_at.duration_since(at).as_secs()));
+    }
     report["diagnostics"] = status.diagnostics.iter().map(super::json::diagnostic).collect();
     report
 }
@@ -64,7 +66,19 @@ fn heading(status: &Status) -> String {
             others.enumerate().map(|(i, entry)| vec![label(if i == 0 { "history" } else { "" }), revision(entry)]),
         );
     }
+    rows.extend(backup(status).map(|cell| vec![label("backup"), cell]));
     format!("{}\n{}", paint(BOLD, &status.lab), table(rows))
+}
+
+/// None if the Lease cannot be read, or there is nothing to back up.
+fn backup(status: &Status) -> Option<Cell> {
+    let (last, is_built) = (status.last_backup.as_ref()?, status.clusters.iter().any(|cluster| !cluster.attached));
+    let taken = last.at.map_or("none is known".to_owned(), |at| moment_and_age(at, status.read_at));
+    is_built.then(|| match (&last.failure, last.at) {
+        (Some(failure), _) => (RED, format!("{taken}; `watch` could not take one: {failure}")),
+        (None, None) => (YELLOW, format!("{taken}; `labform backup` takes one")),
+        (None, Some(_)) => (PLAIN, taken),
+    })
 }
 
 fn distance(status: &Status) -> Cell {

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::table::{PLAIN, moment, place, table};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::text::count;
 use crate::base::units::format_duration;
@@ -12,6 +11,7 @@ use crate::model::pause::Pause;
 use crate::model::status::{Forecast, PauseReport, Repair};
 use crate::report::json::diagnostic;
 use crate::report::style::{RED, YELLOW, paint};
+use crate::report::table::{PLAIN, moment, place, table};
 
 pub fn json(report: &PauseReport, failure: Option<&Diagnostic>) -> Value {
     let mut value = json!(report);

@@ -1,8 +1,8 @@
 //! Each mishap, with the lines to run or to write.
 
-use super::table::PLAIN;
 use crate::model::status::Problem;
 use crate::report::style::{CYAN, DIM, RED, YELLOW, paint};
+use crate::report::table::PLAIN;
 
 pub fn text(problems: &[Problem]) -> String {
     problems.iter().map(block).collect::<Vec<_>>().join("\n")

@@ -93,6 +93,10 @@ pub async fn reconcile(world: &mut World, hypervisor: &mut Hypervisor, mut machi
     let Some(leased) = addresses::claim(world, &cluster, &machine).await? else {
         return report(world, &machine, json!({"proxmoxNode": node}), "WaitingForStaticIPAllocation", "").await;
     };
+    let first_ipv4 = leased.iter().find(|lease| lease.is_default && !lease.address.contains(':'));
+    if let Some((vmid, lease)) = vmid_of(&machine).zip(first_ipv4) {
+        hypervisor.guests.tag(&node, vmid, &format!("ip_net0_{}", lease.address));
+    }
     if let Some(Err(error)) = vmid_of(&machine).map(|vmid| hypervisor.guests.start(&node, vmid)) {
         world.retry = true;
         let message = format!("qmstart: {error}");

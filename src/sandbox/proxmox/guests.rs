@@ -63,6 +63,15 @@ impl Guests {
         create(&mut self.0.lock().world, &request).map_err(|error| error.to_string())
     }
 
+    /// Adds a tag. A VM that cannot be edited goes without.
+    pub fn tag(&self, node: &str, vmid: u32, tag: &str) {
+        self.0
+            .lock()
+            .world
+            .edit_config(node, vmid, |config| add_tags(config.entry("tags".into()).or_default(), tag))
+            .ok();
+    }
+
     /// Starts the VM unless it runs.
     pub fn start(&self, node: &str, vmid: u32) -> Result<(), String> {
         let world = &mut self.0.lock().world;
@@ -139,13 +148,16 @@ fn configure(world: &mut World, request: &CloneRequest, vmid: u32) -> Outcome {
         let sizes = [("cores", request.cores.into()), ("memory", request.memory_mib)];
         config
             .extend(sizes.iter().filter(|(_, size)| *size > 0).map(|(key, size)| (key.to_string(), size.to_string())));
-        let tags = config.entry("tags".into()).or_default();
-        *tags = normalize_tags(&format!("{tags};{}", request.tags.join(";")));
+        add_tags(config.entry("tags".into()).or_default(), &request.tags.join(";"));
     })?;
     match request.disk_gib {
         0 => Ok(()),
         gib => resize_disk(world, ROOT, &request.target_node, vmid, "scsi0", &format!("{gib}G")),
     }
+}
+
+fn add_tags(tags: &mut String, more: &str) {
+    *tags = normalize_tags(&format!("{tags};{more}"));
 }
 
 /// CAPMOX does not wait for the stop, and does not ask for `purge`.

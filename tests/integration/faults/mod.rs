@@ -6,5 +6,6 @@ mod kills;
 mod kubernetes;
 mod proxmox;
 pub mod proxy;
+mod restore;
 mod second_server;
 mod trial;

@@ -76,6 +76,11 @@ impl Names {
     }
 }
 
+/// A user of its own tells a lab's requests from the others' in the audit log.
+fn own_kubeconfig(kube: &Kube, namespace: &str) -> PathBuf {
+    kube.write_kubeconfig(|user| (user["as"], user["as-groups"]) = (json!(namespace), json!(["system:masters"])))
+}
+
 impl<'a> Options<'a> {
     pub fn no_controllers(mut self) -> Self {
         self.flags.push("--no-controllers");
@@ -141,10 +146,7 @@ impl<'a> Options<'a> {
 
         let (mut kube, mut pve) = (Kube::new(&sandbox.env["KUBECONFIG"], &names.namespace), Pve::new(&sandbox));
         (kube.server.subnets, pve.api.server.subnets) = (Some(subnets.clone()), Some(subnets.clone()));
-        // A user of its own tells this lab's requests from the others' in the audit log.
-        let kubeconfig = kube.write_kubeconfig(|user| {
-            (user["as"], user["as-groups"]) = (json!(names.namespace), json!(["system:masters"]));
-        });
+        let kubeconfig = own_kubeconfig(&kube, &names.namespace);
         let lab = TestLab {
             kube,
             pve,
@@ -207,6 +209,14 @@ impl TestLab {
             own_api_server: false,
             neighbour: None,
         }
+    }
+
+    /// Gives the lab another management cluster. Its stand-ins stay with the first.
+    pub fn move_to(&mut self, server: &Sandbox) {
+        self.kube = Kube::new(&server.env["KUBECONFIG"], self.namespace());
+        self.kube.server.subnets = Some(self.subnets.clone());
+        self.kubeconfig = own_kubeconfig(&self.kube, self.namespace());
+        self.audit_log = server.dir.join("kubernetes-audit.log");
     }
 
     pub fn name(&self) -> &str {

@@ -27,7 +27,11 @@ pub fn with_external_etcd(manifest: &str) -> String {
 }
 
 pub fn healthy_lab(manifest: &str, hardware: &str) -> RealLab {
-    let mut real = RealLab::start(manifest, hardware);
+    healthy(RealLab::start(manifest, hardware))
+}
+
+/// For a manifest with external etcd.
+pub fn healthy(mut real: RealLab) -> RealLab {
     let identity = rcgen::generate_simple_self_signed(["etcd".to_owned()]).unwrap();
     let (certificate, key) = (identity.cert.pem(), identity.signing_key.serialize_pem());
     real.add_secret("etcd", json!({"tls.crt": certificate}));

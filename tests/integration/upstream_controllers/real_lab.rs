@@ -42,11 +42,15 @@ pub struct RealLab {
 
 impl RealLab {
     pub fn start(manifest: &str, hardware: &str) -> Self {
+        Self::start_on(Sandbox::shared(), manifest, hardware)
+    }
+
+    pub fn start_on(management: &Sandbox, manifest: &str, hardware: &str) -> Self {
         let dir = scratch();
         let server = Sandbox::start(&dir, Sandbox::command(&dir, &["--no-controllers"]).env_remove("LABFORM_CRDS"));
         let kubeconfig = server.env["KUBECONFIG"].clone();
         let machines = Machines::StandIn { workload: Kube::new(&kubeconfig, "default"), _server: Box::new(server) };
-        let real = Self::with(manifest, hardware, machines);
+        let real = Self::with(management, manifest, hardware, machines);
         // Cluster API takes a kubeconfig that is already there, in place of making one for the endpoint.
         real.add_secret("kubeconfig", json!({"value": fs::read_to_string(kubeconfig).unwrap()}));
         real
@@ -54,12 +58,13 @@ impl RealLab {
 
     /// The host must have the manifest's gateway and bridges.
     pub fn with_guests(manifest: &str, host: Host) -> Self {
-        Self::with(manifest, manifest, Machines::Booted { host, guests: BTreeMap::new() })
+        Self::with(Sandbox::shared(), manifest, manifest, Machines::Booted { host, guests: BTreeMap::new() })
     }
 
-    fn with(manifest: &str, hardware: &str, machines: Machines) -> Self {
+    fn with(management: &Sandbox, manifest: &str, hardware: &str, machines: Machines) -> Self {
         programs::check_folder();
-        let lab = TestLab::with(manifest).hardware(hardware).no_controllers().all_subnets().start();
+        let mut lab = TestLab::with(manifest).hardware(hardware).no_controllers().all_subnets().start();
+        lab.move_to(management);
         let spec = documents(manifest).remove(0);
         let credentials = spec["proxmox"]["credentialsSecret"].as_str();
         let programs = programs::start_controllers(&lab, credentials.is_none());

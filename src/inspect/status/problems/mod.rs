@@ -5,6 +5,7 @@ pub mod certificates;
 mod control_plane;
 mod hosts;
 mod machines;
+mod restore;
 
 use jiff::Timestamp;
 
@@ -32,6 +33,7 @@ pub fn problems(desired: &Desired, live: &Live, look: Look, now: Timestamp) -> V
     let lab = &Lab { desired, live, index, clusters, look, now };
     let mut found = Vec::from_iter(hosts::no_quorum(lab));
     found.extend(hosts::offline(lab));
+    found.extend(restore::unfinished(lab));
     if let Some(seen) = live.proxmox.observed() {
         for cluster in &lab.clusters {
             found.extend(machines::switched_off(lab, cluster, seen));
@@ -47,6 +49,7 @@ pub fn problems(desired: &Desired, live: &Live, look: Look, now: Timestamp) -> V
         found.extend(machines::behind(lab, cluster));
     }
     found.extend(abandoned::problems(lab));
+    found.extend(restore::reserved(lab));
     found.sort_by_key(|problem| !problem.urgent);
     found
 }

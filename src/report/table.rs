@@ -1,8 +1,9 @@
-//! The layout and the phrases that `status`, `pause` and `resume` share.
+//! The layout and the phrases that `status`, `pause`, `resume` and `restore` share.
 
 use anstyle::Style;
 use jiff::Timestamp;
 
+use crate::base::text::count;
 use crate::report::style::paint;
 
 pub const PLAIN: Style = Style::new();
@@ -35,6 +36,18 @@ pub fn date(at: Timestamp) -> String {
 
 pub fn moment(at: Timestamp) -> String {
     at.strftime("%Y-%m-%d %H:%M UTC").to_string()
+}
+
+/// "2026-03-01 14:05 UTC, 3 days ago".
+pub fn moment_and_age(at: Timestamp, now: Timestamp) -> String {
+    let age = match now.duration_since(at).as_mins() {
+        ..0 => return moment(at),
+        0 => "less than a minute".to_owned(),
+        minutes @ ..120 => count(minutes, "minute"),
+        minutes @ ..2880 => count(minutes / 60, "hour"),
+        minutes => count(minutes / 1440, "day"),
+    };
+    format!("{}, {age} ago", moment(at))
 }
 
 /// What follows a machine's name.

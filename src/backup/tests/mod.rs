@@ -1,0 +1,4 @@
+mod simulation;
+mod stored;
+mod verifier;
+mod world;
