@@ -18,7 +18,7 @@ use crate::model::kind::Kind;
 use crate::model::live::{Listing, Live};
 use crate::model::proxmox::{ProxmoxState, WantedProxmox};
 use crate::model::record::{LastBackup, Record};
-use crate::model::restore::{ClusterPlan, Inputs, RestorePlan};
+use crate::model::restore::{ClusterPlan, ClusterState, Inputs, RestorePlan};
 use crate::proxmox::Proxmox;
 
 /// There are six stages and the links of the last. The rest is for conflicts and passing faults.
@@ -130,7 +130,7 @@ impl Restore {
                 plan.clusters.iter().zip(&shown.clusters).find(|(now, shown)| differs(now, shown))
             {
                 let message = format!(
-                    "the VMs of {} have changed since the plan was shown. Is the old management cluster still running?",
+                    "{} or its VMs have changed since the plan was shown. Is the old management cluster still running?",
                     cluster.name
                 );
                 return Err(failed(message));
@@ -165,5 +165,9 @@ fn differs(now: &ClusterPlan, shown: &ClusterPlan) -> bool {
     let is_same = now.machines == shown.machines
         && now.vms_without_machine == shown.vms_without_machine
         && now.holds == shown.holds;
-    now.state.is_to_restore() && !(shown.state.is_to_restore() && is_same)
+    match now.state {
+        ClusterState::Absent | ClusterState::Unfinished => !shown.state.is_to_restore() || !is_same,
+        ClusterState::Present | ClusterState::Gone => shown.state.is_to_restore(),
+        ClusterState::Restored => false,
+    }
 }

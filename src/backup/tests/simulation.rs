@@ -1,6 +1,6 @@
 //! Restores of stale backups, cut short at any write, while the VMs keep changing. The oracle knows the true VMs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use serde_json::json;
@@ -155,6 +155,17 @@ fn a_crash_after_every_write_ends_in_the_objects_of_the_backup() {
     });
     assert_eq!(essence(&world), before);
     assert!(crashes > 2 * before.len());
+}
+
+#[test]
+fn a_backup_leaves_out_an_attached_cluster_in_the_same_namespace() {
+    let mut world = lab(&mut Rng::with_seed(1), &["one", "two"]);
+    let keys: Vec<_> = world.objects.keys().cloned().collect();
+    for key in keys.iter().filter(|key| key.name.starts_with("two")) {
+        world.edit(key, &json!({"metadata": {"annotations": {marks::PATH: "attached.two"}}}));
+    }
+    let saved: BTreeSet<_> = world.lose_management_cluster().all().map(|object| object.key.clone()).collect();
+    assert_eq!(saved, keys.into_iter().filter(|key| key.name.starts_with("one")).collect());
 }
 
 /// Returns whether the first attempt left a cluster paused, and whether all ran in the end.

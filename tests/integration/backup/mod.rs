@@ -22,10 +22,11 @@ pub const WORKERS: &str = "lab1-workers";
 const AUTHORITY: &str = "the key of lab1's authority";
 
 /// Owners come after what they own, and ProxmoxMachines first of all.
-const KINDS: [&str; 18] = [
+const KINDS: [&str; 19] = [
     "ProxmoxMachine",
     "IPAddress",
     "IPAddressClaim",
+    "InClusterIPPool",
     "Machine",
     "MachineSet",
     "MachineDeployment",
@@ -94,9 +95,11 @@ pub fn running_lab(manifest: &str, group: &str) -> TestLab {
 
 /// Empties the lab's namespace behind the backs of the stand-ins, so that every VM stays.
 pub fn lose_management_cluster(lab: &TestLab) {
-    lab.kube.patch("Cluster", "lab1", json!({"spec": {"paused": true}}));
-    eventually("the stand-ins have seen the pause", || holds(&lab.kube.get("Cluster", "lab1"), "Paused"));
-    KINDS.iter().chain(&["InClusterIPPool", "Lease"]).for_each(|kind| lab.kube.purge(kind));
+    for cluster in lab.kube.names("Cluster") {
+        lab.kube.patch("Cluster", &cluster, json!({"spec": {"paused": true}}));
+        eventually("the stand-ins have seen the pause", || holds(&lab.kube.get("Cluster", &cluster), "Paused"));
+    }
+    KINDS.iter().chain(&["Lease"]).for_each(|kind| lab.kube.purge(kind));
 }
 
 /// What a restore must bring back: each object's content, its owners, and the fields that labform applies.
@@ -186,6 +189,26 @@ fn a_pause_and_newer_credentials_survive_and_older_add_ons_are_left_to_apply() {
     restore(&lab, &[]).exits(0);
     assert_eq!((lab.kube.names("Deployment").len(), lab.kube.names("HelmChartProxy").len()), (1, 0));
     lab.apply();
+    assert_eq!(lab.plan()["steps"], json!([]));
+}
+
+#[test]
+fn a_spread_control_plane_and_a_second_network_come_back_and_an_unplaced_machine_is_made_anew() {
+    let (lab, control_plane) = (TestLab::running(THREE_HOSTS, &[]), "prod-control-plane");
+    lab.kube.delete("Machine", &lab.wait_for_machines(control_plane, 3)[0]);
+    let is_unplaced =
+        |machine: &Value| machine["metadata"]["annotations"]["cluster.x-k8s.io/paused"] == "awaits-labform";
+    eventually("a machine waits for its host", || lab.kube.list("ProxmoxMachine").iter().any(is_unplaced));
+    back_up(&lab).exits(0).says("backup-in-flight");
+    let before = (vms(&lab), addresses(&lab), lab.kube.names("InClusterIPPool"));
+    lose_management_cluster(&lab);
+
+    restore(&lab, &[]).exits(0).says("restores 4 of 5 machines").says("left out: it was being made or deleted");
+    assert_eq!((vms(&lab), addresses(&lab), lab.kube.names("InClusterIPPool")), before);
+    eventually("a machine waits for its host", || lab.kube.list("ProxmoxMachine").iter().any(is_unplaced));
+    lab.run(&["apply", "--yes", "--wait", "healthy"]).exits(0);
+    lab.wait_for_machines(control_plane, 3);
+    assert!(before.0.iter().all(|vm| vms(&lab).contains(vm)));
     assert_eq!(lab.plan()["steps"], json!([]));
 }
 
