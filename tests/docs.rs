@@ -85,7 +85,7 @@ fn getting_started_has_the_commands_that_doctor_prints() {
     let report: Value = serde_json::from_slice(&output.unwrap().stdout).unwrap();
     let guide = [include_str!("../docs/getting-started.md"), include_str!("../docs/proxmox.md")].concat();
     let stages = report["prerequisites"].as_array().unwrap();
-    assert!(stages.len() > 5);
+    assert!(stages.len() > 3);
     for command in stages.iter().flat_map(|stage| stage["commands"].as_array().unwrap()) {
         let command = command.as_str().unwrap().split("   #").next().unwrap();
         assert!(guide.contains(command), "{command}");

@@ -13,7 +13,7 @@ use crate::model::checkup::{Management, Verdict};
 use crate::model::desired::Desired;
 use crate::model::live::Live;
 use crate::model::proxmox::{ProxmoxState, asks_more_of_capmox};
-use crate::proxmox::{self, Proxmox};
+use crate::proxmox::{self, Proxmox, Settings};
 use crate::reconcile::Target;
 use crate::{plan, report};
 
@@ -35,16 +35,18 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
     let target = loaded.iter().flatten().next().map(|loaded| &loaded.target);
     let desired = target.map(|target| &*target.desired);
 
+    // The management VM's kubeconfig may have to be read through Proxmox.
+    let settings = args.connection.trust.confirmed_settings().await;
+    let ca_file = settings.as_ref().ok().and_then(Settings::authority_file).map(|file| file.display().to_string());
     let kubernetes = match target {
         Some(target) => args.connection.kubernetes_of(&target.lab).await,
         None => args.connection.kubernetes_by_name(None).await,
     };
     let kubernetes = kubernetes.map_err(|error| Unavailable::Unconfigured(error.to_string()));
-    let proxmox =
-        args.connection.trust.confirmed_settings().await.and_then(Proxmox::new).map_err(|error| match error {
-            proxmox::Error::Unconfigured(_) => Unavailable::Unconfigured(error.to_string()),
-            _ => Unavailable::Unreachable(error.to_string()),
-        });
+    let proxmox = settings.and_then(Proxmox::new).map_err(|error| match error {
+        proxmox::Error::Unconfigured(_) => Unavailable::Unconfigured(error.to_string()),
+        _ => Unavailable::Unreachable(error.to_string()),
+    });
     let (management, mut state) = tokio::join!(management(&kubernetes, desired), state(&proxmox, desired));
 
     let (mut has_qdevice, mut capmox_rights) = (None, None);
@@ -77,6 +79,7 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         management,
         proxmox: proxmox.map(|_| &*state),
         insecure: args.connection.trust.proxmox_insecure,
+        ca_file,
         has_qdevice,
         capmox_rights,
     });

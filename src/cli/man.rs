@@ -34,6 +34,7 @@ const VARIABLES: &[(&str, &str)] = &[
     ("LABFORM_FORGE_TOKEN_FILE", "A file with that token. It is read again when a status is refused"),
     ("LABFORM_WEBHOOK_SECRET", "What a call of /webhook must be signed with. Without it there is no webhook"),
     ("LABFORM_CONFIG_DIR", "Where labform keeps its own files. The default is labform in XDG_CONFIG_HOME or ~/.config"),
+    ("LABFORM_DEBIAN_IMAGES", "A mirror of https://cloud.debian.org/images/cloud/trixie, for init"),
     ("LABFORM_PROVIDERS_DIR", "The default of --from: a directory with the providers' release files"),
     ("LABFORM_LOG_FORMAT", "The default of --log-format"),
     #[cfg(feature = "sandbox")]

@@ -6,8 +6,8 @@ use super::{output, prompt};
 use crate::files;
 use crate::proxmox::{Error, Fingerprint, Settings, Untrusted};
 
-const WHERE: &str = "Proxmox shows its own in the web interface, under the node's System > Certificates, and on the \
-    node with `pvenode cert info`. It is that of pveproxy-ssl.pem if there is one, and otherwise of pve-ssl.pem.";
+const WHERE: &str = "Proxmox shows its own in the web interface, under the node's System > Certificates,\n\
+    and on the node with `pvenode cert info`.\nIt is that of pveproxy-ssl.pem if there is one, and otherwise of pve-ssl.pem.";
 
 #[derive(clap::Args)]
 #[group(id = "trust")]
@@ -79,7 +79,7 @@ async fn ask(untrusted: &Untrusted, has_stated_others: bool) -> Result<(), Strin
     }
     if !io::stdin().is_terminal() {
         let fix = "If they are the same, pass it as --proxmox-fingerprint or in PROXMOX_FINGERPRINT.";
-        return Err(format!("{}. {shown} {fix}", refusal("is not trusted yet")));
+        return Err(format!("{}. {shown}\n{fix}", refusal("is not trusted yet")));
     }
     output::note(&format!("The certificate of {origin} is not trusted yet. {shown}\n"));
     prompt::confirm("Are they the same?", false, "").await.map_err(|_| refusal("was not accepted"))

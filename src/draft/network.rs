@@ -16,6 +16,8 @@ pub struct Network {
     pub subnet_is_known: bool,
     pub gateway: Ipv4Addr,
     pub gateway_is_known: bool,
+    /// For the management VM.
+    pub management: Ipv4Addr,
     pub endpoint: Ipv4Addr,
     pub first: Ipv4Addr,
     pub last: Ipv4Addr,
@@ -31,6 +33,7 @@ impl Network {
             subnet_is_known: false,
             gateway: at(1),
             gateway_is_known: false,
+            management: at(20),
             endpoint: at(30),
             first: at(31),
             last: at(30 + machines),
@@ -60,17 +63,19 @@ impl Network {
             None => own.addr(),
             Some(_) => return None,
         };
-        let (bottom, top) = (subnet.network().to_bits().checked_add(1)?, subnet.broadcast().to_bits());
+        let (bottom, top) = (subnet.network().to_bits().checked_add(2)?, subnet.broadcast().to_bits());
         let is_free = |bits| Ipv4Addr::from_bits(bits) != gateway && !taken.contains(&Ipv4Addr::from_bits(bits).into());
         let mut starts = (bottom..top.checked_sub(machines + 5)?).rev().take(4096);
-        let start = starts.find(|&start| (start..=start + machines).all(is_free))?;
-        let [endpoint, first, last] = [start, start + 1, start + machines].map(Ipv4Addr::from_bits);
+        let start = starts.find(|&start| (start - 1..=start + machines).all(is_free))?;
+        let [management, endpoint, first, last] =
+            [start - 1, start, start + 1, start + machines].map(Ipv4Addr::from_bits);
         let gateway_is_known = bridge.gateway.is_some();
         Some(Self {
             subnet,
             subnet_is_known: true,
             gateway,
             gateway_is_known,
+            management,
             endpoint,
             first,
             last,

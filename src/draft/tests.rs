@@ -6,11 +6,15 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::manifest::Lab;
-use crate::model::proxmox::{Bridge, Drive, Node, Release, Storage, Vm, VmidState, Volume};
+use crate::model::proxmox::{Bridge, Drive, Guest, Node, Release, Storage, Vm, VmidState, Volume};
 
 fn findings(text: &str) -> Vec<String> {
     let found = Lab::parse("lab.yaml", text).map_or_else(|found| found, |lab| lab.warnings().to_vec());
     found.iter().map(ToString::to_string).collect()
+}
+
+fn draft(seen: &Observation) -> Result<String, String> {
+    from_proxmox(seen, CloudImage { url: "https://example.org/1/debian.qcow2".into(), sha512: Some("1".repeat(128)) })
 }
 
 fn proxmox(nodes: &[&str], address: &str, gateway: &str, template: Option<&str>, shared: bool) -> Observation {
@@ -56,7 +60,7 @@ fn the_starter_validates_without_a_warning() {
 #[test]
 fn the_draft_takes_version_disk_and_addresses_from_proxmox() {
     let seen = proxmox(&["a", "b"], "192.0.2.245/24", "192.0.2.1", Some("ubuntu-2404-kube-v1.34.7"), false);
-    let text = from_proxmox(&seen).unwrap();
+    let text = draft(&seen).unwrap();
     for line in
         ["kubernetes: v1.34.7\n", "b: 100 ", "a: 9100\n", "copyFrom: b ", "disk: 49Gi", "[192.0.2.233-192.0.2.244]"]
     {
@@ -66,12 +70,65 @@ fn the_draft_takes_version_disk_and_addresses_from_proxmox() {
 
 #[test]
 fn three_hosts_get_a_control_plane_machine_each_and_two_do_not() {
-    let draft = |nodes: &[&str]| {
-        from_proxmox(&proxmox(nodes, "192.0.2.5/24", "192.0.2.1", Some("kube-v1.35.2"), false)).unwrap()
-    };
-    let spread = draft(&["a", "b", "c", "d"]);
+    let on = |nodes: &[&str]| draft(&proxmox(nodes, "192.0.2.5/24", "192.0.2.1", Some("kube-v1.35.2"), false)).unwrap();
+    let spread = on(&["a", "b", "c", "d"]);
     assert!(spread.contains("replicas: 3 ") && spread.contains("nodes: [d, a, b] "), "{spread}");
-    assert!(draft(&["a", "b"]).contains("nodes: [b]\n"));
+    assert!(on(&["a", "b"]).contains("nodes: [b]\n"));
+}
+
+fn empty_host(edit: impl FnOnce(&mut Observation)) -> String {
+    let mut seen = proxmox(&["pve"], "192.0.2.5/24", "192.0.2.1", Some("windows-11"), false);
+    edit(&mut seen);
+    let text = draft(&seen).unwrap();
+    assert_eq!(findings(&text), [""; 0], "{text}");
+    text
+}
+
+#[test]
+fn an_empty_host_gets_sizes_that_fit_and_vmids_that_are_free() {
+    for (memory_mib, free_gib, sizes, is_short) in [
+        (65_536, 900, (4, 4, 32, 3), false),
+        (15_800, 100, (4, 3, 20, 1), false),
+        (11_800, 50, (3, 2, 16, 1), false),
+        (7_800, 50, (3, 2, 16, 1), true),
+    ] {
+        let text = empty_host(|seen| {
+            let node = seen.nodes.get_mut("pve").unwrap();
+            node.memory_mib = Ok(memory_mib);
+            node.storages.iter_mut().flatten().for_each(|(_, storage)| storage.free_gib = free_gib);
+            seen.guests = Ok([900, 1050, 9000].map(|vmid| (vmid, Guest::default())).into());
+        });
+        let lab: serde_json::Value = crate::base::yaml::read(&text).unwrap();
+        let (management, cluster) = (&lab["management"], &lab["clusters"]["lab1"]);
+        let workers = &cluster["pools"]["workers"];
+        let found = [&management["memory"], &workers["memory"], &workers["disk"]].map(|size| size.as_str().unwrap());
+        assert_eq!(found, [sizes.0, sizes.1, sizes.2].map(|gib| format!("{gib}Gi")), "{memory_mib}");
+        assert_eq!(workers["perNode"]["pve"]["max"], sizes.3);
+        assert_eq!(text.contains("CHECK: pve lacks 2 GiB"), is_short, "{text}");
+        assert!(management["vmid"] == 901 && cluster["vmidRange"] == "1100-1199" && text.contains("pve: 9001\n"));
+    }
+}
+
+#[test]
+fn a_storage_that_lacks_imports_or_isos_gets_the_command_that_adds_them() {
+    for (kind, content, command) in [
+        ("dir", &["import", "iso"][..], None),
+        ("dir", &["backup", "iso"], Some("pvesm set files --content backup,import,iso")),
+        ("btrfs", &["import"], Some("pvesm set files --content import,iso")),
+        ("zfspool", &["rootdir"], Some("pvesm add dir files --path /var/lib/labform --content import,iso")),
+    ] {
+        let text = empty_host(|seen| {
+            let storages = seen.nodes.get_mut("pve").unwrap().storages.as_mut().unwrap();
+            let content = content.iter().map(|content| (*content).to_owned()).collect();
+            storages.insert("files".into(), Storage { kind: kind.into(), content, ..storages["0700"].clone() });
+        });
+        assert_eq!(
+            text.lines().find_map(|line| line.strip_prefix("# CHECK: first, as root on a node, run: ")),
+            command
+        );
+        assert!(text.contains("        storage: files "), "{text}");
+    }
+    assert!(empty_host(|seen| seen.release = Release(8, 2)).contains("upgrade Proxmox VE 8.2 to 8.4"));
 }
 
 proptest! {
@@ -88,7 +145,12 @@ proptest! {
         template in prop::option::of(prop::sample::select(vec!["kube-v1.35.2", "kube-1.28.1", "debian-12.1.0", "a\nb: #"])),
         shared: bool,
     ) {
-        let text = from_proxmox(&proxmox(&nodes, address, gateway, template, shared)).unwrap();
+        let text = draft(&proxmox(&nodes, address, gateway, template, shared)).unwrap();
         prop_assert_eq!(findings(&text), [""; 0], "{}", text);
+        let (before, after) = text.split_once("# management:").unwrap_or((&text, ""));
+        if let Some((management, rest)) = after.split_once("\n\n") {
+            let uncommented = format!("{before}management:{}\n\n{rest}", management.replace("\n# ", "\n"));
+            prop_assert_eq!(findings(&uncommented), [""; 0], "{}", uncommented);
+        }
     }
 }

@@ -1,7 +1,8 @@
 //! Writes an outline as a manifest, with a comment wherever a person must look.
 
+use super::bake::Bake;
 use super::network::Network;
-use super::outline::{Host, MEMORY_GIB, Outline};
+use super::outline::{Host, Management, Outline};
 use crate::base::text::printable;
 use crate::base::yaml;
 
@@ -43,7 +44,12 @@ pub fn write(outline: &Outline) -> String {
     } else {
         "# A first lab, with example values. With PROXMOX_URL set, `labform init` fills in real ones."
     });
-    out.add("# Settle each CHECK, then run `labform doctor` and `labform plan`.\nversion: 1");
+    let next = if outline.bake.is_some() { "`labform up`" } else { "`labform doctor` and `labform plan`" };
+    out.add(&format!("# Settle each CHECK, then run {next}."));
+    for task in outline.bake.iter().flat_map(|bake| &bake.to_do) {
+        out.add(&one_line(&format!("# CHECK: first, {task}")));
+    }
+    out.add("version: 1");
     out.explain("name: homelab", "marks all that this lab owns, so choose it once");
     proxmox(&mut out, outline);
     let version = outline.version.as_ref().map_or(EXAMPLE_VERSION.to_owned(), ToString::to_string);
@@ -51,12 +57,22 @@ pub fn write(outline: &Outline) -> String {
     out.add(&format!("\ntemplates:\n  {template}:"));
     out.guess(
         &format!("    kubernetes: {version}"),
-        outline.version.is_some(),
+        outline.version.is_some() || outline.bake.is_some(),
         "the version of kubeadm in the template",
     );
-    vmids(&mut out, outline);
+    match &outline.bake {
+        Some(bake) => baked(&mut out, outline, bake),
+        None => vmids(&mut out, outline),
+    }
+    management(&mut out, outline, &template);
     out.add(&format!("\nclusters:\n  lab1:\n    template: {template}"));
     out.explain("    resourcePool: lab1", "a Proxmox pool for its VMs, which labform creates");
+    if let Some(range) = &outline.vmid_range {
+        out.explain(
+            &format!("    vmidRange: {}-{}", range.start(), range.end()),
+            "free now; leave them to its machines",
+        );
+    }
     out.explain("    # sshKeys: [ssh-ed25519 AAAA... you@laptop]", "adding one later replaces the machines");
     network(&mut out, &outline.network);
     machines(&mut out, outline);
@@ -68,7 +84,9 @@ fn proxmox(out: &mut Lines, outline: &Outline) {
     if let Some(cluster) = &outline.cluster {
         out.explain(&format!("  cluster: {}", word(cluster)), "labform acts on no other");
     }
-    out.explain("  # credentialsSecret: capmox", "if CAPMOX was installed without credentials");
+    if outline.bake.is_none() {
+        out.explain("  # credentialsSecret: capmox", "needed after `labform providers install`");
+    }
     out.explain("  nodes:", "each with the storage for its VM disks");
     for Host { name, storage, .. } in &outline.nodes {
         let line = format!("    {}: {{storage: {}}}", word(name), word(storage));
@@ -95,8 +113,66 @@ fn vmids(out: &mut Lines, outline: &Outline) {
         out.explain(&format!("    copyFrom: {}", word(&source.name)), "labform makes the other nodes' copies");
     }
     if outline.template.is_none() {
-        out.add("    # Or have labform build it from a disk image (without `copyFrom`):");
-        out.add("    # image: {url: \"https://example.org/kube.qcow2\", sha256: ..., storage: local}");
+        out.add("    # Or have labform bake it from a stock cloud image:");
+        out.add("    # bake: {image: {url: \"https://example.org/debian.qcow2\", sha512: ..., storage: local}}");
+    }
+}
+
+fn baked(out: &mut Lines, outline: &Outline, Bake { image, storage, .. }: &Bake) {
+    out.explain("    vmids:", "free now; labform bakes a template on each");
+    for host in outline.nodes.iter().take(if outline.shared { 1 } else { usize::MAX }) {
+        out.add(&format!("      {}: {}", word(&host.name), host.vmid));
+    }
+    if outline.shared {
+        out.explain("    shared: true", "it is on shared storage, and serves every node");
+    }
+    out.add("    bake:");
+    out.explain("      image:", "Debian 13, with the checksum that its publisher lists");
+    out.guess(
+        &format!("        url: {}", word(&image.url)),
+        image.sha512.is_some(),
+        "the newest dated folder for BUILD",
+    );
+    match &image.sha512 {
+        Some(sum) => out.add(&format!("        sha512: {}", word(sum))),
+        None => out.explain("        sha512: FILL_IN", "CHECK: that file's line in SHA512SUMS, in the same folder"),
+    }
+    out.explain(&format!("        storage: {}", word(storage)), "where it is downloaded to");
+    out.explain("      # packages: [open-iscsi, nfs-common]", "more for every machine");
+}
+
+/// Who has a template may well have a cluster too, so there it is a comment.
+fn management(out: &mut Lines, outline: &Outline, template: &str) {
+    let (Management { vmid, memory_gib, lacking_gib }, Some(host)) = (&outline.management, outline.nodes.first())
+    else {
+        return;
+    };
+    let Network { bridge, subnet, gateway, management: address, gateway_is_known, .. } = &outline.network;
+    let (mark, is_comment) = if outline.bake.is_some() { ("", false) } else { ("# ", true) };
+    out.add("");
+    let about = if is_comment {
+        "with no cluster of your own, uncomment this and run `labform up`"
+    } else {
+        "the VM that runs Cluster API"
+    };
+    out.explain(&format!("{mark}management:"), about);
+    let mut add =
+        |line: &str, is_known: bool, what: &str| out.guess(&format!("{mark}  {line}"), is_known || is_comment, what);
+    for line in [format!("node: {}", word(&host.name)), format!("vmid: {vmid}"), format!("template: {template}")] {
+        add(&line, true, "");
+    }
+    let shortage = format!("{} lacks {lacking_gib} GiB for this, two machines and a rollout", host.name);
+    add(&format!("memory: {memory_gib}Gi"), *lacking_gib == 0, &shortage);
+    for line in [format!("disk: {}Gi", outline.disk_gib), "network:".to_owned(), format!("  bridge: {}", word(bridge))]
+    {
+        add(&line, true, "");
+    }
+    add(&format!("  address: {address}/{}", subnet.prefix_len()), false, "unused, and outside DHCP");
+    add(&format!("  gateway: {gateway}"), *gateway_is_known, "the router");
+    add(&format!("  dns: [{gateway}]"), false, "your name server");
+    if let Some((pods, services)) = outline.network.other_ranges() {
+        add(&format!("pods: {pods}"), true, "");
+        add(&format!("services: {services}"), true, "");
     }
 }
 
@@ -116,7 +192,7 @@ fn network(out: &mut Lines, network: &Network) {
 
 fn machines(out: &mut Lines, outline: &Outline) {
     let size = |indent: &str| {
-        format!("{indent}cores: 2\n{indent}memory: {MEMORY_GIB}Gi\n{indent}disk: {}Gi", outline.disk_gib)
+        format!("{indent}cores: 2\n{indent}memory: {}Gi\n{indent}disk: {}Gi", outline.memory_gib, outline.disk_gib)
     };
     out.add("    controlPlane:");
     out.guess(&format!("      endpoint: {}", outline.network.endpoint), false, "one more unused address, for the API");

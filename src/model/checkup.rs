@@ -116,7 +116,7 @@ impl Finding {
     }
 }
 
-/// One stage of the way from an empty host to a first apply.
+/// One stage of the way from an empty host to a cluster.
 #[derive(Clone, Debug, Serialize)]
 pub struct Prerequisite {
     pub title: &'static str,
@@ -127,7 +127,7 @@ pub struct Prerequisite {
 pub struct Checkup {
     /// Each with its heading.
     pub sections: Vec<(&'static str, Vec<Finding>)>,
-    /// Empty unless nothing is set up.
+    /// Empty unless Proxmox is needed and there is no token.
     pub prerequisites: Vec<Prerequisite>,
 }
 

@@ -112,7 +112,7 @@ mod tests {
             ("", "not a whole release of Cluster API"),
             ("Not Found", "its document 1 is not a Kubernetes object"),
             (&CORE[..100], "it is not YAML"),
-            ("\0\u{1}", "not UTF-8"),
+            ("kind: \0", "not UTF-8"),
             (&CORE.replace("capi-system", "capmox-system"), "with Namespace capi-system"),
             (&CORE.replace("v1.12.3", "v1.9.0"), "its image is of v1.9.0, and labform installs Cluster API v1.12."),
         ] {

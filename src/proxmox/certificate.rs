@@ -71,6 +71,11 @@ impl Settings {
         Ok(Accepted { file, pem, is_authority: authority.is_some() })
     }
 
+    /// The file that vouches for the first of the hosts that has one.
+    pub fn authority_file(&self) -> Option<PathBuf> {
+        self.trust.ca_file.clone().or_else(|| self.roots().ok()?.iter().find_map(|root| self.trust.stored(root)))
+    }
+
     /// What another client, such as CAPMOX, must trust besides the system's authorities, as PEM. None if nothing is
     /// needed, and if nothing is checked.
     pub fn authorities(&self) -> Result<Option<String>, Error> {

@@ -19,7 +19,7 @@ pub fn text(checkup: &Checkup) -> String {
     if checkup.prerequisites.is_empty() {
         return out + &summary(checkup);
     }
-    let _ = writeln!(out, "{BOLD}From an empty host to a first apply{BOLD:#}");
+    let _ = writeln!(out, "{BOLD}From an empty host to a cluster{BOLD:#}");
     for (number, stage) in (1..).zip(&checkup.prerequisites) {
         let commands: String = stage.commands.iter().map(|command| format!("       {command}\n")).collect();
         let _ = writeln!(out, "  {number}. {}\n{commands}", stage.title.replace(". ", ".\n     "));
@@ -34,8 +34,9 @@ fn finding(finding: &Finding) -> String {
         Verdict::Warning => ("warning", YELLOW.bold()),
         Verdict::Error => ("error", RED.bold()),
     };
+    let message = printable(&finding.message).replace('\n', &format!("\n{INDENT}"));
     let fix: String = finding.fix.iter().flat_map(|fix| fix.lines()).map(|line| format!("{INDENT}{line}\n")).collect();
-    format!("  {style}{word:<7}{style:#}  {}\n{}", printable(&finding.message), printable(&fix))
+    format!("  {style}{word:<7}{style:#}  {}\n{}", message, printable(&fix))
 }
 
 fn summary(checkup: &Checkup) -> String {

@@ -9,6 +9,7 @@ mod directory;
 mod discovery;
 mod error;
 mod hardware;
+mod images;
 mod kinds;
 mod proxmox;
 mod releases;
@@ -109,6 +110,7 @@ impl Sandbox {
             webhook::start(&self.client, namespace.as_deref(), &mut self.tasks).await?;
             self.tasks.spawn(controllers::run(self.client(), namespace, self.simulator.guests()));
         }
+        let images = images::serve(&mut self.tasks).await?;
         let variables = [
             ("KUBECONFIG", self.kubeconfig().display().to_string()),
             ("PROXMOX_URL", self.proxmox_url().to_owned()),
@@ -116,6 +118,7 @@ impl Sandbox {
             ("PROXMOX_SECRET", self.proxmox_secret().to_owned()),
             ("PROXMOX_CA_FILE", self.proxmox_ca_file().display().to_string()),
             ("LABFORM_PROVIDERS_DIR", providers.display().to_string()),
+            ("LABFORM_DEBIAN_IMAGES", images),
             ("LABFORM_CONFIG_DIR", config.display().to_string()),
         ];
         self.directory.write(directory::ENV, &directory::exports(&variables)).map(drop)

@@ -27,7 +27,8 @@ fn command(lab: &TestLab, url: &str, args: &[&str]) -> Command {
 
 /// As Proxmox itself lists it.
 pub fn fingerprint(lab: &TestLab, file: &str) -> String {
-    let listed = lab.pve.get("/nodes/pv1-1/certificates/info");
+    let nodes = lab.pve.get("/nodes");
+    let listed = lab.pve.get(&format!("/nodes/{}/certificates/info", nodes[0]["node"].as_str().unwrap()));
     items(&listed).iter().find(|entry| entry["filename"] == file).unwrap()["fingerprint"].as_str().unwrap().to_owned()
 }
 

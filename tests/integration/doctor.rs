@@ -25,22 +25,17 @@ fn secret(name: &str, data: Value) -> Value {
 }
 
 #[test]
-fn with_nothing_set_up_it_prints_the_way_to_a_first_apply() {
+fn with_nothing_set_up_it_prints_the_way_to_a_cluster() {
     let output = Running::start(&mut labform(&scratch(), &["doctor"])).wait().exits(1);
-    let stages = [
-        "pveum role add Labform",
-        "image-builder",
-        "export PROXMOX_URL",
-        "kind create",
-        "labform providers install",
-        "labform apply",
-    ];
-    let places = stages.map(|stage| output.stdout.find(stage).unwrap_or_else(|| panic!("no {stage} in {output}")));
+    let stages =
+        ["pveum role add Labform", "export PROXMOX_URL", "labform init >", "labform up", "labform providers install"];
+    let places = stages.map(|stage| output.stdout.rfind(stage).unwrap_or_else(|| panic!("no {stage} in {output}")));
     assert!(places.is_sorted(), "{output}");
     let commands = |text: &str| -> Vec<String> {
         text.lines().map(str::trim).filter(|line| line.starts_with("pveum ")).map(str::to_owned).collect()
     };
-    assert_eq!(commands(&output.stdout), commands(MANUAL), "the manual and doctor give the same commands");
+    assert!(commands(MANUAL).starts_with(&commands(&output.stdout)), "the manual and doctor give the same commands");
+    assert_eq!(output.stdout.matches("token add").count(), 1);
 }
 
 #[test]
@@ -93,7 +88,9 @@ fn it_warns_that_capmox_will_not_verify_tls_and_checks_its_token() {
     for (generation, agent) in [("pve9", "VM.GuestAgent.Unrestricted"), ("pve8", "VM.Monitor")] {
         let lab = quick(FULL);
         lab.set(json!({"generation": generation}));
-        holds(&found(&lab.run(DOCTOR).exits(1), "error", "capmox-credentials")["message"], "does not exist");
+        let missing = found(&lab.run(DOCTOR).exits(1), "error", "capmox-credentials");
+        holds(&missing["message"], "does not exist");
+        holds(&missing["fix"], &format!("--from-file=root_ca='{}'", lab.env("PROXMOX_CA_FILE")));
 
         // The grant that CAPMOX's own quick start makes.
         lab.pveum("pveum user add capmox@pve\npveum acl modify / --roles PVEVMAdmin --users capmox@pve");

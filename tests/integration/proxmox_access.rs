@@ -7,7 +7,6 @@ use serde_json::json;
 use crate::proxmox_scene::*;
 use crate::support::{FULL, HOMELAB, ON_1, ON_2, TestLab};
 
-const MANUAL: &str = include_str!("../../docs/proxmox.md");
 const JSON_PLAN: &[&str] = &["plan", "-o", "json"];
 
 fn bare_token(lab: &TestLab) -> String {
@@ -26,7 +25,7 @@ fn the_documented_role_applies_the_full_lab_and_an_auditor_plans_it() {
         assert_eq!(proxmox_steps(&plan), ["build 9010", "create prod"]);
         assert_eq!(findings(&plan), findings(&lab.plan()));
 
-        let secret = lab.pveum(MANUAL.split("```sh").nth(1).unwrap());
+        let secret = lab.pveum(narrow_tokens()[0]);
         let run = |args: &[&str]| lab.run_as("labform@pve!labform", &secret, args).exits(0);
         run(&["apply", "--yes"]);
         assert_eq!(lab.guest(9010)["template"], true, "{generation}");
@@ -38,7 +37,7 @@ fn the_documented_role_applies_the_full_lab_and_an_auditor_plans_it() {
 fn the_documented_role_copies_and_retires() {
     let lab = alone(&COPY.replace("pv1-2: {storage: local-lvm}", "pv1-2: {storage: other}"));
     lab.clutter_source();
-    let secret = lab.pveum(MANUAL.split("```sh").nth(1).unwrap());
+    let secret = lab.pveum(narrow_tokens()[0]);
     lab.run_as("labform@pve!labform", &secret, &["apply", "--yes"]).exits(0);
     lab.edit("pv1-2: 9101", "pv1-2: 9102");
     lab.run_as("labform@pve!labform", &secret, &["apply", "--yes"]).exits(0);

@@ -79,6 +79,12 @@ pub fn alone(manifest: &str) -> TestLab {
     hurried(TestLab::with(manifest).no_controllers().all_subnets().start())
 }
 
+/// The manual's commands for a token of labform that only applies, and for one of CAPMOX.
+pub fn narrow_tokens() -> [&'static str; 2] {
+    let (_, section) = include_str!("../../docs/proxmox.md").split_once("### Narrower tokens").unwrap();
+    [1, 2].map(|block| section.split("```sh").nth(block).unwrap())
+}
+
 fn hurried(lab: TestLab) -> TestLab {
     lab.set(json!({"taskMs": 30}));
     lab
@@ -177,6 +183,21 @@ impl TestLab {
     pub fn pveum(&self, text: &str) -> String {
         let mut secret = String::new();
         for line in text.lines().filter_map(|line| line.trim().strip_prefix("pveum ")) {
+            if let Some((first, otherwise)) = line.split_once(" 2>/dev/null || ") {
+                let ["role", "modify", role, "--append", "1", "--privs", privs] = Vec::from_iter(first.split(' '))[..]
+                else {
+                    panic!("an unknown command: pveum {line}")
+                };
+                if self
+                    .pve
+                    .request("PUT", &format!("/access/roles/{role}"), &[("append", "1"), ("privs", privs)])
+                    .status
+                    != 200
+                {
+                    self.pveum(otherwise);
+                }
+                continue;
+            }
             let words: Vec<&str> = line.split(' ').map(|word| word.trim_matches('\'')).collect();
             let (method, path, mut parameters, options) = match words[..] {
                 ["role", "add", role] => ("POST", "/access/roles".to_owned(), vec![("roleid", role)], &[][..]),

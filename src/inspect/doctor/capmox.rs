@@ -1,23 +1,34 @@
-//! CAPMOX's credentials for Proxmox: it makes the VMs, with another token than labform's.
+//! CAPMOX's credentials for Proxmox: it makes the VMs, with labform's token or one of its own.
 
+use super::prerequisites::UP;
 use super::{Inputs, with_commands};
 use crate::base::text::list;
 use crate::model::checkup::{CAPMOX, Controller, Credentials, Finding, Management};
-use crate::model::proxmox::rights::Role;
+use crate::model::proxmox::rights::{Role, quoted};
 
 pub fn check(inputs: &Inputs<'_>) -> Vec<Finding> {
     let (Ok(management), true) = (&inputs.management, inputs.needs_proxmox()) else { return Vec::new() };
+    let ca_file = inputs.ca_file.as_deref();
     let secret = inputs.desired.and_then(|desired| {
-        Some(Secret { namespace: &desired.namespace, name: desired.proxmox.as_ref()?.credentials_secret.as_ref()? })
+        Some(Secret {
+            ca_file,
+            namespace: &desired.namespace,
+            name: desired.proxmox.as_ref()?.credentials_secret.as_ref()?,
+        })
     });
     let manager = management.controllers.as_ref().ok().and_then(|controllers| controllers.get(CAPMOX));
     let mut findings = match (&management.manager_credentials, manager, secret) {
-        (Ok(Some(credentials)), Some(manager), _) => of_manager(manager, credentials, secret),
-        (_, _, Some(secret)) => of_secret(management, secret),
+        (Ok(Some(credentials)), Some(manager), _) => of_manager(manager, credentials, secret, ca_file),
+        (_, _, Some(secret)) => of_secret(management, secret, inputs.management_vm().is_some()),
         (Err(reason), _, None) => vec![Finding::unknown("capmox-credentials", format!("its credentials: {reason}"))],
         (Ok(_), Some(_), None) => {
-            let secret = Secret { namespace: inputs.desired.map_or("default", |lab| &lab.namespace), name: "capmox" };
-            let fix = with_commands("set `proxmox.credentialsSecret: capmox` in the lab, and run:", &[secret.create()]);
+            let secret =
+                Secret { ca_file, namespace: inputs.desired.map_or("default", |lab| &lab.namespace), name: "capmox" };
+            let fix = with_authority(
+                "set `proxmox.credentialsSecret: capmox` in the lab, and run:",
+                &[secret.create()],
+                ca_file,
+            );
             vec![Finding::error("capmox-credentials", "it has no credentials for Proxmox", fix)]
         }
         (Ok(_), None, None) => Vec::new(),
@@ -30,21 +41,30 @@ pub fn check(inputs: &Inputs<'_>) -> Vec<Finding> {
 struct Secret<'a> {
     namespace: &'a str,
     name: &'a str,
+    ca_file: Option<&'a str>,
 }
 
-const TLS_KEYS: &str = "--from-literal=insecure=false --from-file=root_ca=pve-root-ca.pem";
+/// Without a file, labform itself relies on the system's authorities or checks nothing.
+fn authority(ca_file: Option<&str>) -> String {
+    ca_file.map_or("pve-root-ca.pem".to_owned(), quoted)
+}
 
 impl Secret<'_> {
     fn create(self) -> String {
         self.set(&format!(
-            "--from-literal=url=\"$PROXMOX_URL\" --from-literal=token='capmox@pve!capmox' \
-             --from-literal=secret=CAPMOX_SECRET {TLS_KEYS}"
+            "--from-literal=url=\"$PROXMOX_URL\" --from-literal=token=\"$PROXMOX_TOKEN\" \
+             --from-literal=secret=\"$PROXMOX_SECRET\" {}",
+            self.tls_keys()
         ))
+    }
+
+    fn tls_keys(self) -> String {
+        format!("--from-literal=insecure=false --from-file=root_ca={}", authority(self.ca_file))
     }
 
     /// Sets these keys and leaves the others, whether or not the Secret exists.
     fn set(self, keys: &str) -> String {
-        let Secret { namespace, name } = self;
+        let Secret { namespace, name, .. } = self;
         format!(
             "kubectl -n {namespace} create secret generic {name} {keys} --dry-run=client -o yaml | \
              kubectl apply --server-side --force-conflicts --field-manager=labform-doctor -f -"
@@ -52,7 +72,12 @@ impl Secret<'_> {
     }
 }
 
-fn of_manager(manager: &Controller, credentials: &Credentials, secret: Option<Secret<'_>>) -> Vec<Finding> {
+fn of_manager(
+    manager: &Controller,
+    credentials: &Credentials,
+    secret: Option<Secret<'_>>,
+    ca_file: Option<&str>,
+) -> Vec<Finding> {
     let Controller { namespace, name, .. } = manager;
     let mut findings = Vec::new();
     if let Some(secret) = secret {
@@ -63,20 +88,27 @@ fn of_manager(manager: &Controller, credentials: &Credentials, secret: Option<Se
         findings.push(Finding::warning("capmox-credentials", message, fix));
     }
     let commands = [
-        format!("kubectl -n {namespace} create configmap proxmox-ca --from-file=pve-root-ca.pem"),
+        format!(
+            "kubectl -n {namespace} create configmap proxmox-ca --from-file=pve-root-ca.pem={}",
+            authority(ca_file)
+        ),
         format!(
             "kubectl -n {namespace} patch deployment {name} -p '{}'",
             r#"{"spec":{"template":{"spec":{"volumes":[{"name":"proxmox-ca","configMap":{"name":"proxmox-ca"}}],"containers":[{"name":"manager","volumeMounts":[{"name":"proxmox-ca","mountPath":"/proxmox-ca"}],"env":[{"name":"SSL_CERT_DIR","value":"/proxmox-ca"},{"name":"PROXMOX_INSECURE","value":"false"}]}]}}}}"#
         ),
     ];
-    findings.push(tls(credentials, "its manager runs with the default, PROXMOX_INSECURE=true", &commands));
+    findings.push(tls(credentials, "its manager runs with the default, PROXMOX_INSECURE=true", &commands, ca_file));
     findings
 }
 
-fn of_secret(management: &Management, secret: Secret<'_>) -> Vec<Finding> {
-    let Secret { namespace, name } = secret;
+fn of_secret(management: &Management, secret: Secret<'_>, is_written_by_up: bool) -> Vec<Finding> {
+    let Secret { namespace, name, ca_file } = secret;
     let unusable = |problem: String| {
-        let fix = with_commands("run:", &[secret.create()]);
+        let fix = if is_written_by_up {
+            with_commands("run:", &[UP.into()])
+        } else {
+            with_authority("run:", &[secret.create()], ca_file)
+        };
         vec![Finding::error("capmox-credentials", format!("Secret {namespace}/{name} {problem}"), fix)]
     };
     match &management.lab_credentials {
@@ -85,16 +117,21 @@ fn of_secret(management: &Management, secret: Secret<'_>) -> Vec<Finding> {
         Ok(Some(found)) if !found.missing_keys.is_empty() => unusable(format!("lacks {}", list(&found.missing_keys))),
         Ok(Some(found)) => {
             let cause = format!("Secret {namespace}/{name} does not say `insecure: \"false\"`");
-            vec![tls(found, &cause, &[secret.set(TLS_KEYS)])]
+            vec![tls(found, &cause, &[secret.set(&secret.tls_keys())], ca_file)]
         }
     }
 }
 
-fn tls(credentials: &Credentials, cause: &str, commands: &[String]) -> Finding {
+fn with_authority(sentence: &str, commands: &[String], ca_file: Option<&str>) -> String {
+    let copy = if ca_file.is_none() { "copy /etc/pve/pve-root-ca.pem from a node, then " } else { "" };
+    with_commands(&format!("{copy}{sentence}"), commands)
+}
+
+fn tls(credentials: &Credentials, cause: &str, commands: &[String], ca_file: Option<&str>) -> Finding {
     if credentials.verifies_tls {
         return Finding::ok("capmox-tls", "it verifies Proxmox's certificate");
     }
-    let fix = with_commands("copy /etc/pve/pve-root-ca.pem from a node, and run:", commands);
+    let fix = with_authority("run:", commands, ca_file);
     Finding::warning("capmox-tls", format!("CAPMOX will not verify TLS: {cause}"), fix)
 }
 

@@ -1,6 +1,6 @@
 //! Proxmox itself: the connection, labform's token, and quorum.
 
-use super::{Inputs, Unavailable, prerequisites, with_commands};
+use super::{Inputs, Unavailable, with_commands};
 use crate::base::text::{count, list};
 use crate::model::checkup::Finding;
 use crate::model::proxmox::rights::{Rights, Role, to_use};
@@ -12,9 +12,7 @@ pub fn check(inputs: &Inputs<'_>) -> Vec<Finding> {
     }
     let seen = match &inputs.proxmox {
         Err(Unavailable::Unconfigured(reason)) => {
-            let token = with_commands("as root on a Proxmox node, run:", &Role::labform(Release::LATEST).setup());
-            let fix = format!("{token}\n{}", with_commands("and then here:", &prerequisites::environment()));
-            return vec![Finding::error("proxmox-unconfigured", reason, fix)];
+            return vec![Finding::error("proxmox-unconfigured", reason, "follow the steps below")];
         }
         Err(Unavailable::Unreachable(reason)) | Ok(ProxmoxState::Unknown(reason)) => {
             let fix = "check PROXMOX_URL, PROXMOX_TOKEN, PROXMOX_SECRET and PROXMOX_CA_FILE";
@@ -48,7 +46,13 @@ fn release(seen: &Observation) -> Finding {
 }
 
 fn token(inputs: &Inputs<'_>, rights: &Rights, release: Release) -> Finding {
-    let role = Role::labform(release);
+    let is_for_up = match inputs.desired {
+        Some(_) => inputs.management_vm().is_some(),
+        None => matches!(inputs.management, Err(Unavailable::Unconfigured(_))),
+    };
+    let templates = inputs.desired.iter().flat_map(|lab| &lab.proxmox).flat_map(|wanted| wanted.templates.values());
+    let bakes = templates.into_iter().any(|template| matches!(template.origin, TemplateOrigin::Bake(_)));
+    let role = if is_for_up || bakes { Role::up(release) } else { Role::labform(release) };
     let unreadable = rights.missing_to_read();
     let mut missing = rights.missing(role.privileges.clone());
     let builds = inputs
@@ -62,8 +66,12 @@ fn token(inputs: &Inputs<'_>, rights: &Rights, release: Release) -> Finding {
         return Finding::error("proxmox-rights", message, rights.remedy(&role, &[unreadable, missing].concat()));
     }
     let message = match &missing[..] {
-        [] => return Finding::ok("proxmox-rights", format!("token {} can plan and apply", rights.token)),
+        [] => {
+            let what = if is_for_up { "plan, apply and run `labform up`" } else { "plan and apply" };
+            return Finding::ok("proxmox-rights", format!("token {} can {what}", rights.token));
+        }
         _ if rights.is_read_only() => format!("token {} can plan, but not apply", rights.token),
+        _ if is_for_up => format!("{}; it can plan, but `labform up` may need those", rights.lack(&missing)),
         _ => format!("{}; it can plan, but apply may need those", rights.lack(&missing)),
     };
     Finding::warning("proxmox-rights", message, rights.remedy(&role, &missing))

@@ -10,8 +10,8 @@ use crate::base::diagnostic::Diagnostic;
 use crate::model::checkup::{Checkup, Finding, Management, Verdict};
 use crate::model::desired::Desired;
 use crate::model::live::Known;
-use crate::model::proxmox::ProxmoxState;
 use crate::model::proxmox::rights::Rights;
+use crate::model::proxmox::{ProxmoxState, WantedManagement};
 
 /// Why a server could not be asked.
 #[derive(Clone, Debug)]
@@ -30,6 +30,8 @@ pub struct Inputs<'a> {
     pub management: Result<Management, Unavailable>,
     pub proxmox: Result<&'a ProxmoxState, Unavailable>,
     pub insecure: bool,
+    /// The file that vouches for Proxmox's certificate, if labform uses one.
+    pub ca_file: Option<String>,
     /// Whether the Proxmox cluster has a QDevice. None if unknown.
     pub has_qdevice: Option<bool>,
     /// The rights of CAPMOX's token, where that was found.
@@ -41,13 +43,13 @@ impl Inputs<'_> {
     fn needs_proxmox(&self) -> bool {
         self.desired.is_none_or(|desired| desired.proxmox.is_some())
     }
+
+    fn management_vm(&self) -> Option<&WantedManagement> {
+        self.desired?.proxmox.as_ref()?.management.as_ref()
+    }
 }
 
 pub fn check(inputs: &Inputs<'_>) -> Checkup {
-    let is_unconfigured = matches!(
-        (&inputs.management, &inputs.proxmox),
-        (Err(Unavailable::Unconfigured(_)), Err(Unavailable::Unconfigured(_)))
-    );
     let mut sections = vec![
         ("Proxmox", hosts::check(inputs)),
         ("Management cluster", providers::check(inputs)),
@@ -55,7 +57,7 @@ pub fn check(inputs: &Inputs<'_>) -> Checkup {
         ("Lab", lab(inputs)),
     ];
     sections.retain(|(_, findings)| !findings.is_empty());
-    if !(is_unconfigured && inputs.needs_proxmox()) {
+    if !(matches!(inputs.proxmox, Err(Unavailable::Unconfigured(_))) && inputs.needs_proxmox()) {
         return Checkup { sections, prerequisites: Vec::new() };
     }
     // The prerequisites say the same, in order.

@@ -2,23 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Inputs, Unavailable, prerequisites, with_commands};
+use super::prerequisites::{INIT, INSTALL_PROVIDERS, UP};
+use super::{Inputs, Unavailable, with_commands};
 use crate::base::text::list;
 use crate::base::version::Version;
 use crate::model::checkup::{CAPMOX, CORE, Controller, Finding, Management, Verdict};
 use crate::model::compatibility::{self, Purpose};
 use crate::model::kind::Kind;
 use crate::model::providers::{COMPONENTS, Component, HELM, IPAM};
+use crate::model::proxmox::VmidState;
 
 pub fn check(inputs: &Inputs<'_>) -> Vec<Finding> {
     let management = match &inputs.management {
         Ok(management) => management,
-        Err(Unavailable::Unconfigured(reason)) => {
-            let fix = with_commands("set KUBECONFIG, or make a cluster:", &prerequisites::management_cluster());
-            return vec![Finding::error("kubernetes-unconfigured", reason, fix)];
-        }
+        Err(Unavailable::Unconfigured(reason)) => return vec![no_cluster(inputs, reason)],
         Err(Unavailable::Unreachable(reason)) => {
-            let fix = "check KUBECONFIG and --context; `kubectl cluster-info` tries the same connection";
+            let fix = match inputs.management_vm() {
+                Some(_) => "check that the management VM runs, and that this machine reaches its address",
+                None => "check KUBECONFIG and --context; `kubectl cluster-info` tries the same connection",
+            };
             return vec![Finding::error("kubernetes-unreachable", reason, fix)];
         }
     };
@@ -28,11 +30,12 @@ pub fn check(inputs: &Inputs<'_>) -> Vec<Finding> {
         (HELM, Some(desired)) => desired.objects.iter().any(|object| object.key.kind == Kind::HelmChartProxy),
         (_, Some(_)) => inputs.needs_proxmox(),
     };
+    let install = [if inputs.management_vm().is_some() { UP } else { INSTALL_PROVIDERS }.to_owned()];
     let mut findings = vec![Finding::ok("kubernetes", format!("Kubernetes {} answers", management.version))];
     let (missing, installed): (Vec<_>, Vec<_>) =
         COMPONENTS.iter().filter(is_needed).partition(|provider| served(management, provider).is_none());
-    findings.extend(installed.iter().map(|provider| installed_provider(management, provider)));
-    findings.extend(missing_providers(management, &missing));
+    findings.extend(installed.iter().map(|provider| installed_provider(management, provider, &install)));
+    findings.extend(missing_providers(management, &missing, &install));
     match &management.controllers {
         Ok(controllers) if controllers.is_empty() && !installed.is_empty() => findings.push(Finding::warning(
             "no-controllers",
@@ -50,6 +53,26 @@ pub fn check(inputs: &Inputs<'_>) -> Vec<Finding> {
     findings
 }
 
+fn no_cluster(inputs: &Inputs<'_>, reason: &str) -> Finding {
+    const CODE: &str = "kubernetes-unconfigured";
+    let Some(vm) = inputs.management_vm() else {
+        let (sentence, commands): (_, &[&str]) = match inputs.diagnostics {
+            Some(_) => ("set KUBECONFIG to a cluster of your own; or add `management` to the lab, and run:", &[UP]),
+            None => ("set KUBECONFIG to a cluster of your own; or have labform make one:", &[INIT, UP]),
+        };
+        return Finding::error(
+            CODE,
+            reason,
+            with_commands(sentence, &Vec::from_iter(commands.iter().map(|it| (*it).into()))),
+        );
+    };
+    let seen = inputs.proxmox.as_ref().ok().and_then(|state| state.observed());
+    match seen.and_then(|seen| seen.vmids.get(&vm.vmid)) {
+        Some(Ok(VmidState::Free)) => Finding::unknown(CODE, "there is none yet; `labform up` makes it"),
+        _ => Finding::error(CODE, reason, with_commands("if the management VM is unfinished, run:", &[UP.into()])),
+    }
+}
+
 fn kind(component: &Component) -> Option<Kind> {
     component.provider.as_ref()?.kind
 }
@@ -59,7 +82,7 @@ fn served<'a>(management: &'a Management, provider: &Component) -> Option<&'a BT
     management.served.get(resource.as_deref().unwrap_or("inclusterippools.ipam.cluster.x-k8s.io"))
 }
 
-fn installed_provider(management: &Management, provider: &Component) -> Finding {
+fn installed_provider(management: &Management, provider: &Component, install: &[String]) -> Finding {
     let controllers = management.controllers.as_ref().ok();
     let controller = controllers.and_then(|controllers| controllers.get(provider.label));
     let title = match controller.and_then(|controller| controller.version.as_ref()) {
@@ -85,8 +108,7 @@ fn installed_provider(management: &Management, provider: &Component) -> Finding 
             Finding::error("provider-down", format!("{title} is installed, but does not run"), fix)
         }
         None if controllers.is_some_and(|controllers| !controllers.is_empty()) => {
-            let fix =
-                with_commands("unless it runs elsewhere, install it:", &[prerequisites::INSTALL_PROVIDERS.into()]);
+            let fix = with_commands("unless it runs elsewhere, install it:", install);
             Finding::warning("provider-down", format!("{title} has its kinds here, but no Deployment"), fix)
         }
         _ => {
@@ -114,11 +136,10 @@ fn clusterctl_upgrade(management: &Management, flags: &str) -> String {
     format!("{environment} clusterctl upgrade apply {flags}")
 }
 
-fn missing_providers(management: &Management, missing: &[&Component]) -> Option<Finding> {
+fn missing_providers(management: &Management, missing: &[&Component], install: &[String]) -> Option<Finding> {
     let verb = if missing.len() == 1 { "is" } else { "are" };
     let message = format!("{} {verb} not installed", list(missing.iter().map(|provider| provider.title)));
-    let mut finding =
-        Finding::error("provider-missing", message, with_commands("run:", &[prerequisites::INSTALL_PROVIDERS.into()]));
+    let mut finding = Finding::error("provider-missing", message, with_commands("run:", install));
     // Where no provider runs at all, as in the sandbox, nothing would use the address provider.
     if missing.iter().all(|provider| provider.label == IPAM)
         && management.controllers.as_ref().is_ok_and(BTreeMap::is_empty)

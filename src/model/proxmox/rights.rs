@@ -212,7 +212,7 @@ fn lies_under(path: &str, above: &str) -> bool {
     path.strip_prefix(above.trim_end_matches('/')).is_some_and(|rest| rest.starts_with('/'))
 }
 
-fn quoted(word: &str) -> String {
+pub fn quoted(word: &str) -> String {
     format!("'{}'", word.replace('\'', r"'\''"))
 }
 
@@ -256,32 +256,40 @@ impl Role {
         Role { name: "Capmox", privileges: privileges.concat() }
     }
 
-    /// The role whose grant closes the gap for this work.
-    pub fn for_work<'a>(work: impl IntoIterator<Item = &'a ProxmoxWork>, release: Release) -> Role {
+    /// `up` boots VMs as CAPMOX does, and gives CAPMOX the same token.
+    pub fn up(release: Release) -> Role {
         let mut role = Role::labform(release);
-        if work.into_iter().any(|work| work.seed().is_some()) {
-            role.privileges.extend(Role::capmox(release).privileges);
-        }
+        role.privileges.extend(Role::capmox(release).privileges);
         role
     }
 
-    /// Two commands, so that they also mend a role that exists. A built-in role needs none.
+    /// The role whose grant closes the gap for this work.
+    pub fn for_work<'a>(work: impl IntoIterator<Item = &'a ProxmoxWork>, release: Release) -> Role {
+        if work.into_iter().any(|work| work.seed().is_some()) { Role::up(release) } else { Role::labform(release) }
+    }
+
+    /// Two commands, so that they also mend a role that exists, and take nothing from it. A built-in role needs none.
     fn definition(&self) -> Vec<String> {
         let names: BTreeSet<&str> = self.privileges.iter().map(|privilege| privilege.name).collect();
         if names.is_empty() {
             return Vec::new();
         }
-        let names = Vec::from_iter(names).join(",");
-        vec![format!("pveum role add {}", self.name), format!("pveum role modify {} --privs {names}", self.name)]
+        vec![format!("pveum role add {}", self.name), self.extension(&Vec::from_iter(names).join(","))]
     }
 
-    /// The commands that make a user and a token with this role.
-    pub fn setup(&self) -> Vec<String> {
-        let id = self.name.to_lowercase();
-        let mut lines = self.definition();
-        lines.push(format!("pveum user add {id}@pve"));
-        lines.push(format!("pveum acl modify / --roles {} --users {id}@pve", self.name));
-        lines.push(format!("pveum user token add {id}@pve {id} --privsep 0"));
+    fn extension(&self, privileges: &str) -> String {
+        format!("pveum role modify {} --append 1 --privs {privileges}", self.name)
+    }
+
+    /// The commands that make a user and a token for `up`. They are the same on Proxmox 8 and 9.
+    pub fn one_token_setup() -> Vec<String> {
+        let (mut role, [new, old]) = (Role::up(Release::LATEST), [Release::LATEST, Release::IMPORTS].map(guest_agent));
+        role.privileges.retain(|privilege| privilege.name != new);
+        let mut lines = role.definition();
+        lines.push(format!("{} 2>/dev/null || {}", role.extension(new), role.extension(old)));
+        lines.push("pveum user add labform@pve".to_owned());
+        lines.push(format!("pveum acl modify / --roles {} --users labform@pve", role.name));
+        lines.push("pveum user token add labform@pve labform --privsep 0".to_owned());
         lines
     }
 }

@@ -6,7 +6,6 @@ use crate::proxmox_scene::*;
 use crate::support::{HOMELAB, ON_1, ON_2, TestLab};
 
 const GROUP: &str = "lab1-gpu-pv1-2";
-const MANUAL: &str = include_str!("../../../docs/proxmox.md");
 
 /// Asserts that the finding is on the line with `place`, and that its message and its fix say these things.
 #[track_caller]
@@ -171,7 +170,7 @@ fn a_template_made_by_hand_is_refused_with_an_address_and_counted_with_a_mapping
     assert_eq!(findings(&plan_with(json!({"hostpci0": "mapping=gpu,mdev=nvidia-63"}))), [""; 0]);
     assert_eq!(findings(&plan_with(json!({"hostpci0": "mapping=gpu"}))), ["warning devices-short"; 2]);
     // The usual role does not show mappings, and such a lab does not need it to.
-    let secret = lab.pveum(MANUAL.split("```sh").nth(1).unwrap());
+    let secret = lab.pveum(narrow_tokens()[0]);
     let plan = lab.run_as("labform@pve!labform", &secret, &["plan", "-o", "json"]).exits(0).json();
     assert_eq!(findings(&plan), ["warning proxmox-rights"]);
     holds(&finding(&plan, "proxmox-rights")["fix"], "pveum acl modify /mapping/pci/gpu --roles PVEMappingUser");
@@ -210,7 +209,7 @@ fn capmoxs_token_is_checked_for_mappings_cpu_models_and_bridges_and_the_printed_
     let manifest = with_networks(GPU).replace("cpu: host", "cpu: custom-fast");
     let lab = quick(&manifest.replace("proxmox:\n", "proxmox:\n  credentialsSecret: capmox\n"));
     assert_eq!(findings(&lab.plan()), [""; 0], "rights that cannot be known hold nothing");
-    lab.pveum(&MANUAL.split("```sh").nth(2).unwrap().replace("SDN.Use,", ""));
+    lab.pveum(&narrow_tokens()[1].replace("SDN.Use,", ""));
     lab.pveum("pveum acl modify /sdn/zones/localnetwork/vmbr0 --roles PVESDNUser --users capmox@pve");
     let data = json!({"url": "https://pve.example.org", "token": "capmox@pve!capmox", "secret": "x"});
     lab.kube.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": lab.namespace()}}));

@@ -5,8 +5,6 @@ use serde_json::{Value, json};
 use crate::proxmox_scene::*;
 use crate::support::TestLab;
 
-const MANUAL: &str = include_str!("../../../docs/proxmox.md");
-
 /// One variant beside its base, and one on a node that has no base.
 const TWO: &str = "version: 1
 name: homelab
@@ -37,7 +35,7 @@ fn a_variant_is_made_beside_its_base_or_by_way_of_a_copy_with_the_documented_rig
         lab.set(json!({"generation": generation}));
         lab.clutter_source();
         let base = config(&lab, 101);
-        let mut blocks = MANUAL.split("```sh").skip(1);
+        let mut blocks = narrow_tokens().into_iter();
         let secret = lab.pveum(blocks.next().unwrap());
         let run = |args: &[&str]| lab.run_as("labform@pve!labform", &secret, args);
         let hidden = run(&["plan", "-o", "json"]).exits(1).json();
