@@ -54,6 +54,7 @@ fi
 stage "waiting for the node"
 install -D --mode=644 bridge.conflist /etc/cni/net.d/10-labform.conflist
 retry is_ready || fail "$(journalctl --unit=kubelet --lines=20 --output=cat)"
-systemctl enable --now labform-certificates.timer
+systemctl enable labform-certificates.{service,timer}
+systemctl start labform-certificates.timer
 # Without its seed, cloud-init could take the next boot for a new machine's, and replace the address and the host keys.
 touch /etc/cloud/cloud-init.disabled
