@@ -1,6 +1,8 @@
 //! labform's objects, through the real cloud-init, containerd, kubeadm, kubelet and etcd. See docs/verification.md.
 
+mod bake;
 mod devices;
+mod management;
 pub mod specimen;
 mod user_data;
 

@@ -22,7 +22,8 @@ const TEXTS: [&str; 9] = [
 ];
 /// A command cannot hold these, but a file can.
 const LINE_BREAKS: &str = "a\u{85}b \u{2028} c\u{7f}\n";
-const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g admin@example.org";
+pub const KEY: &str =
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g admin@example.org";
 
 pub fn manifest() -> String {
     let file =

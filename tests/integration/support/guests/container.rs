@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{FIRST_NETWORK_SLOT, built, memory, run};
+use super::{FIRST_NETWORK_SLOT, memory, run};
 use crate::support::{Output, Running, eventually, poll};
 
 /// The host's ID of the guests' root, as in tests/guest/build. So a guest cannot change the host's kernel settings.
@@ -51,18 +51,23 @@ impl Seed {
 /// Dropping it cuts the power.
 pub struct Guest {
     vm: Vm,
-    dir: PathBuf,
+    pub(super) dir: PathBuf,
     init: Option<Running>,
 }
 
 impl Guest {
-    pub(super) fn create(host: &Path, vm: Vm, seed: &Seed) -> Self {
+    /// `layers` make up its disk, from the top down. `containerd` is a folder to copy to /var/lib/containerd.
+    pub(super) fn create(host: &Path, layers: &[PathBuf], containerd: Option<&Path>, vm: Vm, seed: &Seed) -> Self {
         let dir = tempfile::tempdir_in(host).unwrap().keep();
         for folder in ["", "root", "changes", "work", "containerd", "kubelet"].map(|name| dir.join(name)) {
             fs::create_dir_all(&folder).and_then(|()| chown(&folder, Some(ROOT), Some(ROOT))).unwrap();
         }
         let at = |name: &str| dir.join(name).display().to_string();
-        let layers = format!("lowerdir={},upperdir={},workdir={}", built("root").display(), at("changes"), at("work"));
+        if let Some(folder) = containerd {
+            run("cp", &["--archive", "--no-target-directory", folder.to_str().unwrap(), &at("containerd")]);
+        }
+        let lower = std::env::join_paths(layers).unwrap();
+        let layers = format!("lowerdir={},upperdir={},workdir={}", lower.display(), at("changes"), at("work"));
         // Volatile leaves out every sync of the disk.
         run("mount", &["-t", "overlay", "overlay", "-o", &format!("{layers},volatile"), &at("root")]);
 
@@ -114,6 +119,18 @@ impl Guest {
         }
     }
 
+    /// As the power button does.
+    pub fn shut_down(&mut self) {
+        self.exec(&["systemctl", "poweroff", "--no-block"]);
+        let state = || Running::start(&mut self.runc(&["state", &self.id()])).wait().json()["status"].take();
+        eventually("the guest has shut down", || state() == "stopped");
+        self.power_off();
+    }
+
+    pub fn eject_seed(&self) {
+        fs::read_dir(self.dir.join("seed")).unwrap().for_each(|file| fs::remove_file(file.unwrap().path()).unwrap());
+    }
+
     pub fn vmid(&self) -> u64 {
         self.vm.vmid
     }
@@ -121,6 +138,21 @@ impl Guest {
     /// Runs a program as the guest's root.
     pub fn exec(&self, command: &[&str]) -> Output {
         Running::start(self.runc(&["exec", &self.id()]).args(command)).wait()
+    }
+
+    /// The output of a script, which must succeed.
+    #[track_caller]
+    pub fn shell(&self, script: &str) -> String {
+        self.exec(&["bash", "-euo", "pipefail", "-c", script]).exits(0).stdout.trim_end().to_owned()
+    }
+
+    /// Waits until a file, which may be under `/run`, passes the check.
+    #[track_caller]
+    pub fn wait_for_file(&self, path: &str, check: impl Fn(&str) -> bool) -> String {
+        let read = || fs::read(format!("/proc/{}/root{path}", self.pid())).ok();
+        let text = || read().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let found = poll(BOOT_TIME, || text().filter(|text| check(text)));
+        found.unwrap_or_else(|| panic!("gave up on {path}: {}", text().unwrap_or_default()))
     }
 
     /// kubectl as the administrator, on a control-plane machine.
@@ -192,7 +224,7 @@ fn specification(dir: &Path) -> Value {
         "root": {"path": "root"},
         "process": {
             "args": ["/sbin/init", "systemd.unified_cgroup_hierarchy=0", "SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1"],
-            "env": ["container=other", "PATH=/usr/local/bin:/usr/sbin:/usr/bin", "LANG=C.UTF-8"],
+            "env": ["container=other", "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin", "LANG=C.UTF-8"],
             "cwd": "/",
             "user": {"uid": 0, "gid": 0},
             "capabilities": {"bounding": capabilities, "effective": capabilities, "permitted": capabilities},

@@ -2,6 +2,7 @@
 //! `tests/guest/build` makes their files.
 
 mod container;
+mod downloads;
 mod emulated;
 mod images;
 mod memory;
@@ -51,7 +52,23 @@ impl Host {
     }
 
     pub fn boot(&self, vm: Vm, seed: &Seed) -> Guest {
-        Guest::create(&self.dir, vm, seed)
+        Guest::create(&self.dir, &[built("root")], None, vm, seed)
+    }
+
+    /// What a stock guest downloads. The gateway must be 192.0.2.1.
+    pub fn serve_downloads(&self) {
+        downloads::serve(&self.dir.join("images.tar"));
+    }
+
+    /// A guest with no Kubernetes, containerd or agent.
+    pub fn boot_stock(&self, vm: Vm, seed: &Seed) -> Guest {
+        Guest::create(&self.dir, &[built("stock")], None, vm, seed)
+    }
+
+    /// A new machine with the disk of a stock guest that has been shut down.
+    pub fn boot_clone(&self, template: &Guest, vm: Vm, seed: &Seed) -> Guest {
+        let layers = [template.dir.join("changes"), built("stock")];
+        Guest::create(&self.dir, &layers, Some(&template.dir.join("containerd")), vm, seed)
     }
 }
 
