@@ -15,7 +15,8 @@ use crate::support::{Running, eventually, poll};
 
 const BOOT_TIME: Duration = Duration::from_secs(900);
 /// The machine runs no pod, and importing the images would take minutes.
-const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet mitigations=off disk=LABEL=root systemd.mask=import-images.service";
+const KERNEL_ARGUMENTS: &str =
+    "console=ttyS0 quiet mitigations=off no_timer_check disk=LABEL=root systemd.mask=import-images.service";
 
 /// Dropping it cuts the power.
 pub struct Emulated {

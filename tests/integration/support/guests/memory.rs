@@ -18,7 +18,8 @@ fn measure(cores: u64, memory_mib: u64) -> String {
         ["-m", &memory_mib.to_string()],
         ["-kernel", &kernel],
         ["-initrd", &initrd],
-        ["-append", "console=ttyS0 quiet panic=-1"],
+        // On a busy host the kernel's check of the timer fails, and it panics.
+        ["-append", "console=ttyS0 quiet panic=-1 no_timer_check"],
         ["-serial", "file:/dev/stdout"],
         ["-display", "none"],
         ["-nodefaults", "-no-reboot"],
