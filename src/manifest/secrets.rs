@@ -11,12 +11,16 @@ use crate::base::yaml::{Content, Entry, Node, Position};
 const MOST_REPORTED: usize = 100;
 
 /// The keys whose content is passed on as written, and where a credential belongs instead.
-const PLACES: [(&str, &str); 6] = [
+const PLACES: [(&str, &str); 7] = [
     (
         "values",
         "put it in a Secret, install that with the cluster's `resources`, and name it in the chart's own key for a Secret, such as `existingSecret`",
     ),
     ("bootstrap", "put the file in a Secret and use `contentFrom`; a command can read it from that file"),
+    (
+        "bake",
+        "every machine would have it, and so does an ISO; give it to the machines with `bootstrap` and `contentFrom`",
+    ),
     ("patches", "put it in a Secret, and let the patch name that, as `contentFrom` and `secretKeyRef` do"),
     ("flags", "put it in a Secret, and mount that with a patch on the autoscaler's Deployment"),
     ("url", "use a URL that needs no credential"),

@@ -433,4 +433,10 @@ fn a_bake_and_a_management_vm_are_checked_with_the_rest_of_the_lab() {
     }
     let warnings = findings(edited(EMPTY_HOST, "example.org/", "example.org/latest/"));
     assert_eq!(Vec::from_iter(warnings.iter().map(|warning| warning.code)), ["moving-image"]);
+    let warnings = findings(edited(
+        EMPTY_HOST,
+        "nfs-common]",
+        "nfs-common]\n      commands: ['curl https://me:hunter2@example.org']",
+    ));
+    assert_eq!(Vec::from_iter(warnings.iter().map(|warning| warning.code)), ["credential"]);
 }

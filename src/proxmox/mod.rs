@@ -12,6 +12,7 @@ mod error;
 pub mod fuzz;
 mod hardware;
 mod http;
+mod idle;
 mod iso;
 mod machines;
 mod management;

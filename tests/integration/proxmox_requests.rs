@@ -120,7 +120,7 @@ fn note_requests(lab: &TestLab, schema: &Schema, made: &mut BTreeMap<String, BTr
         assert_eq!(schema.check_request(method, path, &request["params"]), [""; 0]);
         let parameters = request["params"].as_object().unwrap();
         let in_path = schema.endpoint(method, path).unwrap().1;
-        let general = in_path.iter().fold(path.replace("/api2/json", ""), |path, (name, value)| {
+        let general = in_path.iter().fold(path.replace("/api2/json", "").replace("%2F", "/"), |path, (name, value)| {
             path.replacen(&format!("/{}", value.as_str().unwrap()), &format!("/{{{name}}}"), 1)
         });
         made.entry(format!("{method} {general}")).or_default().extend(parameters.keys().cloned());

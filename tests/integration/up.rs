@@ -9,6 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
+use crate::backup;
 use crate::faults::proxy::{Fault, Proxy};
 use crate::proxmox_scene::{holds, quick};
 use crate::support::*;
@@ -121,7 +122,7 @@ fn one_token_takes_an_empty_host_to_a_cluster_and_later_commands_find_it() {
     lab.run_unaided(&["apply", "--yes"]).exits(0).says("using DHCP on vmbr0").says("qm set 900 --memory 8192");
     lab.has_a_ready_management_vm("after an edit");
     lab.edit("  vmid: 900\n", "  vmid: 901\n");
-    lab.changes_nothing(&mut lab.unaided(UP), 1).says("this lab's management VM is 900 on pve, not 901");
+    lab.changes_nothing(&mut lab.unaided(UP), 1).says("VM 900 on pve is a management VM of this lab too");
 
     // Its clusters' VMs show that an empty management cluster is not what is needed.
     lab.pve.control("DELETE", "/guests/900", Value::Null);
@@ -197,6 +198,24 @@ fn what_would_fail_later_is_refused_before_the_first_write() {
 }
 
 #[test]
+fn a_management_vm_that_a_dead_host_may_bring_back_is_warned_of() {
+    let hosts = "    b: {storage: local-lvm}\n    c: {storage: local-lvm}\n    pve: {";
+    let lab = quick(&without_clusters().replace("    pve: {", hosts));
+    let warning = "an earlier management VM on c would start with its host";
+    lab.pve.control(
+        "PUT",
+        "/guests/1000",
+        json!({"node": "b", "config": {"tags": format!("labform.{}.lab1", lab.name())}}),
+    );
+    lab.pve.control("POST", "/nodes/c/down", Value::Null);
+    // An error makes it print its findings, and stop before it needs the providers' files.
+    lab.edit("bridge: vmbr0", "bridge: vmbr7");
+    lab.run_unaided(UP).exits(1).says(warning).says("delete the old one");
+    lab.pve.control("POST", "/nodes/c/up", Value::Null);
+    assert!(!lab.run_unaided(UP).exits(1).stderr.contains(warning));
+}
+
+#[test]
 fn a_failed_setup_keeps_the_management_vm_and_says_how_to_begin_again() {
     let lab = empty_host(without_clusters());
     lab.run(&["apply", "--yes"]).exits(0);
@@ -206,6 +225,34 @@ fn a_failed_setup_keeps_the_management_vm_and_says_how_to_begin_again() {
         assert_eq!(lab.guest(900)["running"], true);
     }
     lab.run_unaided(&["plan"]).exits(1).says("the management VM 900 is not finished");
+}
+
+#[test]
+fn a_backup_brings_a_lost_management_vm_back() {
+    let lab = empty_host(EMPTY_HOST);
+    lab.run_unaided(&["up", "--yes", "--wait", "healthy"]).exits(0);
+    lab.kube.apply(&json!({"kind": "Secret", "metadata": {"name": "lab1-ca"}, "stringData": {"tls.key": "a key"}}));
+    lab.run_unaided(&["backup", "--out", "lab.age", "--recipient", backup::recipient()]).exits(0);
+    let machines = || backup::vms(&lab).into_iter().filter(|vm| vm[0] != 900).collect::<Vec<_>>();
+    let before = (machines(), backup::addresses(&lab));
+    backup::lose_management_cluster(&lab);
+    lab.pve.control("DELETE", "/guests/900", Value::Null);
+
+    let restore = |file, flags: &[&str]| {
+        lab.unaided(&[&["up", "--yes", "--restore", file, "-i", backup::KEY_FILE], flags].concat())
+    };
+    lab.changes_nothing(&mut lab.unaided(UP), 1).says("Proxmox has 2 VMs of it");
+    fs::write(lab.dir.join("cut.age"), &fs::read(lab.dir.join("lab.age")).unwrap()[..2000]).unwrap();
+    lab.changes_nothing(&mut restore("cut.age", &[]), 1).says("cut.age");
+    // The sandbox has one API server, which stands in for the old cluster and the new.
+    lab.changes_nothing(&mut restore("lab.age", &[]), 1).says("still answers");
+
+    let output = lab.launch(&mut restore("lab.age", &["--take-over"])).wait().exits(0).says("create VM 900");
+    assert_eq!(output.stdout.matches("restores 2").count(), 1, "{output}");
+    lab.has_a_ready_management_vm("after the restore");
+    assert_eq!((machines(), backup::addresses(&lab)), before);
+    lab.changes_nothing(&mut lab.unaided(&["plan", "--exit-code"]), 0);
+    lab.changes_nothing(&mut restore("lab.age", &[]), 0);
 }
 
 /// An empty host whose manifest is only in a private repository.

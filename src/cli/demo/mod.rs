@@ -96,6 +96,7 @@ async fn run_in_sandbox(
         config_dir: sandbox.config_dir(),
         providers: &providers::Files::in_directory(sandbox.providers_dir()),
         watch: None,
+        restore: None,
         ignores_kubeconfig: false,
         take_over: false,
     };

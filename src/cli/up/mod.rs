@@ -1,5 +1,7 @@
 //! `labform up`: its flags, and all that it reads before it looks at the lab.
 
+mod equipment;
+mod foundation;
 mod stages;
 mod watch;
 
@@ -9,13 +11,14 @@ use clap::ValueHint;
 
 pub use self::stages::Up;
 use super::manifest::{self, DEFAULT_FILE, Loaded, fatal, refuse};
-use super::{Exit, Failure, connection, converge, git, providers};
+use super::{Exit, Failure, connection, converge, git, providers, restore};
 use crate::base::diagnostic::Diagnostic;
 use crate::files;
 use crate::kubernetes::CapmoxCredentials;
 use crate::model::record::Origin;
 use crate::model::revision::Revision;
 use crate::proxmox::{Proxmox, Settings, WatchFiles};
+use crate::reconcile::restore::Restore;
 use crate::source::{Credentials, Source};
 
 #[derive(clap::Args)]
@@ -34,7 +37,16 @@ pub struct Args {
     /// More flags for that `watch`, such as --listen :8080
     #[arg(last = true, value_name = "WATCH_FLAGS", requires = "git")]
     watch_flags: Vec<String>,
-    /// Go on, although the lab has recorded another git repository as its source
+    /// Restore this backup into the management cluster before the lab is applied
+    #[arg(long, value_name = "FILE", requires = "identity", value_hint = ValueHint::FilePath)]
+    restore: Option<PathBuf>,
+    /// The file with the age secret key that opens it
+    #[arg(short, long, value_name = "FILE", requires = "restore", value_hint = ValueHint::FilePath)]
+    identity: Option<PathBuf>,
+    /// Unpause although this VM differs from the backup, where the plan offers that. Repeat it, or use commas
+    #[arg(long, value_name = "VMID", value_delimiter = ',', requires = "restore")]
+    accept: Vec<u32>,
+    /// Go on, although the lab has recorded another git repository, or the backup's management cluster still answers
     #[arg(long)]
     take_over: bool,
     #[command(flatten)]
@@ -64,13 +76,19 @@ pub async fn run(args: &Args) -> Result<Exit, Failure> {
         Ok(manifest) => manifest,
         Err(findings) => return refuse(format, None, &findings),
     };
-    let up = match prepare(args, &manifest).await {
-        Ok(up) => up,
-        Err(failure) => {
-            return refuse(format, Some(&manifest.loaded.target.desired.lab), &fatal("up-failed", failure.message()));
-        }
+    let desired = &manifest.loaded.target.desired;
+    let prepared = async {
+        let up = prepare(args, &manifest).await.map_err(|failure| fatal("up-failed", failure.message()))?;
+        let Some((file, identity)) = args.restore.as_ref().zip(args.identity.as_ref()) else { return Ok(up) };
+        let opened =
+            restore::open(file, identity, Some(desired.clone()), &args.connection).map_err(|finding| vec![finding])?;
+        let restore = Restore { accepted: args.accept.iter().copied().collect(), take_over: args.take_over, ..opened };
+        Ok::<_, Vec<Diagnostic>>(Up { restore: Some(restore), ..up })
     };
-    up.run().await
+    match prepared.await {
+        Ok(up) => up.run().await,
+        Err(findings) => refuse(format, Some(&desired.lab), &findings),
+    }
 }
 
 async fn load(args: &Args) -> Result<Manifest, Vec<Diagnostic>> {
@@ -133,6 +151,7 @@ async fn prepare<'a>(args: &'a Args, manifest: &'a Manifest) -> Result<Up<'a>, F
         proxmox,
         credentials,
         watch,
+        restore: None,
     })
 }
 

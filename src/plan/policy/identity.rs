@@ -61,7 +61,7 @@ fn lost_cluster(scope: &Scope, cluster: &Cluster, review: &mut Review) {
             list(tagged)
         );
         let fix = format!(
-            "check the context and `namespace`. If the management cluster was lost, run `labform restore` with its backup, or delete the VMs tagged {tag}"
+            "check the context and `namespace`. If the management cluster was lost, run `labform restore` or `labform up --restore` with its backup, or delete the VMs tagged {tag}"
         );
         review.report(Diagnostic::error("cluster-elsewhere", &cluster.path, message).with_fix(fix), every_step);
     }

@@ -44,7 +44,7 @@ const KINDS: [&str; 19] = [
     "Cluster",
 ];
 
-fn recipient() -> &'static str {
+pub fn recipient() -> &'static str {
     KEY.lines().find_map(|line| line.strip_prefix("# public key: ")).unwrap()
 }
 

@@ -4,8 +4,9 @@ use super::steps::{self, Entry};
 use super::{Checked, Planner, failures};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
-use crate::base::text::count;
+use crate::base::text::{count, list};
 use crate::base::units::format_mib;
+use crate::model::marks;
 use crate::model::plan::{Purpose, Step};
 use crate::model::proxmox::{
     Drive, MakeManagement, ManagementMark, ProxmoxWork, Seed, SeedPurpose, Vm, VmidState, WantedManagement,
@@ -47,22 +48,23 @@ impl<'a> Planner<'a> {
             None => return Err(self.unknown(&format!("VMID {vmid} was not read"), &at)),
         };
         let mut others = self.seen.vmids.values().flatten().filter_map(VmidState::vm);
-        let other = others.find(|vm| vm.vmid != vmid && vm.management_of(lab).is_some());
+        let may_run = |vm: &Vm| self.seen.is_running(vm.vmid) || vm.starts_on_boot;
+        let other = others.find(|vm| vm.vmid != vmid && vm.management_of(lab).is_some() && may_run(vm));
         let (code, message, fix) = match (state, other) {
+            (_, Some(Vm { vmid: other, node, .. })) => (
+                "management-moved",
+                format!(
+                    "VM {other} on {node} is a management VM of this lab too, and two would fight over its machines"
+                ),
+                format!(
+                    "if that is the right one, set `vmid` to {other}. If {vmid} replaces it, see that you have a backup, and as \
+                     root on {node} run: qm set {other} --onboot 0 && qm shutdown {other}"
+                ),
+            ),
             (VmidState::Vm(vm), _) if vm.is_stub() || vm.management_of(lab).is_some() => match vm.abandoned_lock() {
                 None => return Ok(Some(vm)),
                 Some((problem, fix)) => ("management-locked", problem, fix),
             },
-            // Two management clusters would fight over the machines.
-            (_, Some(other)) if self.seen.is_running(other.vmid) || other.starts_on_boot => (
-                "management-moved",
-                format!("this lab's management VM is {} on {}, not {vmid}", other.vmid, other.node),
-                format!(
-                    "set `vmid` to {0}. To replace it, first run `labform backup`, and as root on {1}: \
-                     qm set {0} --onboot 0 && qm shutdown {0}",
-                    other.vmid, other.node
-                ),
-            ),
             (VmidState::Free, _) => return Ok(None),
             (VmidState::Vm(_) | VmidState::Hidden | VmidState::Container { .. }, _) => (
                 "vmid-taken",
@@ -109,8 +111,22 @@ impl<'a> Planner<'a> {
             step.require(&self.planned.get(&source.vmid).cloned().unwrap_or_default());
             step.block(self.check_clone(wanted, source, &host.storage).err());
             step.after.extend(self.last_on_address_of(&step));
+            self.warn_of_offline_predecessor();
         }
         Ok(step)
+    }
+
+    /// A lab that has machines has had a management cluster, which a host that is down may hide.
+    fn warn_of_offline_predecessor(&mut self) {
+        let offline = list(self.seen.nodes.iter().filter(|(_, node)| !node.online).map(|(name, _)| name));
+        let prefix = marks::vm_tag(&self.desired.lab, "");
+        let mut tags = self.seen.guests.iter().flatten().flat_map(|(_, guest)| &guest.tags);
+        if !offline.is_empty() && tags.any(|tag| tag.starts_with(&prefix)) {
+            let message =
+                format!("an earlier management VM on {offline} would start with its host, and fight over the machines");
+            let fix = "run `up` with a new Proxmox token, and delete the old one, so that it can do nothing";
+            self.report(Diagnostic::warning("management-moved", &Path::parse("management"), message).with_fix(fix));
+        }
     }
 
     fn check_cores(&mut self, wanted: &WantedManagement) -> Checked<()> {
