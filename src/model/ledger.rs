@@ -148,6 +148,10 @@ pub fn shows_goal(step: &Step, live: &Live, attachments: &Attachments) -> Option
                 patched["metadata"]["resourceVersion"] = object.resource_version().into();
                 patched == object.body
             }),
+        // A group that has lost its machines another way gets no step either.
+        Write::Patch(patch) if step.purpose == Purpose::Replace => {
+            found.is_some_and(|group| group.body["spec"]["rollout"]["after"] == patch.body["spec"]["rollout"]["after"])
+        }
         // These are planned for as long as a count or an annotation differs, unless the object itself is in doubt.
         Write::Scale { .. } | Write::Patch(_) => found.is_some_and(|object| !object.is_terminating()),
         Write::Resize(_) => shows_move(step, found),
@@ -164,6 +168,10 @@ fn shows_move(step: &Step, group: Option<&LiveObject>) -> bool {
         is_emptied
     } else if matches!(step.purpose, Purpose::Freeze { .. }) {
         is_emptied || has_record
+    } else if matches!(step.purpose, Purpose::Release { .. }) && step.counts().is_some_and(|(from, to)| from != to) {
+        // It takes two writes, and the record goes with the first.
+        let is_there = |(count, (from, to)): (u32, (u32, u32))| if to > from { count >= to } else { count <= to };
+        !has_record && group.and_then(LiveObject::count).zip(step.counts()).is_some_and(is_there)
     } else {
         // Once a successor is released the autoscaler may lower its count again.
         let has_count = group.and_then(LiveObject::count) >= step.counts().map(|(_, to)| to);

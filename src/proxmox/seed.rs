@@ -15,6 +15,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 /// Polls in a row that may fail, as when pveproxy restarts.
 const FAILED_POLLS: u32 = 20;
+/// Proxmox waits 3 s for an agent that does not answer, so these take half a minute.
+const SILENT_POLLS: u32 = 10;
 /// Of the VM's uptime, so that both hold across restarts of labform.
 const LONGEST_SILENCE: Duration = Duration::from_mins(15);
 const LONGEST_SETUP: Duration = Duration::from_mins(60);
@@ -171,7 +173,7 @@ impl Run<'_> {
             last = status.or(last);
             match &last {
                 // One missed answer says nothing: the agent may be restarting.
-                None if uptime > LONGEST_SILENCE && silences > FAILED_POLLS => return Err(silent(vm, seed)),
+                None if uptime > LONGEST_SILENCE && silences > SILENT_POLLS => return Err(silent(vm, seed)),
                 Some(Status { stage, log, .. }) if uptime > LONGEST_SETUP => {
                     let minutes = LONGEST_SETUP.as_secs() / 60;
                     return Err(

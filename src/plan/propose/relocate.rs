@@ -88,11 +88,11 @@ fn of_machines(
     remaining.retain(|machine| !machine.is_outdated_in(live) && !replaced.contains(machine.name()));
 
     let (mut kept, mut leaving) = (Counts::new(), Vec::new());
-    for machine in remaining.into_iter().rev().filter(|machine| machine.vmid().is_some() && !shares.is_empty()) {
+    for machine in remaining.into_iter().rev().filter(|_| !shares.is_empty()) {
         let Some((vm, host)) = machine.infrastructure.zip(machine.placed_on(seen)) else { continue };
         if vm.is_as_listed(group) && count_on(&kept, host) < count_on(&shares, host) {
             *kept.entry(host).or_default() += 1;
-        } else {
+        } else if machine.vmid().is_some() {
             leaving.insert(0, (machine, vm, host));
         }
     }

@@ -104,3 +104,20 @@ fn names(entry: &Entry, name: &str) -> bool {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_lines_about_one_host_and_port_are_given_out() {
+        const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g";
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let lines = ["other.example.org", "git.example.org", "[git.example.org]:2222", "@revoked *.example.org"]
+            .map(|host| format!("{host} {KEY}\n"));
+        fs::write(&file, lines.concat()).unwrap();
+        let lines_of = |port| lines_for(&[file.path().into()], "git.example.org", port).unwrap();
+        assert_eq!(lines_of(Some(22)), format!("{}{}", lines[1], lines[3]));
+        assert_eq!(lines_of(Some(2222)), lines[2]);
+    }
+}

@@ -94,6 +94,12 @@ impl World {
         }
     }
 
+    /// Whoever creates an object owns its count, so that outlasts an apply that leaves it out.
+    pub(super) fn share_replicas(&mut self, key: &ObjectKey) {
+        let count = json!({"spec": {"replicas": self.objects[key].body["spec"]["replicas"]}});
+        json_patch::merge(&mut self.owners.entry(key.clone()).or_default().updated, &count);
+    }
+
     /// Takes the fields that a patch names from the applier.
     fn disown(&mut self, key: &ObjectKey, patch: &Value) {
         if let Some(owners) = self.owners.get_mut(key).filter(|owners| overlaps(&owners.applied, patch)) {

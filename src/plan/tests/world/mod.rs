@@ -122,6 +122,7 @@ impl World {
         let key = self.key(Kind::MachineDeployment, group);
         self.touch(&key);
         self.objects.get_mut(&key).unwrap().applied_fields.clear();
+        self.share_replicas(&key);
     }
 
     /// Takes an object away at once, whatever its finalizers.

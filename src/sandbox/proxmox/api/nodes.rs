@@ -82,7 +82,7 @@ fn guest_status(vmid: u32, guest: &Guest) -> Value {
         "type": (guest.kind == GuestKind::Lxc).then_some("lxc"), "template": guest.is_template().then_some(1),
         "tags": guest.get("tags"), "lock": guest.get("lock"), "pid": guest.running.then_some(vmid),
         "maxmem": guest.memory(), "mem": if guest.running { guest.memory() / 2 } else { 0 }, "cpus": guest.cpus(),
-        "cpu": 0, "maxdisk": guest.boot_disk_size(), "disk": 0, "uptime": 60 * u8::from(guest.running),
+        "cpu": 0, "maxdisk": guest.boot_disk_size(), "disk": 0, "uptime": u32::from(guest.running) * guest.inside.uptime_seconds.unwrap_or(60),
     })])
 }
 

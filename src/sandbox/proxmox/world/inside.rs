@@ -17,6 +17,8 @@ pub struct Inside {
     pub files: BTreeMap<String, String>,
     pub no_agent: bool,
     pub ignores_shutdown: bool,
+    /// What Proxmox reports while it runs, in place of a minute.
+    pub uptime_seconds: Option<u32>,
     /// How long a seed of labform's takes, and the log with which it fails, if it does.
     pub setup_ms: Option<u32>,
     pub fails_with: Option<String>,

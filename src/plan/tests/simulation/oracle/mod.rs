@@ -17,8 +17,9 @@ pub use self::intent::losses_to_confirm;
 use self::intent::{Intent, Omission, intent, omissions};
 use self::pools::{Availability, Pools};
 use self::shown::Shown;
-use crate::model::desired::Desired;
+use crate::model::desired::{Desired, Object};
 use crate::model::kind::Kind;
+use crate::model::marks;
 use crate::plan::tests::world::{Actor, Destroyed, Event, EventId, State, Verb, World, Written};
 
 /// Something that labform has brought about.
@@ -202,7 +203,10 @@ impl Oracle {
             assert!(!self.read.is_file_changing, "loss while the file changes: {key}");
         }
         if write.verb == Verb::Delete {
-            assert!(desired.objects.iter().all(|object| object.key != *key), "declared and deleted: {key}");
+            // A spread control plane keeps the template that it has, under whatever name, when its hosts change.
+            let is_spare = |object: &Object| !object.body["metadata"]["annotations"][marks::HOSTS].is_null();
+            let mut declared = desired.objects.iter().filter(|object| !is_spare(object));
+            assert!(declared.all(|object| object.key != *key), "declared and deleted: {key}");
             let mut in_use = world.shapes_in_use().flat_map(|(_, shape)| shape.templates());
             assert!(in_use.all(|used| used != (key.kind, &key.name)), "template in use: {key}");
         }

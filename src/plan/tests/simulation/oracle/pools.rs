@@ -17,8 +17,9 @@ struct Pool {
     least: u32,
     /// That size, and what the autoscaler or a minimum has added since.
     most: u32,
-    /// `least` when labform last read the world. It cannot know what the autoscaler has added since.
+    /// Those two when labform last read the world. It cannot know what the autoscaler has done since.
     least_when_read: u32,
+    most_when_read: u32,
     /// The available machines that the last drain was to leave.
     left_available: u32,
 }
@@ -62,7 +63,7 @@ impl Pools {
     }
 
     pub fn note_read(&mut self) {
-        self.0.values_mut().for_each(|pool| pool.least_when_read = pool.least);
+        self.0.values_mut().for_each(|pool| (pool.least_when_read, pool.most_when_read) = (pool.least, pool.most));
     }
 
     pub fn check_write(&mut self, world: &World, desired: &Desired, read: &Availability, write: &Written) {
@@ -79,6 +80,7 @@ impl Pools {
         let pool = self.0.entry(name.to_owned()).or_default();
         if matches!(write.actor, Actor::Labform { .. }) && group.spec.handover.is_some() {
             pool.least = pool.least.min(pool.least_when_read);
+            pool.most = pool.most.max(pool.most_when_read);
         }
         match (&write.actor, intent(world, desired, group)) {
             (Actor::Labform { .. }, Intent::Keep(size)) => {
