@@ -1,10 +1,11 @@
 //! Who clones which VMID: the live machine templates, and those that the manifest asks for.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use serde_json::Value;
 
 use crate::base::json::follow;
+use crate::model::abandoned::AbandonedVm;
 use crate::model::desired::{Desired, Group};
 use crate::model::host_list::cloned_vmids;
 use crate::model::kind::{Kind, ObjectKey};
@@ -51,7 +52,10 @@ fn unknown_reason(lab: &str, live: &Live) -> Option<String> {
         return Some(reason.to_owned());
     }
     let prefix = marks::vm_tag(lab, "");
+    // An abandoned VM outlives its cluster, and its record shows that this is the right context.
+    let abandoned: HashSet<_> = AbandonedVm::all(live, lab).into_keys().map(|vm| (vm.vmid, vm.node)).collect();
     let guests = live.proxmox.observed()?.guests.iter().flatten();
+    let guests = guests.filter(|(vmid, guest)| !abandoned.contains(&(**vmid, guest.node.clone())));
     let tagged: BTreeSet<&str> =
         guests.flat_map(|(_, guest)| &guest.tags).filter_map(|tag| tag.strip_prefix(&prefix)).collect();
     let is_here =

@@ -195,7 +195,7 @@ impl World {
                     machine.review(group, now, write);
                 }
             }
-            (None, Some(spec)) => self.controlled.push(Group::new(key, spec, write, actor)),
+            (None, Some(spec)) => self.controlled.push(Group::new(key, spec, actor)),
             (_, None) => {}
         }
         self.log.push(Event::Written(Written { before, after, ..written }));

@@ -25,8 +25,7 @@ pub struct Group {
     pub deleted_by: Option<EventId>,
     /// Whether labform has made it.
     pub is_labforms: bool,
-    /// For each machine that is still to be made, or to be removed, the write that changed the count.
-    pub raised_by: Vec<EventId>,
+    /// For each machine that is still to be removed, the write that lowered the count.
     pub lowered_by: Vec<EventId>,
     /// The write for which it last made a machine above its count. One has to go even if that write is taken back.
     pub surged_by: Option<EventId>,
@@ -62,10 +61,9 @@ pub struct Shape {
 }
 
 impl Group {
-    pub fn new(key: &ObjectKey, spec: Arc<Spec>, write: EventId, maker: &Actor) -> Self {
+    pub fn new(key: &ObjectKey, spec: Arc<Spec>, maker: &Actor) -> Self {
         Self {
             key: key.clone(),
-            raised_by: vec![write; spec.replicas as usize],
             spec,
             observed: None,
             is_rolling_out: false,
@@ -88,10 +86,8 @@ impl Group {
     /// `staying` counts its machines that are not being deleted.
     pub fn update(&mut self, spec: Arc<Spec>, write: EventId, staying: u32) {
         let (from, to) = (self.spec.replicas, spec.replicas);
-        self.raised_by.extend((from..to).map(|_| write));
         self.lowered_by.extend((to..from).map(|_| write));
-        // A change of the count first cancels the latest opposite ones that are still open.
-        self.raised_by.truncate(to.saturating_sub(staying) as usize);
+        // A higher count first cancels the latest removals that are still open.
         self.lowered_by.truncate(staying.saturating_sub(to) as usize);
         self.spec = spec;
     }

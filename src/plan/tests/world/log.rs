@@ -105,20 +105,10 @@ pub struct Destroyed {
     pub machine: String,
     pub group: ObjectKey,
     pub cluster: String,
-    pub origin: Origin,
     /// The world's serial when the machine was made.
     pub made_at: u64,
     /// The write that made Cluster API delete it.
     pub cause: EventId,
-}
-
-/// Why a machine was made.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Origin {
-    /// This write raised its group's count.
-    Raise(EventId),
-    /// Cluster API made it in place of another.
-    Surge,
 }
 
 impl fmt::Display for Event {

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::group::Shape;
-use super::{Destroyed, Event, EventId, Group, Origin, World};
+use super::{Destroyed, Event, EventId, Group, World};
 use crate::base::address::{self, AddressRange};
 use crate::base::json::text;
 use crate::model::kind::{Kind, ObjectKey};
@@ -49,7 +49,6 @@ pub struct Machine {
     pub(super) marked_by: Option<(EventId, bool)>,
     /// The first write since which its group has meant to replace it.
     pub(super) outdated_by: Option<EventId>,
-    origin: Origin,
     pub(super) made_at: u64,
     deleted_by: Option<EventId>,
 }
@@ -125,7 +124,7 @@ impl Machine {
 }
 
 impl World {
-    pub(super) fn create_machine(&mut self, position: usize, origin: Origin) {
+    pub(super) fn create_machine(&mut self, position: usize) {
         self.serial += 1;
         let Group { key, spec, .. } = &self.controlled[position];
         let template = spec.shape.templates().find(|(kind, _)| *kind == Kind::ProxmoxMachineTemplate);
@@ -155,7 +154,6 @@ impl World {
                 .map_or(Value::Null, |template| template.body["spec"]["template"]["metadata"]["annotations"].clone()),
             marked_by: None,
             outdated_by: None,
-            origin,
             made_at: self.serial,
             deleted_by: None,
         });
@@ -253,9 +251,9 @@ impl World {
         }
         let machine = self.machines.remove(position);
         self.keep_disowned_claim(&machine);
-        let Machine { name, group, cluster, origin, made_at, deleted_by, .. } = machine;
+        let Machine { name, group, cluster, made_at, deleted_by, .. } = machine;
         let cause = deleted_by.expect("a leaving machine was deleted");
-        self.log.push(Event::Destroyed(Destroyed { machine: name, group, cluster, origin, made_at, cause }));
+        self.log.push(Event::Destroyed(Destroyed { machine: name, group, cluster, made_at, cause }));
         true
     }
 }

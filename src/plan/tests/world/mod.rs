@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 pub use api::Request;
 pub use attached::{ATTACHED_NAMESPACE, ATTACHED_POOLS, AttachedForm};
 pub use group::Group;
-pub use log::{Actor, Destroyed, Event, EventId, Origin, Verb, Written};
+pub use log::{Actor, Destroyed, Event, EventId, Verb, Written};
 pub use machine::{Machine, State};
 pub use proxmox::Proxmox;
 pub use tasks::Progress;

@@ -1,6 +1,6 @@
 //! When Cluster API makes and deletes the machines of a group or control plane.
 
-use super::{EventId, Group, Machine, Origin, State, World};
+use super::{EventId, Group, Machine, State, World};
 use crate::model::kind::Kind;
 
 enum Move {
@@ -44,8 +44,7 @@ impl World {
             Some(Move::Create) if self.may_create(group) => {
                 let surged_by = members.outdated.first().and_then(|&old| self.machines[old].outdated_by);
                 self.controlled[position].surged_by = surged_by.or(group.surged_by);
-                let origin = self.controlled[position].raised_by.pop().map_or(Origin::Surge, Origin::Raise);
-                self.create_machine(position, origin);
+                self.create_machine(position);
             }
             Some(Move::Delete(machine)) => {
                 let cause = self.take_cause(position, machine, &members);

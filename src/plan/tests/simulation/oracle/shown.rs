@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::base::json::{items, text};
 use crate::model::kind::{Kind, ObjectKey};
-use crate::plan::tests::world::{Actor, Destroyed, Event, EventId, Origin, World};
+use crate::plan::tests::world::{Actor, Destroyed, Event, EventId, World};
 
 pub struct Shown {
     /// Most plans of `watch` cost no machine, and so are never printed.
@@ -16,11 +16,18 @@ pub struct Shown {
     serial: u64,
     pub since: EventId,
     lost: BTreeMap<ObjectKey, u64>,
+    lost_of_added: BTreeMap<ObjectKey, u32>,
 }
 
 impl Shown {
     pub fn new(world: &World, json: Box<dyn FnOnce() -> Value>) -> Self {
-        Self { json: LazyCell::new(json), serial: world.serial(), since: world.log.len(), lost: BTreeMap::new() }
+        Self {
+            json: LazyCell::new(json),
+            serial: world.serial(),
+            since: world.log.len(),
+            lost: BTreeMap::new(),
+            lost_of_added: BTreeMap::new(),
+        }
     }
 
     pub fn steps(&self) -> &[Value] {
@@ -58,13 +65,18 @@ impl Shown {
         }
     }
 
+    /// A group's count before and after each change that the autoscaler has made since the plan.
+    fn scaled_since(&self, world: &World, group: &ObjectKey) -> impl Iterator<Item = (u32, u32)> {
+        world.log[self.since..].iter().filter_map(move |event| match event {
+            Event::Written(write) if write.key == *group && write.actor == Actor::Autoscaler => Some(write.counts()),
+            _ => None,
+        })
+    }
+
     pub fn check_raise(&self, world: &World, group: &ObjectKey, cluster: &str, count: u32) {
         let shown = self.approved_for(group, cluster).filter_map(|step| step["replicas"]["to"].as_u64()).max();
         // It may put back what the autoscaler has removed since.
-        let scaled = world.log[self.since..].iter().filter_map(|event| match event {
-            Event::Written(write) if write.key == *group && write.actor == Actor::Autoscaler => Some(write.counts().0),
-            _ => None,
-        });
+        let scaled = self.scaled_since(world, group).map(|(before, _)| before);
         let shown = shown.max(scaled.max().map(u64::from));
         assert!(
             shown >= Some(count.into()),
@@ -82,9 +94,12 @@ impl Shown {
 
     /// For a VM that a step of this plan has destroyed.
     pub fn check_loss(&mut self, world: &World, destroyed: &Destroyed) {
-        let Destroyed { machine, group, cluster, origin, made_at, .. } = destroyed;
-        let is_autoscalers = |write: EventId| write >= self.since && world.written(write).actor == Actor::Autoscaler;
-        if matches!(origin, Origin::Raise(write) if is_autoscalers(*write)) {
+        let Destroyed { machine, group, cluster, made_at, .. } = destroyed;
+        // No plan can count the machines that the autoscaler adds after it.
+        let added: u32 = self.scaled_since(world, group).map(|(before, after)| after.saturating_sub(before)).sum();
+        let lost_of_added = self.lost_of_added.entry(group.clone()).or_default();
+        if *made_at > self.serial && *lost_of_added < added {
+            *lost_of_added += 1;
             return;
         }
         *self.lost.entry(group.clone()).or_default() += 1;
