@@ -113,7 +113,7 @@ impl Guest {
         if self.init.take().is_some() {
             // Its network outlives it while connections linger, and would defend its IPv6 address at the next boot.
             for slot in (FIRST_NETWORK_SLOT..).take(self.vm.networks.len()) {
-                Command::new("ip").args(["link", "delete", &port(&self.pid(), slot)]).status().unwrap();
+                Command::new("ip").args(["link", "delete", &port(&self.pid(), slot)]).output().unwrap();
             }
             self.runc(&["delete", "--force", &self.id()]).status().unwrap();
         }
