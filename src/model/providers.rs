@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::checkup::{CAPMOX, CORE};
+use super::compatibility::INSTALLED_CLUSTER_API;
 use super::kind::Kind;
 
 pub const IPAM: &str = "ipam-in-cluster";
@@ -43,7 +44,7 @@ impl fmt::Display for Component {
     }
 }
 
-const CLUSTER_API: (&str, &str) = ("kubernetes-sigs/cluster-api", "v1.12.11");
+const CLUSTER_API: (&str, &str) = ("kubernetes-sigs/cluster-api", INSTALLED_CLUSTER_API);
 
 /// In the order of installation.
 pub static COMPONENTS: [Component; 7] = [
