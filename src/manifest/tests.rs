@@ -425,6 +425,7 @@ fn a_bake_and_a_management_vm_are_checked_with_the_rest_of_the_lab() {
         ("nfs-common]", "nfs-common]\n      network: {bridge: vmbr0, gateway: 192.0.2.1}", "missing-key", "network"),
         ("open-iscsi, nfs-common", "open-iscsi nfs-common", "invalid-value", "packages"),
         ("open-iscsi", "--allow-unauthenticated", "invalid-value", "packages"),
+        ("kubernetes: v1.35.2", "kubernetes: v1.35.0-rc.1", "unsupported-version", "v1.35.0-rc.1"),
         ("sha256:", "sha512:", "invalid-value", "sha512"),
         ("sha256:", "# sha256:", "missing-key", "image"),
         ("    bake:", "    copyFrom: pve\n    bake:", "conflicting-keys", "copyFrom"),

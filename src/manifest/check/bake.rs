@@ -21,6 +21,11 @@ pub fn check(lab: &spec::Lab, template: &spec::Template, path: &Path, found: &mu
         let message = "labform bakes each VMID of this template on its own node";
         found.error("conflicting-keys", &path.join(key), message, format!("remove `{key}` or `bake`"));
     }
+    if let Some(version) = template.kubernetes.as_ref().filter(|version| !version.suffix.is_empty()) {
+        let message = format!("a bake installs only final releases of Kubernetes, and {version} is none");
+        let fix = "name a final release, or bring a template of your own";
+        found.error("unsupported-version", &path.join("kubernetes"), message, fix);
+    }
     let image = at.join("image");
     match (&bake.image.sha256, &bake.image.sha512) {
         (None, None) => {
