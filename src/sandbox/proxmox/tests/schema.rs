@@ -42,6 +42,7 @@ const TOUR: &str = "
     GET /storage
     GET /nodes
     GET /nodes/a/version
+    GET /nodes/a/certificates/info
     GET /nodes/a/status
     GET /nodes/a/network
     GET /nodes/a/network?type=any_bridge
