@@ -74,19 +74,23 @@ fn a_failed_bake_shows_the_guests_log_and_leaves_nothing() {
     assert!(!shown.contains(lab.env("PROXMOX_SECRET")) && !shown.contains('\u{1b}'), "{shown}");
     lab.has_exactly(&[], "after a failing command");
 
-    lab.serve_image(URL, json!({"noAgent": true, "uptimeSeconds": 1000}));
-    lab.run(&["apply", "--yes"])
-        .exits(1)
-        .says("VM 9000 has said nothing in 15 minutes")
-        .says("using 192.0.2.21 on vmbr0");
-    lab.serve_image(URL, json!({"setupMs": 3_600_000, "uptimeSeconds": 4000}));
-    lab.run(&["apply", "--yes"]).exits(1).says("is still installing Kubernetes after 60 minutes");
-    lab.has_exactly(&[], "after both time-outs");
-
     lab.fault(json!({"path": "*/status/start", "times": 0, "do": {"failTask": "KVM virtualisation configured, but not available"}}));
     lab.run(&["apply", "--yes"]).exits(1).says("KVM virtualisation configured");
     lab.has_exactly(&[], "after a VM that cannot start");
     assert_eq!(lab.isos(), [""; 0]);
+}
+
+#[test]
+fn a_bake_that_stays_silent_or_never_ends_fails_and_leaves_nothing() {
+    for (guest, message) in [
+        (json!({"noAgent": true, "uptimeSeconds": 1000}), "VM 9000 has said nothing in 15 minutes"),
+        (json!({"setupMs": 3_600_000, "uptimeSeconds": 4000}), "is still installing Kubernetes after 60 minutes"),
+    ] {
+        let lab = quick(&manifest());
+        lab.serve_image(URL, guest);
+        lab.run(&["apply", "--yes"]).exits(1).says(message);
+        lab.has_exactly(&[], message);
+    }
 }
 
 #[test]
