@@ -1,6 +1,6 @@
 //! Finding the abandoned VMs that address claims record.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::kind::Kind;
 use super::live::{Live, LiveObject};
@@ -20,5 +20,10 @@ impl AbandonedVm {
             Self::of(claim).into_iter().for_each(|vm| all.entry(vm).or_default().push(claim));
         }
         all
+    }
+
+    /// The VMID and the node of each of the lab's abandoned VMs.
+    pub fn locations(live: &Live, lab: &str) -> BTreeSet<(u32, String)> {
+        Self::all(live, lab).into_keys().map(|vm| (vm.vmid, vm.node)).collect()
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
-use super::stages::{OLD_CLUSTER, Stop, Tally, Up, fates};
+use super::stages::{OLD_CLUSTER_WARNING, Stop, Tally, Up, restore_outline};
 use crate::base::diagnostic::{Diagnostic, has_errors};
 use crate::base::path::Path;
 use crate::cli::converge::exit_status;
@@ -94,10 +94,10 @@ impl Up<'_> {
         if let Some(restoring) = &restoring {
             self.args.print(&format!("\n{}", report::restore::plan(restoring, Timestamp::now())))?;
         }
-        (tally.restored, tally.is_watch_approved) = (restoring.as_ref().map(fates), is_new);
+        (tally.approved_restore, tally.is_watch_approved) = (restoring.as_ref().map(restore_outline), is_new);
         tally.known.clone_from(&plan.diagnostics);
         tally.approval = preview.as_ref().map(Approval::of);
-        let warning = if tally.restored.is_some() { OLD_CLUSTER } else { "" };
+        let warning = if tally.approved_restore.is_some() { OLD_CLUSTER_WARNING } else { "" };
         self.ask(&format!("{warning}Do this on {}?", self.credentials.url)).await
     }
 }

@@ -26,7 +26,7 @@ use crate::reconcile::restore::Restore;
 use crate::reconcile::{ApplyLock, Mode, Reconciler};
 use crate::report;
 
-pub const OLD_CLUSTER: &str = "The old management cluster must be off for good. ";
+pub const OLD_CLUSTER_WARNING: &str = "The old management cluster must be off for good. ";
 
 pub struct Up<'a> {
     pub args: &'a converge::Args,
@@ -56,7 +56,7 @@ pub struct Tally {
     pub restore: Option<Value>,
     /// What was approved together with a new management VM.
     pub releases: Option<Vec<Release>>,
-    pub restored: Option<Vec<ClusterPlan>>,
+    pub approved_restore: Option<Vec<ClusterPlan>>,
     pub approval: Option<Approval>,
     pub is_watch_approved: bool,
 }
@@ -85,7 +85,7 @@ pub fn refused(finding: Diagnostic) -> Stop {
 }
 
 /// What a restore does to each cluster and machine. The count of objects is left out, since `up` writes one first.
-pub fn fates(plan: &RestorePlan) -> Vec<ClusterPlan> {
+pub fn restore_outline(plan: &RestorePlan) -> Vec<ClusterPlan> {
     plan.clusters.iter().map(|cluster| ClusterPlan { creates: 0, ..cluster.clone() }).collect()
 }
 
@@ -151,10 +151,10 @@ impl Up<'_> {
 
     async fn restore(&self, restore: &Restore, kubernetes: &Kubernetes, tally: &mut Tally) -> Result<(), Stop> {
         let plan = restore.plan(Some(kubernetes)).await.map_err(Stop::Refused)?;
-        if tally.restored != Some(fates(&plan)) {
+        if tally.approved_restore != Some(restore_outline(&plan)) {
             self.args.print(&format!("\n{}", report::restore::plan(&plan, Timestamp::now())))?;
             if !plan.writes.is_empty() {
-                self.ask(&format!("{OLD_CLUSTER}Restore into {}?", kubernetes.server())).await?;
+                self.ask(&format!("{OLD_CLUSTER_WARNING}Restore into {}?", kubernetes.server())).await?;
             }
         }
         let result = match plan.writes.is_empty() {

@@ -1,6 +1,6 @@
 //! Who clones which VMID: the live machine templates, and those that the manifest asks for.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::Value;
 
@@ -53,7 +53,7 @@ fn unknown_reason(lab: &str, live: &Live) -> Option<String> {
     }
     let prefix = marks::vm_tag(lab, "");
     // An abandoned VM outlives its cluster, and its record shows that this is the right context.
-    let abandoned: HashSet<_> = AbandonedVm::all(live, lab).into_keys().map(|vm| (vm.vmid, vm.node)).collect();
+    let abandoned = AbandonedVm::locations(live, lab);
     let guests = live.proxmox.observed()?.guests.iter().flatten();
     let guests = guests.filter(|(vmid, guest)| !abandoned.contains(&(**vmid, guest.node.clone())));
     let tagged: BTreeSet<&str> =

@@ -1,7 +1,5 @@
 //! A running cluster stays the same cluster. It is not made a second time, and what defines it does not change.
 
-use std::collections::HashSet;
-
 use serde_json::Value;
 
 use super::review::{Review, every_change, every_step};
@@ -41,8 +39,7 @@ fn lost_cluster(scope: &Scope, cluster: &Cluster, review: &mut Review) {
     };
     let tag = marks::vm_tag(&scope.desired.lab, &cluster.name);
     // These were given up here, with an earlier cluster of the same name.
-    let abandoned: HashSet<_> =
-        AbandonedVm::all(scope.live, &scope.desired.lab).into_keys().map(|vm| (vm.vmid, vm.node)).collect();
+    let abandoned = AbandonedVm::locations(scope.live, &scope.desired.lab);
     let is_its = |vmid: u32, vm: &Guest| {
         (vm.tags.contains(&tag) || is_untagged_machine(scope, cluster, vm))
             && !abandoned.contains(&(vmid, vm.node.clone()))
