@@ -13,6 +13,7 @@ pub mod secret;
 pub mod text;
 pub mod units;
 pub mod version;
+#[allow(dead_code, unused_imports, reason = "nothing reads several documents yet")]
 pub mod yaml;
 
 /// Property tests run the same cases every time.

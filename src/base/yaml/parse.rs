@@ -34,13 +34,21 @@ pub fn parse(text: &str) -> (Option<Node>, Vec<Fault>) {
     let mut builder = Builder::default();
     match builder.consume(text) {
         Ok(()) => {
-            (Some(builder.document.unwrap_or(Node { content: Content::Null, at: Position::START })), builder.faults)
+            let empty = Node { content: Content::Null, at: Position::START };
+            (Some(builder.documents.pop().unwrap_or(empty)), builder.faults)
         }
         Err(fatal) => {
             builder.faults.push(fatal);
             (None, builder.faults)
         }
     }
+}
+
+/// Every document that is not empty, or the file's first fault. The limits are for all of them together.
+pub fn parse_documents(text: &str) -> Result<Vec<Node>, Fault> {
+    let mut builder = Builder { takes_several: true, ..Builder::default() };
+    let fatal = builder.consume(text).err();
+    builder.faults.into_iter().chain(fatal).min_by_key(|fault| fault.at.line).map_or(Ok(builder.documents), Err)
 }
 
 /// The size and depth of a value, with its aliases written out.
@@ -65,7 +73,8 @@ struct Builder {
     open: Vec<OpenCollection>,
     anchors: HashMap<usize, (Node, Extent)>,
     total: Extent,
-    document: Option<Node>,
+    takes_several: bool,
+    documents: Vec<Node>,
     faults: Vec<Fault>,
 }
 
@@ -170,7 +179,7 @@ impl Builder {
             }
             // An extra `---` makes an empty document, which is safe to ignore.
             None if matches!(node.content, Content::Null) => {}
-            None if self.document.is_none() => self.document = Some(node),
+            None if self.takes_several || self.documents.is_empty() => self.documents.push(node),
             None => {
                 let fix = "remove the `---` above it, or keep one lab per file";
                 return Err(Fault::new("syntax", node.at, "a second YAML document starts here", fix));
@@ -280,6 +289,15 @@ mod tests {
     fn every_duplicate_key_is_reported() {
         let lines: Vec<_> = parse("a: 1\na: 2\nb: {c: 1, c: 2}\n").1.iter().map(|fault| fault.at.line).collect();
         assert_eq!(lines, [3, 2]);
+    }
+
+    #[test]
+    fn several_documents_are_read_without_the_empty_ones() {
+        let documents = parse_documents("---\na: 1\n---\n# nothing\n---\nb: 2\n...\n").unwrap();
+        let read: Vec<_> = documents.iter().map(|node| (node.at.line, node.to_json())).collect();
+        assert_eq!(read, [(2, json!({"a": 1})), (6, json!({"b": 2}))]);
+        let fault = parse_documents("a: 1\n---\nb: 1\nb: 2\n---\nc: [\n").unwrap_err();
+        assert_eq!((fault.code, fault.at.line, fault.at.column), ("duplicate-key", 4, 1));
     }
 
     #[test]
