@@ -1,6 +1,7 @@
 //! The types and helpers that every other module shares: paths, diagnostics, units and YAML.
 
 pub mod address;
+pub mod age_keys;
 pub mod credentials;
 pub mod diagnostic;
 pub mod digest;
@@ -10,6 +11,8 @@ pub mod path;
 #[cfg(test)]
 pub mod samples;
 pub mod secret;
+#[allow(dead_code, unused_imports, reason = "nothing reads encrypted files yet")]
+pub mod sops;
 pub mod text;
 pub mod units;
 pub mod version;

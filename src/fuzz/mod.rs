@@ -6,7 +6,7 @@ mod live;
 mod text;
 
 pub use live::{import, plan};
-pub use text::{manifest, values, yaml};
+pub use text::{manifest, sops, values, yaml};
 
 pub use crate::kubernetes::fuzz::list;
 pub use crate::proxmox::fuzz::proxmox;
@@ -29,6 +29,7 @@ mod tests {
             ("manifest", manifest),
             ("plan", plan),
             ("proxmox", proxmox),
+            ("sops", sops),
             ("values", values),
             ("yaml", yaml),
         ];

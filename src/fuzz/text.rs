@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::base::address::AddressRange;
 use crate::base::version::Version;
-use crate::base::{credentials, units, yaml};
+use crate::base::{credentials, sops, units, yaml};
 use crate::manifest::labels;
 use crate::model::autoscaler;
 use crate::model::proxmox::Marker;
@@ -42,6 +42,22 @@ pub fn yaml(bytes: &[u8]) {
 fn assert_reads_back(value: &Value) {
     let printed = yaml::print(value);
     assert_eq!(yaml::read::<Value>(&printed).as_ref(), Ok(value), "printed as {printed:?}");
+}
+
+/// A file that decrypts has as many documents as it shows without a key, and they survive being printed.
+pub fn sops(bytes: &[u8]) {
+    let text = &*String::from_utf8_lossy(bytes);
+    if let Err(error) = sops::Keys::parse(text) {
+        assert!(!error.message.contains("AGE-SECRET-KEY-1"));
+    }
+    let Ok(Some(file)) = sops::Encrypted::parse(text) else { return };
+    assert!(!file.recipients().is_empty());
+    assert_eq!(file.decrypt(&sops::Keys::default()).err(), Some(sops::DecryptError::NoKey));
+    let keys = sops::Keys::parse(include_str!("../../tests/sops/key.txt")).unwrap();
+    if let Ok(plain) = file.decrypt(&keys) {
+        assert_eq!(plain.expose().len(), file.documents().len());
+        plain.expose().iter().for_each(assert_reads_back);
+    }
 }
 
 /// Whatever parses is printed as something that parses to the same.

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use encoding::{decode, decode_any_size};
-pub use parse::{Fault, MAX_BYTES, MAX_DEPTH, parse, parse_documents};
+pub use parse::{Fault, MAX_BYTES, MAX_DEPTH, parse, parse_documents, parse_documents_unmerged};
 pub use tree::{Content, Entry, Node, Position};
 
 /// Reads one document that is not a user's manifest: a template, or a static pod's manifest in a live cluster.

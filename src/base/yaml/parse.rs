@@ -46,9 +46,12 @@ pub fn parse(text: &str) -> (Option<Node>, Vec<Fault>) {
 
 /// Every document that is not empty, or the file's first fault. The limits are for all of them together.
 pub fn parse_documents(text: &str) -> Result<Vec<Node>, Fault> {
-    let mut builder = Builder { takes_several: true, ..Builder::default() };
-    let fatal = builder.consume(text).err();
-    builder.faults.into_iter().chain(fatal).min_by_key(|fault| fault.at.line).map_or(Ok(builder.documents), Err)
+    Builder::default().all_documents(text)
+}
+
+/// The same, but `<<` is a key like any other.
+pub fn parse_documents_unmerged(text: &str) -> Result<Vec<Node>, Fault> {
+    Builder { keeps_merge_keys: true, ..Builder::default() }.all_documents(text)
 }
 
 /// The size and depth of a value, with its aliases written out.
@@ -74,11 +77,18 @@ struct Builder {
     anchors: HashMap<usize, (Node, Extent)>,
     total: Extent,
     takes_several: bool,
+    keeps_merge_keys: bool,
     documents: Vec<Node>,
     faults: Vec<Fault>,
 }
 
 impl Builder {
+    fn all_documents(mut self, text: &str) -> Result<Vec<Node>, Fault> {
+        self.takes_several = true;
+        let fatal = self.consume(text).err();
+        self.faults.into_iter().chain(fatal).min_by_key(|fault| fault.at.line).map_or(Ok(self.documents), Err)
+    }
+
     fn consume(&mut self, text: &str) -> Result<(), Fault> {
         for event in Parser::new_from_str(text) {
             let (event, span) = event.map_err(|error| syntax_fault(&error, text))?;
@@ -129,7 +139,8 @@ impl Builder {
     }
 
     fn refuse_custom_tag(&mut self, tag: Option<&Tag>, at: Position) {
-        if tag.is_some_and(|tag| !tag.is_yaml_core_schema()) {
+        // Go's library, and so sops, writes a merge key as `!!merge <<`.
+        if tag.is_some_and(|tag| !tag.is_yaml_core_schema() && tag.to_string() != "tag:yaml.org,2002:merge") {
             // Not quoted, since it may be a password that starts with `!`.
             let message = "the `!` before this starts a YAML tag, and labform has none";
             self.report(Fault::new("syntax", at, message, "put text that starts with `!` in quotes"));
@@ -195,7 +206,9 @@ impl Builder {
         let mut lines: HashMap<Arc<str>, usize> = HashMap::new();
         for [key, value] in children.as_chunks::<2>().0 {
             match &key.content {
-                Content::Scalar { text, plain: true } if &**text == "<<" => self.merge(value, &mut merged),
+                Content::Scalar { text, plain: true } if &**text == "<<" && !self.keeps_merge_keys => {
+                    self.merge(value, &mut merged)
+                }
                 Content::Scalar { text, .. } => match lines.insert(text.clone(), key.at.line) {
                     None => entries.push(Entry { key: text.clone(), key_at: key.at, value: value.clone() }),
                     Some(first) => {

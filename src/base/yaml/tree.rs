@@ -44,6 +44,17 @@ pub struct Entry {
 }
 
 impl Node {
+    pub fn entry(&self, key: &str) -> Option<&Entry> {
+        let Content::Map(entries) = &self.content else { return None };
+        entries.iter().find(|entry| &*entry.key == key)
+    }
+
+    /// A scalar as it is spelled.
+    pub fn text(&self) -> Option<&str> {
+        let Content::Scalar { text, .. } = &self.content else { return None };
+        Some(text)
+    }
+
     /// The position of the deepest part of `path` that exists: a scalar's value, or a collection's key.
     pub fn locate(&self, path: &[String]) -> Position {
         let (mut node, mut at) = (self, self.at);

@@ -5,14 +5,14 @@ use std::io::{self, BufReader, Read, Write};
 use std::path::Path as FilePath;
 
 use age::armor::ArmoredReader;
-use age::{DecryptError, Decryptor, Encryptor, Identity, Recipient, pq, x25519};
+use age::{DecryptError, Decryptor, Encryptor, Recipient, pq, x25519};
 
 use crate::backup::format::{MAX_BYTES, too_large};
+use crate::base::age_keys::{self, SecretKey, is_secret};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::base::yaml;
 
-const SECRET_START: &str = "AGE-SECRET-KEY-";
 const BEGINNINGS: [&str; 2] = ["age-encryption.org/", "-----BEGIN AGE ENCRYPTED FILE-----"];
 /// Room for age's header and tags, and for base64.
 const LARGEST_FILE: u64 = MAX_BYTES as u64 * 3 / 2;
@@ -24,15 +24,6 @@ pub struct Recipients(Vec<Box<dyn Recipient + Send + Sync>>);
 fn recipient(key: &str) -> Option<Box<dyn Recipient + Send + Sync>> {
     let classic = key.parse().ok().map(|key: x25519::Recipient| Box::new(key) as _);
     classic.or_else(|| key.parse().ok().map(|key: pq::Recipient| Box::new(key) as _))
-}
-
-fn identity(key: &str) -> Option<Box<dyn Identity>> {
-    let classic = key.parse().ok().map(|key: x25519::Identity| Box::new(key) as _);
-    classic.or_else(|| key.parse().ok().map(|key: pq::Identity| Box::new(key) as _))
-}
-
-fn is_secret(text: &str) -> bool {
-    text.to_uppercase().contains(SECRET_START)
 }
 
 /// What messages call a file. A person may have given the key itself in its place.
@@ -88,7 +79,7 @@ pub fn read_start(file: &FilePath, limit: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn read_identities(file: &FilePath) -> Result<Vec<Box<dyn Identity>>, Diagnostic> {
+fn read_identities(file: &FilePath) -> Result<Vec<SecretKey>, Diagnostic> {
     let invalid = |reason: &str| {
         Diagnostic::error("key-invalid", &Path::root(), format!("{} {reason}", shown(file)))
             .with_fix("give --identity the file that `age-keygen` wrote, with its line AGE-SECRET-KEY-1…")
@@ -99,19 +90,9 @@ fn read_identities(file: &FilePath) -> Result<Vec<Box<dyn Identity>>, Diagnostic
         return Err(invalid("is itself encrypted").with_fix(fix));
     }
     let text = yaml::decode(&bytes).map_err(|_| invalid("is not a small text file"))?;
-    let lines = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
-    let parse = |(number, line): (usize, &str)| {
-        identity(line).ok_or_else(|| {
-            let reason = match line {
-                _ if line.starts_with("age1") => "is a public key, which cannot decrypt",
-                _ if line.starts_with("-----BEGIN") => "begins an SSH or PEM key",
-                _ if is_secret(line) => "is cut short, mistyped, or has more than the key",
-                _ => "is neither an age secret key nor a comment",
-            };
-            invalid(&format!("has a line {number} that {reason}"))
-        })
-    };
-    let identities: Vec<_> = lines.map(parse).collect::<Result<_, _>>()?;
+    let parse =
+        |(number, line)| age_keys::parse(line).map_err(|reason| invalid(&format!("has a line {number} that {reason}")));
+    let identities: Vec<_> = age_keys::lines(&text).map(parse).collect::<Result<_, _>>()?;
     if identities.is_empty() { Err(invalid("holds no key")) } else { Ok(identities) }
 }
 
@@ -131,7 +112,7 @@ pub fn decrypt(file: &FilePath, identity: &FilePath) -> Result<Vec<u8>, Diagnost
         return Err(invalid(reason, "name a file that `labform backup` or `watch` has written"));
     }
     let decryptor = Decryptor::new_buffered(BufReader::new(ArmoredReader::new(&bytes[..]))).map_err(|_| damaged())?;
-    let reader = decryptor.decrypt(identities.iter().map(|key| &**key)).map_err(|error| match error {
+    let reader = decryptor.decrypt(identities.iter().map(|key| &**key as _)).map_err(|error| match error {
         DecryptError::NoMatchingKeys => {
             let message = format!("no key in {} opens {name}, or the file's header has been altered", shown(identity));
             Diagnostic::error("key-wrong", &Path::root(), message)
