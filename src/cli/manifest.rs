@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path as FilePath, PathBuf};
+use std::sync::Arc;
 
 use clap::ValueHint;
 
@@ -12,10 +13,11 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::base::yaml::MAX_BYTES;
 use crate::manifest::Lab;
+use crate::model::files::Files;
 use crate::model::revision::Revision;
 use crate::reconcile::Target;
 use crate::report;
-use crate::source::describe_file;
+use crate::source::{describe_file, read_files};
 
 pub const DEFAULT_FILE: &str = "lab.yaml";
 
@@ -33,39 +35,45 @@ impl Args {
     }
 
     pub fn parse(&self) -> Result<Parsed, Vec<Diagnostic>> {
-        Parsed::new(&self.file, read(&self.file)?)
+        let content = read(&self.file)?;
+        let files = read_files(&self.file, &content).into();
+        Parsed::new(&self.file, content, files)
     }
 }
 
 pub struct Parsed {
     file: PathBuf,
     content: Vec<u8>,
+    files: Arc<Files>,
     pub lab: Lab,
 }
 
 impl Parsed {
-    pub fn new(file: &FilePath, content: Vec<u8>) -> Result<Self, Vec<Diagnostic>> {
-        Ok(Self { lab: Lab::parse(&label(file), &content)?, file: file.to_owned(), content })
+    fn new(file: &FilePath, content: Vec<u8>, files: Arc<Files>) -> Result<Self, Vec<Diagnostic>> {
+        Ok(Self { lab: Lab::parse(&label(file), &content)?, file: file.to_owned(), content, files })
     }
 
     pub fn expand(self) -> Result<Loaded, Vec<Diagnostic>> {
-        Ok(Loaded { target: Target::expand(self.lab)?, file: self.file, content: self.content })
+        let Self { file, content, files, lab } = self;
+        Ok(Loaded { target: Target::expand(lab, &files)?, file, content, files })
     }
 }
 
 pub struct Loaded {
     pub file: PathBuf,
     pub content: Vec<u8>,
+    /// Those that it lists under `manifests`.
+    pub files: Arc<Files>,
     pub target: Target,
 }
 
 impl Loaded {
-    pub fn new(file: &FilePath, content: Vec<u8>) -> Result<Self, Vec<Diagnostic>> {
-        Parsed::new(file, content)?.expand()
+    pub fn new(file: &FilePath, content: Vec<u8>, files: Arc<Files>) -> Result<Self, Vec<Diagnostic>> {
+        Parsed::new(file, content, files)?.expand()
     }
 
     pub fn revision(&self) -> Revision {
-        describe_file(&self.file, &self.content)
+        describe_file(&self.file, &self.content, &self.files)
     }
 }
 

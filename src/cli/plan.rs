@@ -116,6 +116,7 @@ async fn make(old_side: OldSide<'_>, loaded: &Loaded) -> Result<Plan, Vec<Diagno
         }
         OldSide::Live(reconciler) => reconciler.map_err(|error| fatal("kubernetes-unconfigured", error))?,
     };
+    reconciler.only_shows = true;
     let PlannedPass { plan, live, .. } = reconciler.plan_pass(&loaded.target, Mode::Thorough).await;
     drop_aside(live);
     Ok(plan.into_plan())
@@ -130,13 +131,16 @@ fn drop_aside(large: impl Send + 'static) {
 fn old_manifest(file: &Path, against: &str) -> Result<Option<Target>, Vec<Diagnostic>> {
     let other = Path::new(against);
     let (name, content) = if against == "-" || (other.exists() && !other.is_dir()) {
-        (against.to_owned(), Some(manifest::read(other)?))
+        let content = manifest::read(other)?;
+        let files = source::read_files(other, &content);
+        (against.to_owned(), Some((content, files)))
     } else {
         let unreadable =
             |error| fatal("unreadable", format!("--against {against} is neither a file nor a git revision: {error}"));
         (format!("{against}:{}", file.display()), source::read_revision(file, against).map_err(unreadable)?)
     };
-    content.filter(|content| !content.is_empty()).map(|content| Target::load(&name, &content)).transpose()
+    let old = content.filter(|(content, _)| !content.is_empty());
+    old.map(|(content, files)| Target::load(&name, &content, &files)).transpose()
 }
 
 fn refuse(format: Format, lab: Option<&str>, findings: &[Diagnostic]) -> Result<Exit, Failure> {

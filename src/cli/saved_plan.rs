@@ -1,5 +1,6 @@
 //! A plan on disk, format version 1. It holds approvals, not writes: `apply` plans again and compares.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +12,7 @@ use super::manifest::{self, Loaded, fatal};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::text::list;
 use crate::model::approval::{Approval, Deviation};
+use crate::model::files::{File, Files};
 use crate::model::plan::Plan;
 
 const VERSION: u32 = 1;
@@ -23,6 +25,9 @@ pub struct SavedPlan {
     /// Where the manifest was, and its bytes in base64.
     file: PathBuf,
     manifest: String,
+    /// For each path under `manifests`: the name of each file, and its bytes in base64. A SOPS file stays encrypted.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    files: BTreeMap<String, Vec<(String, String)>>,
     steps: Approval,
 }
 
@@ -31,11 +36,26 @@ pub fn save(file: &Path, loaded: &Loaded, plan: &Plan) -> Result<(), Failure> {
     if file.canonicalize().is_ok_and(|file| file == source) {
         return Err(Failure::new(format!("--out {} would overwrite the manifest; name another file", file.display())));
     }
+    let encoded = |files: &Vec<File>| {
+        files.iter().map(|file| (file.name.clone(), BASE64_STANDARD.encode(&file.content))).collect()
+    };
+    let listed = loaded.files.iter().filter_map(|(path, files)| Some((path, files.as_ref().ok()?)));
+    let is_listed = |out: PathBuf| {
+        let mut names = listed.clone().flat_map(|(_, files)| files).map(|file| source.with_file_name(&file.name));
+        names.any(|name| name.canonicalize().is_ok_and(|name| name == out))
+    };
+    if file.canonicalize().is_ok_and(is_listed) {
+        return Err(Failure::new(format!(
+            "--out {} would overwrite a file under `manifests`; name another",
+            file.display()
+        )));
+    }
     let saved = SavedPlan {
         labform_plan: VERSION,
         lab: plan.lab.clone(),
         file: source,
         manifest: BASE64_STANDARD.encode(&loaded.content),
+        files: listed.map(|(path, files)| (path.clone(), encoded(files))).collect(),
         steps: Approval::of(plan),
     };
     fs::write(file, serde_json::to_string_pretty(&saved)? + "\n")
@@ -65,13 +85,17 @@ impl SavedPlan {
     /// The manifest as it is now, so that an edit since makes the plan stale. Where the file is not at hand, as in
     /// a later CI job, the copy in the plan stands in.
     pub fn manifest(&self, stated: Option<&Path>) -> Result<Loaded, Vec<Diagnostic>> {
-        match stated.or(Some(self.file.as_path()).filter(|file| file.is_file())) {
-            Some(file) => Loaded::new(file, manifest::read(file)?),
-            None => Loaded::new(
-                &self.file,
-                BASE64_STANDARD.decode(&self.manifest).map_err(|error| fatal("saved-plan-invalid", error))?,
-            ),
+        if let Some(file) = stated.or(Some(self.file.as_path()).filter(|file| file.is_file())) {
+            return manifest::Args { file: file.to_owned() }.load();
         }
+        let decode = |text: &str| BASE64_STANDARD.decode(text).map_err(|error| fatal("saved-plan-invalid", error));
+        let mut files = Files::new();
+        for (path, saved) in &self.files {
+            let file =
+                |(name, content): &(String, String)| Ok(File { name: name.clone(), content: decode(content)?.into() });
+            files.insert(path.clone(), Ok(saved.iter().map(file).collect::<Result<_, Vec<Diagnostic>>>()?));
+        }
+        Loaded::new(&self.file, decode(&self.manifest)?, files.into())
     }
 
     pub fn check(&self, plan: &Plan) -> Result<(), Diagnostic> {

@@ -49,6 +49,13 @@ impl<'a> Builder<'a> {
         Ok(self.objects.push_mut(object))
     }
 
+    /// Adds an object that no patch reaches.
+    pub fn add_finished(&mut self, object: Object) -> Result<(), Diagnostic> {
+        self.budget.add_object(&object)?;
+        self.objects.push(object);
+        Ok(())
+    }
+
     pub fn objects(&self) -> &[Object] {
         &self.objects
     }

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 use super::budget::Budget;
 use super::builder::Builder;
 use super::template::template;
-use super::{addons, autoscaler, control_plane, group, networks};
+use super::{addons, autoscaler, control_plane, group, manifests, networks};
 use crate::base::diagnostic::{Diagnostic, Findings};
-use crate::manifest::spec;
+use crate::manifest::{Lab, spec};
 use crate::model::desired::{Cluster, Object};
 use crate::model::kind::Kind;
 
@@ -19,12 +19,12 @@ template! {
 
 /// Patches may resize a machine, so this also corrects the sizes in `cluster`, which the autoscaler is told.
 pub fn expand(
-    lab: &spec::Lab,
+    lab: &Lab,
     spec: &spec::Cluster,
     cluster: &mut Cluster,
     budget: &mut Budget,
 ) -> Result<Vec<Object>, Vec<Diagnostic>> {
-    let mut builder = Builder::new(lab, spec, &cluster.name, &cluster.path, budget);
+    let mut builder = Builder::new(lab.spec(), spec, &cluster.name, &cluster.path, budget);
     let mut errors = Vec::new();
     let mut run = |part: &mut dyn FnMut(&mut Builder) -> Result<(), Diagnostic>| {
         if !builder.budget.is_exceeded() && !errors.is_full() {
@@ -40,6 +40,7 @@ pub fn expand(
         run(&mut |builder| group::add(builder, group, &cluster.pool_networks));
     }
     run(&mut |builder| resources(builder, cluster));
+    run(&mut |builder| entries(builder, lab, cluster));
     run(&mut |builder| addons::add(builder, cluster));
     run(&mut |builder| autoscaler::add(builder, cluster));
     // A patch on a pool fails once for each of its groups.
@@ -94,6 +95,15 @@ fn resources(builder: &mut Builder, cluster: &Cluster) -> Result<(), Diagnostic>
     let body = RESOURCE_SET.fill(&json!({"cluster": cluster.name, "resources": resources}))?;
     let name = format!("{}-resources", cluster.name);
     builder.add(Kind::ClusterResourceSet, &name, &cluster.path.join("resources"), body).map(drop)
+}
+
+fn entries(builder: &mut Builder, lab: &Lab, cluster: &Cluster) -> Result<(), Diagnostic> {
+    let Cluster { name, path, .. } = cluster;
+    let to = manifests::Destination { lab: &lab.spec().name, namespace: lab.spec().namespace(), cluster: name, path };
+    let generated = Vec::new();
+    manifests::objects(&to, generated, lab.payloads(path))?
+        .into_iter()
+        .try_for_each(|object| builder.add_finished(object))
 }
 
 fn texts(items: &[impl ToString]) -> Vec<String> {

@@ -90,7 +90,9 @@ fn rights(desired: &Desired) -> Result<BTreeMap<Option<&str>, Rights>, Diagnosti
     everywhere.grant("", "namespaces", Some(&desired.namespace), &["get"]);
 
     let mut own = Rights::default();
-    own.on_kinds(Kind::owned(), MANAGE);
+    // Secrets hold the clusters' authorities, so only a lab that writes some gets the right.
+    own.on_kinds(Kind::owned().filter(|kind| *kind != Kind::Secret), MANAGE);
+    own.on_kinds([Kind::ClusterResourceSetBinding], &["list", "watch"]);
     own.on_kinds([Kind::ConfigMap], if desired.attached.is_empty() { &["list"] } else { MANAGE });
     own.on_kinds(Kind::DERIVED, &["list"]);
     own.on_kinds(Kind::FOR_MACHINES, &["list", "watch"]);
@@ -106,6 +108,9 @@ fn rights(desired: &Desired) -> Result<BTreeMap<Option<&str>, Rights>, Diagnosti
     own.include(&autoscaler::ROLE.fill(&json!({"templateRules": null}))?);
 
     let mut rights = BTreeMap::from([(None, everywhere), (Some(desired.namespace.as_str()), own)]);
+    for secret in desired.objects.iter().filter(|object| object.key.kind == Kind::Secret) {
+        rights.entry(Some(&secret.key.namespace)).or_default().on_kinds([Kind::Secret], MANAGE);
+    }
     for role in desired.objects.iter().filter(|object| object.key.kind == Kind::Role) {
         rights.entry(Some(&role.key.namespace)).or_default().include(&role.body);
     }

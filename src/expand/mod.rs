@@ -13,6 +13,7 @@ mod data_disks;
 mod group;
 pub mod install;
 mod machine;
+mod manifests;
 mod networks;
 mod patched_facts;
 mod patches;
@@ -59,7 +60,7 @@ pub fn expand(lab: &Lab) -> Result<Desired, Vec<Diagnostic>> {
             break;
         }
         let mut resolved = resolved.clone();
-        match cluster::expand(spec, cluster_spec, &mut resolved, &mut budget) {
+        match cluster::expand(lab, cluster_spec, &mut resolved, &mut budget) {
             Ok(objects) => desired.objects.extend(objects),
             Err(found) => errors.add_all(found),
         }
@@ -86,15 +87,19 @@ pub fn render(desired: &Desired) -> String {
 }
 
 fn document(object: &Object) -> String {
-    format!("---\n{}", yaml::print(&object.body))
+    match &object.payload {
+        Some(payload) => manifests::document(object, payload),
+        None => format!("---\n{}", yaml::print(&object.body)),
+    }
 }
 
 impl Lab {
-    /// The Kubernetes objects of this lab, as one YAML stream.
+    /// The Kubernetes objects of this lab, as one YAML stream. It reads no file, so those under `manifests` are left out.
     ///
     /// # Errors
     /// When a patch does not apply or is refused, or the objects pass a limit.
     pub fn render(&self) -> Result<String, Vec<Diagnostic>> {
-        expand(self).map(|desired| render(&desired))
+        let note = if self.lacks_files() { "# The files under `manifests` are left out.\n" } else { "" };
+        expand(self).map(|desired| format!("{note}{}", render(&desired)))
     }
 }

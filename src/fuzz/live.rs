@@ -32,7 +32,7 @@ const SURROUNDINGS: &str = include_str!("../../fuzz/surroundings.yaml");
 
 static LAB: LazyLock<Target> = LazyLock::new(|| {
     let attached = &ATTACHED[ATTACHED.find("\nattached:").expect("the example has attached clusters")..];
-    Target::load("lab.yaml", [FULL, attached].concat().as_bytes()).expect("the examples are valid")
+    Target::load("lab.yaml", [FULL, attached].concat().as_bytes(), &Default::default()).expect("the examples are valid")
 });
 
 static OBJECTS: LazyLock<Vec<LiveObject>> = LazyLock::new(|| {
@@ -85,7 +85,7 @@ pub fn plan(bytes: &[u8]) {
 /// It refuses, or prints a manifest that loads.
 pub fn import(bytes: &[u8]) {
     if let Ok(text) = imported(bytes) {
-        assert_eq!(Target::load("lab.yaml", text.as_bytes()).err(), None, "in\n{text}");
+        assert_eq!(Target::load("lab.yaml", text.as_bytes(), &Default::default()).err(), None, "in\n{text}");
     }
 }
 

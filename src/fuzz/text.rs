@@ -13,7 +13,7 @@ use crate::{expand, report};
 
 /// It is refused with an error, or it expands to objects that read back unchanged and need no second plan.
 pub fn manifest(bytes: &[u8]) {
-    let target = match Target::load("lab.yaml", bytes) {
+    let target = match Target::load("lab.yaml", bytes, &Default::default()) {
         Ok(target) => target,
         Err(findings) => {
             assert!(findings.iter().any(|finding| finding.is_error()));

@@ -50,6 +50,10 @@ fn subjects(desired: &Desired) -> BTreeSet<Subject> {
     if desired.clusters.iter().any(|cluster| !cluster.pool_networks.is_empty()) {
         subjects.insert(subject(Kind::IpPool, &desired.namespace, true));
     }
+    for secret in desired.objects.iter().filter(|object| object.payload.is_some()) {
+        let ours = format!("{}={},{}", marks::LAB, desired.lab, marks::ENTRY);
+        subjects.insert((Kind::Secret, secret.key.namespace.clone(), Some(ours)));
+    }
     // A repair or a renewal makes a machine that waits to be placed, and changes no object of ours.
     if desired.clusters.iter().any(|cluster| cluster.control_plane.spread.is_some()) {
         subjects.insert((Kind::Machine, desired.namespace.clone(), Some(marks::CONTROL_PLANE.to_owned())));

@@ -9,6 +9,9 @@ pub enum Error {
     /// The lab has a management VM, and its kubeconfig cannot be had.
     #[error("{0}")]
     Management(String),
+    /// What a Secret should hold cannot be had.
+    #[error("{0}")]
+    Content(String),
     /// A retry may help, and a write may have happened.
     #[error("cannot reach the API server at {server}: {reason}")]
     Unreachable { server: String, reason: String },

@@ -8,7 +8,7 @@ use http::Method;
 use serde_json::value::RawValue;
 use tokio::time::timeout;
 
-use super::{Error, JSON, Kubernetes, object_path, ownership, versioned_path, wire};
+use super::{Error, JSON, Kubernetes, METADATA, object_path, ownership, versioned_path, wire};
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{Listing, Live, LiveObject};
 
@@ -27,11 +27,19 @@ pub(super) struct Query<'a> {
     pub selector: Option<&'a str>,
     /// Whether the objects keep their `managedFields`.
     pub keeps_owners: bool,
+    pub is_metadata_only: bool,
 }
 
 impl<'a> Query<'a> {
     pub fn new(kind: Kind, namespace: &'a str) -> Self {
-        Self { kind, api_version: kind.api().api_version(), namespace, selector: None, keeps_owners: false }
+        Self {
+            kind,
+            api_version: kind.api().api_version(),
+            namespace,
+            selector: None,
+            keeps_owners: false,
+            is_metadata_only: false,
+        }
     }
 }
 
@@ -46,12 +54,10 @@ impl Kubernetes {
             join4(join_all(lists), self.namespace(namespace), self.list(&nodes, lab), join_all(optional)).await;
         // Nodes serve one warning, so credentials that may not list them are no fault.
         let nodes = nodes.ok().map(|nodes| (Kind::Node, Listing::Listed(nodes)));
-        lists
-            .into_iter()
-            .chain([(Kind::Namespace, own_namespace)])
-            .chain(nodes)
-            .chain(optional.into_iter().flatten())
-            .collect()
+        let others = [(Kind::Namespace, own_namespace)].into_iter().chain(nodes).chain(optional.into_iter().flatten());
+        let mut listings = lists.into_iter().chain(others).collect();
+        self.add_entries(lab, namespace, &mut listings).await;
+        listings
     }
 
     /// For a kind that only some labs need, and that `install` has not always granted.
@@ -103,12 +109,17 @@ impl Kubernetes {
         }
     }
 
-    async fn list(&self, query: &Query<'_>, lab: &str) -> Result<BTreeMap<ObjectKey, LiveObject>, Error> {
+    pub(super) async fn list(&self, query: &Query<'_>, lab: &str) -> Result<BTreeMap<ObjectKey, LiveObject>, Error> {
         let selector = query.selector.map(|selector| format!("?labelSelector={selector}")).unwrap_or_default();
         let path = versioned_path(query.kind, &query.api_version, query.namespace) + &selector;
         let _turn = timeout(LONGEST_QUEUE, self.lists.acquire()).await;
-        let reply = self.exchange(Method::GET, &path, JSON, None).await?;
-        let objects = self.parse::<wire::List>(&reply)?.items.into_iter().map(|item| listed_object(query, lab, item));
+        let reply =
+            self.exchange(Method::GET, &path, if query.is_metadata_only { METADATA } else { JSON }, None).await?;
+        let items = match query.is_metadata_only {
+            true => self.parse::<wire::MetadataList>(&reply)?.items.unwrap_or_default(),
+            false => self.parse::<wire::List>(&reply)?.items,
+        };
+        let objects = items.into_iter().map(|item| listed_object(query, lab, item));
         // An object that cannot be read would pass for absent.
         let nameless =
             || Error::Unreachable { server: self.server.clone(), reason: "it lists a nameless object".into() };

@@ -7,6 +7,7 @@ mod checkup;
 mod client;
 mod components;
 mod credentials;
+mod entries;
 mod error;
 mod events;
 #[cfg(any(test, feature = "fuzzing"))]
@@ -25,7 +26,7 @@ mod write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use http::header::{CONTENT_TYPE, HeaderValue, USER_AGENT};
+use http::header::{ACCEPT, CONTENT_TYPE, HeaderValue, USER_AGENT};
 use http::{Method, Request};
 use kube::api::ApiResource;
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -57,6 +58,7 @@ const DRY_RUN: &str = "&dryRun=All";
 const APPLY: &str = "application/apply-patch+yaml";
 const MERGE: &str = "application/merge-patch+json";
 const JSON: &str = "application/json";
+const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
 /// A connection to one API server. Clones share it.
 #[derive(Clone)]
@@ -204,7 +206,7 @@ impl Kubernetes {
         let request = Request::builder()
             .method(method)
             .uri(path)
-            .header(CONTENT_TYPE, content_type)
+            .header(if content_type == METADATA { ACCEPT } else { CONTENT_TYPE }, content_type)
             .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())
             .map_err(|error| unreachable(error.to_string()))?;
         match tokio::time::timeout(REQUEST_TIMEOUT, self.client.request_text(request)).await {

@@ -15,6 +15,20 @@ pub struct List<'a> {
     pub items: Vec<Object<'a>>,
 }
 
+/// A list of metadata alone. Its `items` are null when there are none, so its kind tells it from other JSON.
+#[derive(Deserialize)]
+pub struct MetadataList<'a> {
+    #[serde(rename = "kind")]
+    _kind: MetadataKind,
+    #[serde(borrow)]
+    pub items: Option<Vec<Object<'a>>>,
+}
+
+#[derive(Deserialize)]
+enum MetadataKind {
+    PartialObjectMetadataList,
+}
+
 pub struct Object<'a> {
     /// Without `managedFields`.
     pub body: Value,

@@ -6,13 +6,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Map, Value, json};
 
 use super::{APPLY, DRY_RUN, Error, JSON, Kubernetes, MERGE, object_path, ownership, wire};
-use crate::model::kind::ObjectKey;
+use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::Verdict;
-use crate::model::marks::FIELD_MANAGER;
+use crate::model::marks::{FIELD_MANAGER, VERSION_OF_NOTHING};
 use crate::model::plan::{Apply, Resize, Write};
-
-/// No object ever has this version. An apply with it creates a missing object, and conflicts with one that exists.
-const VERSION_OF_NOTHING: &str = "1";
 
 impl Kubernetes {
     pub async fn dry_run(&self, key: &ObjectKey, body: &Value) -> Verdict {
@@ -26,11 +23,18 @@ impl Kubernetes {
             Write::Patch(patch) => self.patch(key, patch, "").await.map(drop),
             Write::Scale { replicas, resource_version } => self.scale(key, *replicas, resource_version).await,
             Write::Delete { uid, resource_version, orphan } => {
-                let preconditions = json!({"uid": uid, "resourceVersion": resource_version});
+                // A Secret that is known only by its record has no version.
+                let version = Some(resource_version).filter(|version| key.kind != Kind::Secret || !version.is_empty());
+                let preconditions = json!({"uid": uid, "resourceVersion": version});
                 let policy = if *orphan { "Orphan" } else { "Background" };
                 let options = json!({"preconditions": preconditions, "propagationPolicy": policy});
-                match self.send(Method::DELETE, &object_path(key), JSON, Some(&options)).await {
-                    Err(error) if !error.is_not_found() => Err(error),
+                let unless_gone = |error: Error| if error.is_not_found() { Ok(()) } else { Err(error) };
+                self.send(Method::DELETE, &object_path(key), JSON, Some(&options))
+                    .await
+                    .map(drop)
+                    .or_else(unless_gone)?;
+                match key.kind {
+                    Kind::Secret => self.set_record(key, None).await.or_else(unless_gone),
                     _ => Ok(()),
                 }
             }
@@ -84,7 +88,7 @@ impl Kubernetes {
         self.send(Method::PUT, &path, JSON, Some(&json!(scale))).await.map(drop)
     }
 
-    async fn server_side_apply(&self, key: &ObjectKey, body: &Value, options: &str) -> Result<Value, Error> {
+    pub(super) async fn server_side_apply(&self, key: &ObjectKey, body: &Value, options: &str) -> Result<Value, Error> {
         let path =
             format!("{}?fieldManager={FIELD_MANAGER}&force=true&fieldValidation=Strict{options}", object_path(key));
         let reply = self.exchange(Method::PATCH, &path, APPLY, Some(body)).await?;

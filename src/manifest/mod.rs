@@ -6,6 +6,7 @@ pub mod flags;
 mod input;
 pub mod labels;
 pub mod limits;
+mod listed;
 mod numbers;
 mod resolve;
 mod secrets;
@@ -14,12 +15,16 @@ pub mod spec;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use crate::base::diagnostic::{Diagnostic, MAX_FINDINGS, has_errors, too_many_findings};
 use crate::base::path::Path;
 use crate::base::yaml::{self, Content, Node};
 use crate::model::desired;
+use crate::model::entry::Payload;
+use crate::model::files::Files;
 use input::{Input, Reader};
 use source_text::SourceText;
 
@@ -33,6 +38,7 @@ pub struct Lab {
     warnings: Vec<Diagnostic>,
     text: SourceText,
     tree: Node,
+    payloads: listed::Payloads,
 }
 
 impl Lab {
@@ -73,9 +79,32 @@ impl Lab {
         found.dedup_by(|a, b| a.location == b.location && a.message == b.message);
         found.extend(is_cut_short.then(too_many_findings));
         match checked {
-            Some((spec, clusters)) if !has_errors(&found) => Ok(Self { spec, clusters, warnings: found, text, tree }),
+            Some((spec, clusters)) if !has_errors(&found) => {
+                Ok(Self { spec, clusters, warnings: found, text, tree, payloads: Default::default() })
+            }
             _ => Err(found),
         }
+    }
+
+    /// Checks and adds the files that it lists under `manifests`.
+    pub(crate) fn with_files(mut self, files: &Files) -> Result<Self, Vec<Diagnostic>> {
+        let (mut found, file_name) = (Vec::new(), &self.text.file_name);
+        // As `labs/` in `labs/lab.yaml`, and `HEAD:` in `HEAD:lab.yaml`.
+        let folder = file_name.rfind(['/', ':']).map_or("", |end| &file_name[..=end]);
+        self.payloads = listed::read(&self.spec, files, folder, &mut found);
+        self.locate(&mut found);
+        self.warnings.extend(found);
+        if has_errors(&self.warnings) { Err(self.warnings) } else { Ok(self) }
+    }
+
+    /// Whether it lists files, and `with_files` has not added them.
+    pub(crate) fn lacks_files(&self) -> bool {
+        listed::lists(&self.spec).any(|(cluster, _)| !self.payloads.contains_key(&cluster))
+    }
+
+    /// The files of the cluster at this path, built or attached.
+    pub(crate) fn payloads(&self, cluster: &Path) -> &[Arc<Payload>] {
+        self.payloads.get(cluster).map_or(&[], Vec::as_slice)
     }
 
     /// What the offline checks warn of.

@@ -13,7 +13,7 @@ const LONGEST_SHOWN: usize = 400;
 
 #[derive(Debug)]
 pub struct SourceText {
-    file_name: String,
+    pub file_name: String,
     pub content: String,
     line_starts: Vec<usize>,
     /// The bytes that read as credentials. Most manifests get no diagnostic, and never need them.

@@ -27,6 +27,7 @@ pub fn presentable(body: &Value) -> Value {
         metadata.retain(|key, _| ["name", "namespace", "labels", "annotations"].contains(&key.as_str()));
         if let Some(annotations) = metadata.get_mut("annotations").and_then(Value::as_object_mut) {
             annotations.remove(marks::HASH);
+            annotations.retain(|key, _| !key.starts_with(marks::ENTRY_RECORD));
             annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         }
     }

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::attached::Attached;
+use super::entry::Payload;
 use super::host_list::HostList;
 use super::kind::ObjectKey;
 use super::marks;
@@ -86,11 +87,20 @@ pub struct Object {
     pub forbidden_annotations: Vec<&'static str>,
     /// Objects that must be ready before this one is created.
     pub after: Vec<ObjectKey>,
+    /// For a Secret: what its content is made from at the write.
+    pub payload: Option<Arc<Payload>>,
 }
 
 impl Object {
     pub fn new(key: ObjectKey, path: &Path, body: Value) -> Self {
-        Self { key, path: path.clone(), body: Arc::new(body), forbidden_annotations: Vec::new(), after: Vec::new() }
+        Self {
+            key,
+            path: path.clone(),
+            body: Arc::new(body),
+            forbidden_annotations: Vec::new(),
+            after: Vec::new(),
+            payload: None,
+        }
     }
 
     pub fn body_mut(&mut self) -> &mut Value {

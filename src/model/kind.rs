@@ -106,10 +106,11 @@ impl Kind {
         Kind::Deployment,
     ];
 
-    /// The kinds that carry our marks, and that are therefore pruned. Only a lab with `networks` needs to read IP pools.
+    /// The kinds that carry our marks, and that are therefore pruned. Only a lab with `networks` needs to read IP pools,
+    /// and only one with `manifests` its Secrets.
     pub fn owned() -> impl Iterator<Item = Kind> + Clone {
         let (first, rest) = Self::MANAGED.split_at(2);
-        first.iter().copied().chain([Kind::IpPool]).chain(rest.iter().copied())
+        first.iter().copied().chain([Kind::IpPool]).chain(rest.iter().copied()).chain([Kind::Secret])
     }
 
     pub fn api(self) -> Api {
@@ -182,7 +183,8 @@ impl Kind {
             | Kind::Role
             | Kind::RoleBinding
             | Kind::Deployment
-            | Kind::ConfigMap => KindRole::Support,
+            | Kind::ConfigMap
+            | Kind::Secret => KindRole::Support,
             Kind::Namespace
             | Kind::MachineSet
             | Kind::Machine
@@ -193,7 +195,6 @@ impl Kind {
             | Kind::Pod
             | Kind::ClusterClass
             | Kind::RancherCluster
-            | Kind::Secret
             | Kind::KubeadmConfig
             | Kind::ClusterResourceSetBinding => KindRole::ReadOnly,
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::entry::Undecrypted;
 use super::kind::{Kind, ObjectKey};
 pub use super::known::Known;
 use super::marks;
@@ -115,6 +116,8 @@ pub enum Verdict {
     Rejected(String),
     /// It could not be tried, for this reason.
     Untried(String),
+    /// Its content comes from a SOPS file that cannot be decrypted.
+    Undecrypted(Undecrypted),
 }
 
 impl Verdict {

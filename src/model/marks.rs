@@ -48,10 +48,16 @@ pub const RESTORE: &str = "labform.dev/restore";
 pub const UNLINKED: &str = "labform.dev/unlinked";
 /// On an IPAddress that a restore has made for a VM without a Machine: that VM, as JSON.
 pub const RESERVED: &str = "labform.dev/reserved";
+/// On the Secret of a file under `manifests`: an empty label to list it by, and an annotation with its objects, as JSON.
+pub const ENTRY: &str = "labform.dev/entry";
+/// On its ClusterResourceSet: how the annotation starts that records what was written to that Secret, as JSON.
+pub const ENTRY_RECORD: &str = "entries.labform.dev/";
 
 pub const FIELD_MANAGER: &str = "labform";
 /// Fields that adoption leaves with their owners, or with nobody: dropping them would scale, orphan or leak machines.
 pub const NEVER_TAKEN_OVER: [&str; 4] = ["replicas", "finalizers", "ownerReferences", "controlPlaneEndpoint"];
+/// No object ever has this version. An apply with it creates a missing object, and conflicts with one that exists.
+pub const VERSION_OF_NOTHING: &str = "1";
 pub const USER_AGENT: &str = concat!("labform/", env!("CARGO_PKG_VERSION"));
 
 /// Upstream's names.

@@ -12,8 +12,8 @@ use futures::{StreamExt, TryFutureExt};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, timeout};
 
-use super::CONCURRENT_REQUESTS;
 use super::attempts::{Attempts, Fault};
+use super::{CONCURRENT_REQUESTS, entries};
 use crate::kubernetes::{Kubernetes, Permit};
 use crate::model::compat;
 use crate::model::outcome::{Event, Listener};
@@ -169,7 +169,7 @@ impl Executor {
                 match &step.work {
                     Work::Proxmox(work) => self.start_in_background(step, work.clone()),
                     Work::Kubernetes(key, write) => {
-                        let write = permit.guard(kubernetes.write(key, write));
+                        let write = permit.guard(entries::write(&kubernetes, key, write));
                         writes.push(async move { (step, write.await) });
                     }
                 }

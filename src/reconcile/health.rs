@@ -4,6 +4,7 @@ use super::Target;
 use crate::model::capi::MachineIndex;
 use crate::model::kind::Kind;
 use crate::model::live::Live;
+use crate::model::resource_set;
 
 /// The first thing that is not yet available and up to date.
 pub fn first_unhealthy(target: &Target, live: &Live) -> Option<String> {
@@ -13,7 +14,7 @@ pub fn first_unhealthy(target: &Target, live: &Live) -> Option<String> {
     let mut keys = kinds
         .iter()
         .flat_map(|kind| target.desired.objects.iter().map(|object| &object.key).filter(move |key| key.kind == *kind));
-    keys.find_map(|key| {
+    let unhealthy = keys.find_map(|key| {
         let Some(object) = live.get(key).present() else { return Some(format!("{key} does not exist")) };
         if object.body["status"].is_null() || object.is_behind() {
             return Some(format!("its controller has not caught up with {key}"));
@@ -32,5 +33,14 @@ pub fn first_unhealthy(target: &Target, live: &Live) -> Option<String> {
                 }
             }
         }
-    })
+    });
+    unhealthy.or_else(|| first_unapplied(target, live))
+}
+
+/// An entry that needs a person comes before one that needs time.
+fn first_unapplied(target: &Target, live: &Live) -> Option<String> {
+    let clusters = target.desired.objects.iter().map(|object| &object.key).filter(|key| key.kind == Kind::Cluster);
+    let entries = clusters.flat_map(|cluster| resource_set::entries(live, &target.desired.lab, cluster));
+    let (message, fix) = entries.filter_map(|entry| entry.problem()).min_by_key(|(_, fix)| fix.is_none())?;
+    Some(fix.map_or(message.clone(), |fix| format!("{message}; {fix}")))
 }

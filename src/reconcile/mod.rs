@@ -6,6 +6,7 @@ mod apply_lock;
 mod attempts;
 pub mod backup;
 mod converge;
+mod entries;
 mod execute;
 mod foundation;
 mod health;
@@ -65,6 +66,8 @@ pub struct Reconciler {
     /// Lists that were begun for the next pass.
     early_listings: JoinSet<BTreeMap<Kind, Listing>>,
     pub executor: Executor,
+    /// Set by a command that never writes, whose plan needs no key for SOPS files.
+    pub only_shows: bool,
 }
 
 pub struct PlannedPass {
@@ -87,6 +90,7 @@ impl Reconciler {
             dry_runs: DryRuns::new(),
             early_listings: JoinSet::new(),
             executor,
+            only_shows: false,
         }
     }
 
@@ -157,6 +161,7 @@ impl Reconciler {
         let mut plan = plan_from(&live, &self.dry_runs);
 
         let mut is_outdated = self.confirm(&plan, mode).await | self.confirm_patches(&plan).await;
+        is_outdated |= entries::confirm(&plan, !self.only_shows, &mut self.dry_runs);
         if is_responsive && plan.steps.iter().any(depends_on_proxmox) {
             let recent = self.proxmox.state(desired, Freshness::Recent).await;
             is_outdated |= !Arc::ptr_eq(&recent, &live.proxmox);
@@ -187,7 +192,8 @@ impl Reconciler {
         let lacks_namespace = plan.steps.iter().any(|step| step.writes(Kind::Namespace));
         let mut sampled = HashSet::new();
         let is_wanted = |step: &&Step| match mode {
-            _ if step.is_held() => false,
+            // A Secret has no content before its write.
+            _ if step.is_held() || step.writes(Kind::Secret) => false,
             Mode::Unattended if step.action == Action::Create => sampled.insert((step.kind, step.path.truncated(4))),
             Mode::Responsive { .. } => step.action != Action::Create,
             Mode::Thorough | Mode::Unattended => true,

@@ -8,6 +8,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::expand::expand;
 use crate::manifest::Lab;
 use crate::model::desired::{Desired, Replacement};
+use crate::model::files::Files;
 use crate::model::live::DryRuns;
 use crate::model::plan::Plan;
 use crate::plan::{self, Inputs, VerifiedPlan, offline};
@@ -19,11 +20,13 @@ pub struct Target {
 
 impl Target {
     /// Loads and expands. The error holds warnings too.
-    pub fn load(file_name: &str, content: &[u8]) -> Result<Self, Vec<Diagnostic>> {
-        Self::expand(Lab::parse(file_name, content)?)
+    pub fn load(file_name: &str, content: &[u8], files: &Files) -> Result<Self, Vec<Diagnostic>> {
+        Self::expand(Lab::parse(file_name, content)?, files)
     }
 
-    pub fn expand(lab: Lab) -> Result<Self, Vec<Diagnostic>> {
+    /// `files` are those that the lab lists under `manifests`.
+    pub fn expand(lab: Lab, files: &Files) -> Result<Self, Vec<Diagnostic>> {
+        let lab = lab.with_files(files)?;
         Ok(Self { desired: Arc::new(expand(&lab)?), lab })
     }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Detail, diff, steps};
 use crate::base::diagnostic::Diagnostic;
 use crate::model::outcome::Applied;
-use crate::model::plan::{Action, Cause, Loss, Machine, Plan, Step};
+use crate::model::plan::{Action, Cause, Loss, Machine, Plan, Purpose, Step};
 use crate::model::revision::Revision;
 
 const VERSION: u32 = 1;
@@ -105,6 +105,9 @@ fn step(step: &Step, detail: Detail) -> Value {
         "behind": step.left_behind().unwrap_or(Some(&[])).map(|all| Vec::from_iter(all.iter().map(|machine| &machine.name))),
         "replicas": step.counts().filter(is_shown).map(|(from, to)| json!({"from": from, "to": to})),
     });
+    if let Purpose::Entry(change) = &step.purpose {
+        entry["objects"] = json!(change);
+    }
     if detail == Detail::Diffs {
         entry["diff"] = json!(diff::unified(step));
     }

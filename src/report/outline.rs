@@ -7,6 +7,7 @@ use crate::base::path::Path;
 use crate::base::text::count;
 use crate::base::units::gib_figure;
 use crate::model::compat::Change;
+use crate::model::entry;
 use crate::model::kind::Kind;
 use crate::model::plan::{Action, Capacity, Cause, Gate, Loss, Machine, Plan, Purpose, Step};
 
@@ -20,6 +21,8 @@ pub enum Sign {
 pub struct Entry<'a> {
     pub sign: Sign,
     pub path: Path,
+    /// For one file under `manifests`.
+    pub file: Option<&'a str>,
     pub summaries: Vec<String>,
     pub changes: Vec<Change>,
     pub losses: Vec<Loss>,
@@ -49,6 +52,7 @@ impl Entry<'_> {
     pub fn title(&self) -> String {
         let segments: Vec<&str> = self.path.segments().iter().map(String::as_str).collect();
         match segments[..] {
+            [_, cluster, "manifests"] if let Some(file) = self.file => format!("{cluster} / {file}"),
             ["templates", name, "vmids", node] => format!("template {name} / {node}"),
             ["proxmox", "nodes", node] => format!("host {node}"),
             [_, cluster, "startOnBoot"] => format!("{cluster} / VMs"),
@@ -105,10 +109,14 @@ pub fn entries(plan: &Plan) -> Vec<Entry<'_>> {
     let deleted: HashSet<&Path> = plan.steps.iter().filter(is_cluster_deletion).map(|step| &step.path).collect();
     let mut parts: Vec<(&Path, Vec<&Step>)> = Vec::new();
     let mut positions = HashMap::new();
-    for step in &plan.steps {
+    // A set's list of entries only repeats what the steps of its files say.
+    let sets: HashSet<_> = plan.steps.iter().filter_map(|step| Some(entry::record_place(step.key()?)?.0)).collect();
+    let is_implied = |step: &&Step| !step.is_held() && step.key().is_some_and(|key| sets.contains(key));
+    for step in plan.steps.iter().filter(|step| !is_implied(step)) {
         // Everything in a cluster goes with it.
         let path = deleted.get(&step.path.truncated(2)).copied().unwrap_or(&step.path);
-        let position = *positions.entry(path).or_insert(parts.len());
+        let file = file_of(step).filter(|_| *path == step.path);
+        let position = *positions.entry((path, file)).or_insert(parts.len());
         match parts.get_mut(position) {
             Some(part) => part.1.push(step),
             None => parts.push((path, vec![step])),
@@ -127,6 +135,17 @@ pub fn entries(plan: &Plan) -> Vec<Entry<'_>> {
         }
     }
     entries
+}
+
+fn file_of(step: &Step) -> Option<&str> {
+    let is_listed = step.path.segments().last().is_some_and(|key| key == "manifests");
+    if let Purpose::Entry(change) = &step.purpose
+        && is_listed
+    {
+        Some(&change.source)
+    } else {
+        None
+    }
 }
 
 /// The groups of a pool that all get the same change read better as one entry.
@@ -163,7 +182,13 @@ fn entry<'a>(path: &Path, steps: &[&'a Step]) -> Entry<'a> {
     let mut changes: Vec<Change> = steps.iter().flat_map(|step| steps::changes(step)).collect();
     changes.sort_by(|a, b| (!a.replaces, a).cmp(&(!b.replaces, b)));
     changes.dedup();
-    let mut summaries: Vec<String> = main.iter().filter_map(|step| summary(step)).collect();
+    let mut summaries: Vec<String> = Vec::new();
+    for step in &main {
+        match &step.purpose {
+            Purpose::Entry(change) => summaries.extend(steps::entry_phrases(step, change)),
+            _ => summaries.extend(summary(step)),
+        }
+    }
     if summaries.is_empty() && changes.is_empty() || top == 0 {
         summaries = main.iter().filter(|step| step.edits.is_empty()).map(|step| step.to_string()).collect();
     }
@@ -186,6 +211,7 @@ fn entry<'a>(path: &Path, steps: &[&'a Step]) -> Entry<'a> {
     Entry {
         sign,
         path: path.clone(),
+        file: main.first().and_then(|step| file_of(step)),
         summaries,
         changes,
         losses,

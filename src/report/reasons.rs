@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use crate::base::credentials::masked;
 use crate::base::text::{count, list};
 use crate::base::units::gib_figure;
+use crate::model::entry::Undecrypted;
 use crate::model::ledger::{Outcome, Skip};
 use crate::model::plan::{Blocker, Fact, Foreign, Missing, Need, Omission, Shortfall};
 
@@ -75,6 +76,20 @@ impl Display for Blocker {
                 f,
                 "the users of {vmid} in other namespaces cannot be seen; \
                  let these credentials list proxmoxmachinetemplates in every namespace"
+            ),
+            Self::Undecrypted(file, Undecrypted::NoKey(recipients)) => {
+                write!(f, "{file} is encrypted; set SOPS_AGE_KEY or SOPS_AGE_KEY_FILE to the key of {}", recipients.join(" or "))
+            }
+            Self::Undecrypted(file, Undecrypted::WrongKey(recipients)) => {
+                write!(f, "no key in SOPS_AGE_KEY or SOPS_AGE_KEY_FILE opens {file}, which is for {}", recipients.join(" or "))
+            }
+            Self::Undecrypted(file, Undecrypted::Unable(reason)) => write!(f, "{file} cannot be decrypted: {reason}"),
+            Self::Undecrypted(file, Undecrypted::NotJson) => {
+                write!(f, "{file} holds a value that Kubernetes cannot take; put binary data under `data`, in base64")
+            }
+            Self::Undecrypted(file, Undecrypted::Altered) => write!(
+                f,
+                "{file} was changed after sops encrypted it, so its MAC does not match; restore it, and change it with `sops edit`"
             ),
             Self::Unknown(fact, reason) => {
                 match fact {

@@ -7,7 +7,8 @@ use crate::base::units::format_mib;
 use crate::model::attached::is_attached;
 use crate::model::compat::{self, Change};
 use crate::model::desired::Size;
-use crate::model::plan::{Cause, Edit, Impact, Purpose, Step};
+use crate::model::entry::EntryChange;
+use crate::model::plan::{Action, Cause, Edit, Impact, Purpose, Step};
 use crate::model::proxmox::ProxmoxWork;
 
 /// Such as "copy 101 on pv1-1 to 9101 on pv1-2". None if its changes say it all.
@@ -29,6 +30,7 @@ pub fn summary(step: &Step) -> Option<String> {
             )
         }
         Purpose::InstallChart { chart, version } => format!("install {chart} {version}"),
+        Purpose::Entry(change) => entry_phrases(step, change).join("; "),
         Purpose::RunAutoscaler { image: Some(image) } => format!("run {}", image.rsplit('/').next().unwrap_or(image)),
         Purpose::RunAutoscaler { image: None } => "run cluster-autoscaler for the cluster's version".to_owned(),
         Purpose::Clamp if step.makes_machines() => "bring the count up to `min`".to_owned(),
@@ -119,6 +121,20 @@ pub fn summary(step: &Step) -> Option<String> {
     })
 }
 
+/// What a file's step does to its objects.
+pub fn entry_phrases(step: &Step, change: &EntryChange) -> Vec<String> {
+    let named = |verb: &str, names: &[String]| (!names.is_empty()).then(|| format!("{verb} {}", list(names)));
+    let stay = if change.dropped.len() == 1 { "it stays" } else { "they stay" };
+    let dropped = named("drop", &change.dropped).map(|phrase| format!("{phrase}: {stay} in the cluster"));
+    let phrases: Vec<_> =
+        [named("add", &change.added), named("change", &change.changed), dropped].into_iter().flatten().collect();
+    match step.action {
+        _ if !phrases.is_empty() => phrases,
+        Action::Delete => vec!["delete its Secret".to_owned()],
+        _ => vec!["write its Secret again".to_owned()],
+    }
+}
+
 fn left_behind(step: &Step) -> Option<String> {
     let machines = match step.left_behind()? {
         None => "its machines".to_owned(),
@@ -191,6 +207,9 @@ pub fn step_line(step: &Step) -> String {
     const MOST_CHANGES: usize = 3;
     if step.key().is_none() {
         return printable(&summary(step).unwrap_or_default());
+    }
+    if let Purpose::Entry(change) = &step.purpose {
+        return printable(&format!("{}: {}", change.source, entry_phrases(step, change).join("; ")));
     }
     let changes = changes(step);
     let mut notes: Vec<String> = changes.iter().take(MOST_CHANGES).map(change_phrase).collect();

@@ -37,6 +37,8 @@ pub const POOL: Kind = kind("InClusterIPPool", (IPAM.0, "v1alpha2"), "inclusteri
 pub const CHART: Kind = kind("HelmChartProxy", ("addons.cluster.x-k8s.io", "v1alpha1"), "helmchartproxies");
 pub const RESOURCE_SET: Kind =
     kind("ClusterResourceSet", ("addons.cluster.x-k8s.io", "v1beta2"), "clusterresourcesets");
+pub const BINDING: Kind =
+    kind("ClusterResourceSetBinding", ("addons.cluster.x-k8s.io", "v1beta2"), "clusterresourcesetbindings");
 pub const ISSUER: Kind = kind("Issuer", ("cert-manager.io", "v1"), "issuers");
 pub const CERTIFICATE: Kind = kind("Certificate", ("cert-manager.io", "v1"), "certificates");
 pub const SECRET: Kind = kind("Secret", ("", "v1"), "secrets");
@@ -46,7 +48,7 @@ pub const WEBHOOKS: Kind =
     kind("MutatingWebhookConfiguration", ("admissionregistration.k8s.io", "v1"), "mutatingwebhookconfigurations");
 
 /// Those that need a CRD.
-pub const CUSTOM: [Kind; 15] = [
+pub const CUSTOM: [Kind; 16] = [
     CLUSTER,
     DEPLOYMENT,
     SET,
@@ -62,6 +64,7 @@ pub const CUSTOM: [Kind; 15] = [
     POOL,
     CHART,
     RESOURCE_SET,
+    BINDING,
 ];
 
 impl Kind {

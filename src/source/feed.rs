@@ -1,5 +1,7 @@
 //! Follows a source in the background and delivers its newest revision.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -57,6 +59,7 @@ impl Feed {
             identity,
             origin: Arc::new(source.origin),
             file_watcher: Arc::new(Mutex::new(file_watcher)),
+            listed: Arc::default(),
             threads: Arc::new(Semaphore::new(MAX_THREADS)),
             fetch_lock: Arc::default(),
         };
@@ -220,6 +223,8 @@ struct Reader {
     identity: Arc<str>,
     origin: Arc<Origin>,
     file_watcher: Arc<Mutex<Option<FileWatcher>>>,
+    /// The paths of the files that the lab listed at the last read.
+    listed: Arc<Mutex<BTreeSet<PathBuf>>>,
     threads: Arc<Semaphore>,
     /// One fetch at a time: a second would download the same, or delete the clone that the first is using.
     fetch_lock: Arc<tokio::sync::Mutex<()>>,
@@ -228,7 +233,12 @@ struct Reader {
 impl Reader {
     /// A file that has just vanished or become empty is most likely being saved, so it is read again shortly.
     async fn newest_when_saved(&self, current: Option<&Snapshot>, waker: &Waker) -> Result<Snapshot, Error> {
-        let is_blank = |snapshot: &Snapshot| !snapshot.content.as_ref().is_ok_and(|bytes| !bytes.is_empty());
+        let is_blank = |snapshot: &Snapshot| {
+            let mut listed = snapshot.files.values();
+            !snapshot.content.as_ref().is_ok_and(|bytes| !bytes.is_empty())
+                || listed
+                    .any(|files| !files.as_ref().is_ok_and(|files| files.iter().all(|file| !file.content.is_empty())))
+        };
         let may_be_saving = matches!(*self.origin, Origin::File(_)) && current.is_some_and(|file| !is_blank(file));
         let deadline = Instant::now() + SAVE_GRACE;
         loop {
@@ -244,17 +254,27 @@ impl Reader {
     }
 
     async fn newest(&self, current: Option<Snapshot>) -> Result<Snapshot, Error> {
-        let file_watcher = Arc::clone(&self.file_watcher);
+        let (file_watcher, known) = (Arc::clone(&self.file_watcher), Arc::clone(&self.listed));
         let read = move |origin: &Origin, cancelled: &CancelFlag| {
-            if let Some(file_watcher) = lock(&file_watcher).as_mut() {
-                file_watcher.set(&match origin {
-                    Origin::File(path) => file::triggers(path),
-                    Origin::Git(tracked) => tracked.triggers(),
-                });
-            }
+            let watch = |paths: Vec<PathBuf>| lock(&file_watcher).iter_mut().for_each(|watcher| watcher.set(&paths));
             match origin {
-                Origin::File(path) => Ok(file::snapshot(path)),
-                Origin::Git(tracked) => tracked.newest(current.as_ref(), cancelled),
+                // Only a read tells which files the lab lists, and a change before they are watched would go unnoticed.
+                Origin::File(path) => {
+                    let mut listed = lock(&known).clone();
+                    let mut read = || {
+                        watch(file::triggers(path).into_iter().chain(listed.iter().cloned()).collect());
+                        let (snapshot, visited) = file::snapshot(path);
+                        (snapshot, std::mem::replace(&mut listed, visited) == listed)
+                    };
+                    let (first, was_watched) = read();
+                    let snapshot = if was_watched { first } else { read().0 };
+                    *lock(&known) = listed;
+                    Ok(snapshot)
+                }
+                Origin::Git(tracked) => {
+                    watch(tracked.triggers());
+                    tracked.newest(current.as_ref(), cancelled)
+                }
             }
         };
         let _lock = self.fetch_lock.lock().await;
@@ -299,6 +319,7 @@ mod tests {
             identity: "lab".into(),
             origin: Arc::new(Origin::File("absent".into())),
             file_watcher: Arc::default(),
+            listed: Arc::default(),
             threads: Arc::new(Semaphore::new(MAX_THREADS)),
             fetch_lock: Arc::default(),
         };
@@ -324,7 +345,7 @@ mod tests {
     #[test]
     fn a_failure_does_not_displace_an_unread_snapshot_but_recovery_clears_a_failure() {
         let mailbox = Mailbox::default();
-        let (snapshot, failure) = (file::snapshot("absent".as_ref()), Error::Setting("down".into()));
+        let (snapshot, failure) = (file::snapshot("absent".as_ref()).0, Error::Setting("down".into()));
         let drain = || std::iter::from_fn(|| mailbox.take()).map(|update| update.is_ok()).collect::<Vec<_>>();
         mailbox.put(Ok(snapshot.clone()));
         mailbox.put(Err(failure.clone()));

@@ -1,26 +1,39 @@
 //! A manifest on disk.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Snapshot, too_large};
+use super::{Snapshot, disk, too_large};
 use crate::base::digest;
 use crate::base::yaml::MAX_BYTES;
+use crate::model::files::{self, Files};
 use crate::model::revision::Revision;
 
-pub fn snapshot(path: &Path) -> Snapshot {
+/// Also returns the paths of the files that it lists.
+pub fn snapshot(path: &Path) -> (Snapshot, BTreeSet<PathBuf>) {
     let file_name = path.display().to_string();
     let content = read(path, &file_name);
-    let revision = revision(content.as_deref().unwrap_or_else(|reason| reason.as_bytes()));
-    Snapshot { revision, file_name, content, seen_at: Instant::now() }
+    let (files, visited) = disk::read_and_trace(path, content.as_deref().unwrap_or_default());
+    let revision = revision(content.as_deref().unwrap_or_else(|reason| reason.as_bytes()), &files);
+    (Snapshot { revision, file_name, content, files: files.into(), seen_at: Instant::now() }, visited)
 }
 
-pub fn revision(content: &[u8]) -> Revision {
-    Revision { id: digest::of_bytes(content), subject: None }
+/// The SHA-256 of lab.yaml. With `manifests`, it covers their names and content too.
+pub fn revision(content: &[u8], files: &Files) -> Revision {
+    let mut id = digest::of_bytes(content);
+    for listed in files.values() {
+        let digests = |all: &Vec<files::File>| {
+            Vec::from_iter(all.iter().map(|file| [file.name.clone(), digest::of_bytes(&file.content)]))
+        };
+        id = digest::of_json(&json!([id, listed.as_ref().map(digests).map_err(|fault| &fault.message)]));
+    }
+    Revision { id, subject: None }
 }
 
 /// The file, and its directory in case that is replaced whole.

@@ -9,6 +9,7 @@ use std::{fs, mem};
 
 use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
+use super::disk::ANY_NAME;
 use super::lock;
 use super::signal::Waker;
 
@@ -26,8 +27,11 @@ impl FileWatcher {
         let entries = Arc::new(Mutex::new(BTreeSet::new()));
         let wanted = Arc::clone(&entries);
         let on_event = move |event: notify::Result<Event>| {
-            let is_relevant =
-                |event: Event| event.need_rescan() || event.paths.iter().any(|path| lock(&wanted).contains(path));
+            let is_wanted = |path: &PathBuf| {
+                let wanted = lock(&wanted);
+                wanted.contains(path) || wanted.contains(&path.with_file_name(ANY_NAME))
+            };
+            let is_relevant = |event: Event| event.need_rescan() || event.paths.iter().any(is_wanted);
             if event.is_ok_and(is_relevant) {
                 waker.wake();
             }

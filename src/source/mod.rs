@@ -4,10 +4,12 @@
 //! revision is at all is an [`Error`]. Neither ever holds a secret.
 
 mod credentials;
+mod disk;
 mod download;
 mod feed;
 mod file;
 mod file_watcher;
+mod folder;
 mod forge;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzz;
@@ -25,6 +27,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub use self::credentials::Credentials;
+pub use self::disk::read_files;
 pub use self::download::download;
 pub use self::feed::{Archive, Feed};
 pub use self::forge::{CommitState, Forge};
@@ -32,6 +35,7 @@ pub use self::git::{GitOptions, describe_file, read_revision};
 use self::location::Location;
 pub use self::signal::Waker;
 use crate::base::yaml::MAX_BYTES;
+use crate::model::files::Files;
 use crate::model::record;
 use crate::model::revision::Revision;
 
@@ -46,6 +50,8 @@ pub struct Snapshot {
     pub file_name: String,
     /// The bytes, or why this revision is refused and how to fix that.
     pub content: Result<Arc<[u8]>, String>,
+    /// Those that it lists under `manifests`.
+    pub files: Arc<Files>,
     /// When this content was first seen.
     pub seen_at: Instant,
 }

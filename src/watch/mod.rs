@@ -235,7 +235,7 @@ impl Watcher {
 
 fn load(snapshot: &Snapshot) -> Result<Target, Vec<Diagnostic>> {
     match &snapshot.content {
-        Ok(content) => Target::load(&snapshot.file_name, content),
+        Ok(content) => Target::load(&snapshot.file_name, content, &snapshot.files),
         Err(reason) => Err(vec![Diagnostic::error("revision-refused", &Path::root(), reason)]),
     }
 }

@@ -18,6 +18,7 @@ mod init;
 mod inputs;
 mod install;
 mod lifecycle;
+mod manifests;
 mod networks;
 mod one_writer;
 mod plan;

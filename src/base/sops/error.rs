@@ -8,11 +8,13 @@ pub struct Error {
     pub line: Option<usize>,
     pub message: String,
     pub fix: String,
+    /// The file is whole, and somebody has edited one of its values by hand.
+    pub is_edit: bool,
 }
 
 impl Error {
     pub(super) fn at(line: usize, message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { line: Some(line), message: message.into(), fix: fix.into() }
+        Self { line: Some(line), message: message.into(), fix: fix.into(), is_edit: false }
     }
 
     pub(super) fn damaged(line: usize, message: impl Into<String>) -> Self {

@@ -113,10 +113,11 @@ impl Place<'_> {
 
 fn not_encrypted(text: &str, line: usize) -> Error {
     if value::looks_encrypted(text) {
-        return Error::damaged(line, "this encrypted value is cut short or has been edited");
+        return Error { is_edit: true, ..Error::damaged(line, "this encrypted value is cut short or has been edited") };
     }
     let fix = "take it out and add it with `sops edit`; if it is a secret and was pushed, replace that secret";
-    Error::at(line, "this value is in the clear, and the file's own rules say that it is encrypted", fix)
+    let message = "this value is in the clear, and the file's own rules say that it is encrypted";
+    Error { is_edit: true, ..Error::at(line, message, fix) }
 }
 
 /// sops hashes a value as Go prints it, which differs from its YAML for booleans and for exponents.

@@ -31,6 +31,11 @@ pub fn print(value: &Value) -> String {
     serde_saphyr::to_string_with_options(value, options).unwrap_or_else(|_| format!("{value}\n"))
 }
 
+/// Several documents, each after a `---`.
+pub fn print_stream(documents: &[Value]) -> String {
+    documents.iter().map(|document| format!("---\n{}", print(document))).collect()
+}
+
 /// libyaml, and so kubectl and Helm, take such a tab for bad indentation.
 fn has_block_starting_with_tab(value: &Value) -> bool {
     match value {

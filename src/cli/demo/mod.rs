@@ -86,7 +86,8 @@ async fn run_in_sandbox(
         credentials: Credentials::from_env(),
     })?;
     let (loaded, revision) = scenario::first_commit(&repository)?;
-    let first = Target::load(DEFAULT_FILE, &loaded.content).map_err(|found| Failure::new(diagnostics::text(&found)))?;
+    let first = Target::load(DEFAULT_FILE, &loaded.content, &loaded.files)
+        .map_err(|found| Failure::new(diagnostics::text(&found)))?;
     let up = Up {
         args: &converge::Args::unattended(),
         manifest: &up::Manifest::new(loaded, source.origin(), revision),

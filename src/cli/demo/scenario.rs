@@ -43,7 +43,7 @@ pub fn two_hosts() -> String {
 pub fn first_commit(repository: &Repository) -> Result<(Loaded, Revision), Failure> {
     const SUBJECT: &str = "Start a lab on one host";
     heading(1, "A freshly installed Proxmox host: no template, no management cluster, and one token.")?;
-    let loaded = Loaded::new(DEFAULT_FILE.as_ref(), EMPTY_HOST.into())
+    let loaded = Loaded::new(DEFAULT_FILE.as_ref(), EMPTY_HOST.into(), Default::default())
         .map_err(|found| Failure::new(diagnostics::text(&found)))?;
     let revision = Revision { id: repository.commit(SUBJECT, EMPTY_HOST)?, subject: Some(SUBJECT.to_owned()) };
     repository.push()?;
@@ -106,8 +106,8 @@ impl Scenario<'_> {
 
     /// Commits a manifest, shows its plan, pushes it, and waits until `watch` has converged on it.
     async fn push_and_converge(&mut self, subject: &str, manifest: &str) -> Result<Target, Failure> {
-        let target =
-            Target::load(DEFAULT_FILE, manifest.as_bytes()).map_err(|found| Failure::new(diagnostics::text(&found)))?;
+        let target = Target::load(DEFAULT_FILE, manifest.as_bytes(), &Default::default())
+            .map_err(|found| Failure::new(diagnostics::text(&found)))?;
         let revision = Revision { id: self.repository.commit(subject, manifest)?, subject: Some(subject.to_owned()) };
         let plan = self.planner.plan_pass(&target, Mode::Thorough).await.plan;
         print_line(&format!("{}\n{}", paint(CYAN, "$ labform plan"), text::plan(&plan, &revision, Detail::Lab)))?;

@@ -102,7 +102,7 @@ async fn load(args: &Args) -> Result<Manifest, Vec<Diagnostic>> {
             let (origin, snapshot) =
                 fetch(args, location).await.map_err(|failure| fatal("unreadable", failure.message()))?;
             let content = snapshot.content.map_err(|reason| fatal("unreadable", reason))?;
-            (Loaded::new(snapshot.file_name.as_ref(), content.to_vec())?, origin, snapshot.revision)
+            (Loaded::new(snapshot.file_name.as_ref(), content.to_vec(), snapshot.files)?, origin, snapshot.revision)
         }
     };
     Ok(Manifest::new(loaded, origin, revision))

@@ -14,7 +14,7 @@ use crate::source::GitOptions;
 
 const FOLDER: &str = "/etc/labform";
 /// Passed on as they are, if they are set here.
-const VARIABLES: [&str; 7] = [
+const VARIABLES: [&str; 8] = [
     "PROXMOX_URL",
     "LABFORM_GIT_TOKEN",
     "LABFORM_GIT_USERNAME",
@@ -22,13 +22,15 @@ const VARIABLES: [&str; 7] = [
     "LABFORM_FORGE_URL",
     "LABFORM_FORGE_TOKEN",
     "LABFORM_WEBHOOK_SECRET",
+    "SOPS_AGE_KEY",
 ];
 /// The files that these name are copied.
-const FILE_VARIABLES: [(&str, &str); 4] = [
+const FILE_VARIABLES: [(&str, &str); 5] = [
     ("LABFORM_GIT_TOKEN_FILE", "git-token"),
     ("LABFORM_GIT_SSH_KEY_FILE", "git-key"),
     ("LABFORM_GIT_CA_FILE", "git-ca.pem"),
     ("LABFORM_FORGE_TOKEN_FILE", "forge-token"),
+    ("SOPS_AGE_KEY_FILE", "age-key"),
 ];
 /// How a 64-bit ELF file starts, and its code for x86-64.
 const ELF: &[u8] = b"\x7fELF\x02";

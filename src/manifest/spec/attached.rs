@@ -16,6 +16,9 @@ record! {
         pub pools: Named<Name, AttachedPool>,
         /// The policy of its cluster-autoscaler.
         pub autoscaler: Option<Autoscaler>,
+        /// Files or folders of Kubernetes objects to install in it, from the folder of lab.yaml. SOPS files are decrypted.
+        #[example = "[manifests]"]
+        pub manifests: Vec<Text<ListedPath>>,
     }
 
     /// How the autoscaler reaches Rancher.

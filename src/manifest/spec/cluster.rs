@@ -29,6 +29,9 @@ record! {
         /// Existing Secrets and ConfigMaps whose manifests are installed in the cluster.
         #[example = "[{secret: proxmox-csi}]"]
         pub resources: Vec<Resource>,
+        /// Files or folders of Kubernetes objects to install in it, from the folder of lab.yaml. SOPS files are decrypted.
+        #[example = "[manifests]"]
+        pub manifests: Vec<Text<ListedPath>>,
         /// The network that its machines are on.
         pub network: Network,
         /// The machines that run the Kubernetes API.

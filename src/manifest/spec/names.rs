@@ -44,6 +44,8 @@ rules! {
         is_label_key;
     FlagName: "a flag name", "lower-case words joined by hyphens, with no leading dashes",
         |text| is_word(text, "-_", 128) && !text.contains(char::is_uppercase);
+    ListedPath: "a path", "a file or folder such as `manifests/team.yaml`, with `/` between its parts",
+        |text| (1..=1024).contains(&text.len()) && !text.contains(|c: char| c == '\\' || c.is_control());
     Word: "one word", "it with no spaces", is_one_word;
     ImageName: "an image", "an image such as `registry.example.org/name:v1.2.3`", |text| is_word(text, "-_./:@", 512);
     HttpUrl: "an http or https URL", "a URL within the limit of 4096 characters, with no user name or password in it",

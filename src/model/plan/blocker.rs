@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::id::StepId;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
+use crate::model::entry::Undecrypted;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::proxmox::Vm;
 
@@ -67,6 +68,8 @@ pub enum Blocker {
     },
     /// Machine templates in other namespaces may name this VMID.
     UsersUnseen(u32),
+    /// Of the SOPS file with this name.
+    Undecrypted(String, Undecrypted),
     /// With the reason.
     Unknown(Fact, String),
     Awaits(Need),
@@ -229,6 +232,7 @@ pub enum Invariant {
     VmIsTheMachines,
     ControlPlaneIsSpread,
     ManagementIsKept,
+    EntriesAreRecorded,
 }
 
 /// Of a step's blockers, the one that it reports is the first of the highest rank.
@@ -271,6 +275,7 @@ impl Blocker {
             | Self::VmLocked(_)
             | Self::VmProtected(_)
             | Self::StorageDisabled { .. }
+            | Self::Undecrypted(..)
             | Self::UsersUnseen(_) => Rank::Held,
             Self::ForeignCluster(_) | Self::NodeIsOnline(_) | Self::EtcdQuorum { .. } => Rank::HeldByOwner,
             Self::ClusterPaused(_) => Rank::HeldByPause,

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use crate::base::version::Version;
 use crate::model::attached::Reference;
 use crate::model::desired::Size;
+use crate::model::entry::EntryChange;
 use crate::model::proxmox::Hardware;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +29,8 @@ pub enum Purpose {
         chart: String,
         version: String,
     },
+    /// It writes or deletes the Secret of one file under `manifests`.
+    Entry(Box<EntryChange>),
     /// Without an image when that depends on a cluster which was not read.
     RunAutoscaler {
         image: Option<String>,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::model::entry::Payload;
 use crate::model::kind::ObjectKey;
 use crate::model::proxmox::ProxmoxWork;
 
@@ -47,6 +48,8 @@ pub struct Apply {
     pub release_replicas: bool,
     /// Annotations to remove although others own them.
     pub strip_annotations: Vec<&'static str>,
+    /// For a Secret: what its content is made from.
+    pub payload: Option<Arc<Payload>>,
 }
 
 /// A merge patch of an object that another tool owns, or of a field that an apply must leave alone.

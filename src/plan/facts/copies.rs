@@ -6,6 +6,7 @@ use super::record::Record;
 use super::scope::{Scope, path_of};
 use crate::base::path::Path;
 use crate::model::capi::INFRASTRUCTURE_REF;
+use crate::model::entry;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::LiveObject;
 use crate::model::marks;
@@ -53,6 +54,9 @@ fn created(live: &LiveObject) -> Option<&str> {
 
 /// Whether it has the name that labform gives the object at its path. One that was restored by hand has, and no copy.
 fn has_default_name(live: &LiveObject) -> bool {
+    if live.key.kind == Kind::Secret {
+        return entry::record_place(&live.key).is_some();
+    }
     let path = path_of(live);
     let segments: Vec<&str> = path.segments().iter().map(String::as_str).collect();
     let stem = match segments[..] {

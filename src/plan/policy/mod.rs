@@ -4,6 +4,7 @@ mod addresses;
 mod attached;
 mod autoscaler;
 mod capacity;
+mod entries;
 mod identity;
 mod lost;
 mod maintenance;
@@ -41,6 +42,7 @@ pub fn review(facts: &Facts, proposal: &mut Proposal) -> Capacity {
         }
         ownership::built(lab, cluster, review);
         server::check(lab, review);
+        entries::check(lab, review);
         omissions.extend(omission::built(lab, cluster, missing_cluster(&cluster.wanted.path), review));
         identity::check(lab, cluster, review);
         versions::check(lab, cluster.wanted, review);
@@ -66,6 +68,7 @@ pub fn review(facts: &Facts, proposal: &mut Proposal) -> Capacity {
         let review = &mut Review::new(steps, &mut findings);
         ownership::attached(&facts.records, cluster, review);
         server::check(&cluster.scope, review);
+        entries::check(&cluster.scope, review);
         let first = missing_cluster(&cluster.path).or(omitted_pools.get(&cluster.path).copied());
         omissions.extend(omission::attached(cluster, first, review));
         attached::check(lab, cluster, &faulty, review);

@@ -4,15 +4,16 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value, json};
 
-use super::world::{Request, View};
+use super::world::{Request, View, World};
 use crate::model::approval::Approval;
 use crate::model::desired::Desired;
-use crate::model::kind::ObjectKey;
+use crate::model::entry::Record;
+use crate::model::kind::{Kind, ObjectKey};
 pub use crate::model::ledger::Ledger;
 use crate::model::ledger::Outcome;
 use crate::model::live::DryRuns;
+use crate::model::plan::{Apply, StepId, Work, Write};
 pub use crate::model::plan::{Plan, Step};
-use crate::model::plan::{StepId, Work, Write};
 use crate::model::proxmox::ProxmoxWork;
 use crate::model::revision::Revision;
 use crate::plan::Inputs;
@@ -127,4 +128,12 @@ pub fn target(step: &Step) -> Target<'_> {
         Write::Delete { resource_version, .. } => (Some(resource_version.clone()), vec![Request::Delete]),
     };
     Target::Kubernetes(key, version, requests)
+}
+
+/// The set that the step of a Secret patches next, and that patch.
+pub fn record(step: &Step, world: &World) -> Option<(ObjectKey, Value)> {
+    let key = step.key().filter(|key| key.kind == Kind::Secret)?;
+    let record =
+        |apply: &Apply| Some(Record::new(&apply.body, apply.payload.as_ref()?, b"", world.objects.get(key)?.uid()));
+    Record::patch(key, step.apply().and_then(record).as_ref())
 }

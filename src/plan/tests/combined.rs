@@ -190,3 +190,16 @@ fn a_handover_past_the_limit_is_refused_and_its_cluster_is_held() {
     let plan = crate::plan::built_clusters(&lab("b: {renamedFrom: a,"), &live);
     assert!(codes(&plan).contains(&"limit") && !plan.steps.is_empty() && plan.steps.iter().all(Step::is_held));
 }
+
+#[test]
+fn a_dead_hosts_group_is_drained_while_a_lower_max_empties_another() {
+    let third = edited(HOMELAB, "  nodes:\n", "  nodes:\n    pv1-3: {storage: local-lvm}\n");
+    let third = edited(&third, "{pv1-1: 101, ", "{pv1-1: 101, pv1-3: 9102, ");
+    let third = edited(&third, "        perNode:\n", "        perNode:\n          pv1-3: {max: 5}\n");
+    let mut world = running(&third, &[(ON_1, 2), (ON_2, 1), ("lab1-workers-pv1-3", 3)]);
+    assert!(world.kill_host("pv1-2"));
+    let lost = edited(&edited(&third, "max: 6", "max: 0"), "pv1-2: {storage:", "pv1-2: {lost: true, storage:");
+    run_until(&mut world, &desired(&lost), "#freeze");
+    let plan = world.plan(&desired(&lost));
+    assert!(plan.steps.iter().any(|step| step.id.to_string().ends_with("#drain") && step.is_ready()));
+}

@@ -15,6 +15,7 @@ use crate::base::samples::{FULL, HOMELAB, edited};
 use crate::expand::expand;
 use crate::manifest::Lab;
 use crate::model::desired::Desired;
+use crate::model::files;
 use crate::model::plan::Plan;
 use world::World;
 
@@ -23,7 +24,7 @@ const ON_1: &str = "lab1-workers-pv1-1";
 const ON_2: &str = "lab1-workers-pv1-2";
 
 fn desired(text: &str) -> Desired {
-    let lab = Lab::parse("lab.yaml", text).unwrap_or_else(|found| panic!("{found:#?}\n{text}"));
+    let lab = parse(text).unwrap_or_else(|found| panic!("{found:#?}\n{text}"));
     expand(&lab).unwrap()
 }
 
@@ -82,4 +83,17 @@ fn lines(plan: &Plan) -> Vec<String> {
 
 fn codes(plan: &Plan) -> Vec<&str> {
     plan.diagnostics.iter().map(|diagnostic| diagnostic.code).collect()
+}
+
+/// Under `manifests`, `a-3` stands for a file `a.yaml` with a ConfigMap whose value is 3.
+fn parse(text: &str) -> Result<Lab, Vec<crate::Diagnostic>> {
+    let file = |path: String| {
+        let (name, value) = path.split_once('-').unwrap_or((&path, ""));
+        let object = format!(
+            "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}, namespace: n}}, data: {{v: '{value}'}}}}\n"
+        );
+        let file = files::File { name: format!("{name}.yaml"), content: object.into_bytes().into() };
+        (path, Ok(vec![file]))
+    };
+    Lab::parse("lab.yaml", text)?.with_files(&files::listed(text.as_bytes()).into_iter().map(file).collect())
 }

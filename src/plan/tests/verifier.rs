@@ -439,3 +439,27 @@ fn only_up_touches_the_management_vm_and_no_two_vms_start_with_one_address() {
     world.proxmox_mut().add_guest(900, "pve", 1024);
     assert_eq!(broken(&world, up, &plan), [Invariant::OnlyOurs, Invariant::ManagementIsKept]);
 }
+
+#[test]
+fn a_secret_needs_its_own_content_and_its_set() {
+    let with_file = edited(HOMELAB, "    controlPlane:\n", "    manifests: a-1\n    controlPlane:\n");
+    let mut world = running(HOMELAB, &[]);
+    let secret = world.plan(&desired(&with_file)).steps.into_iter().find(|step| step.writes(Kind::Secret)).unwrap();
+    let create = format!("create {}", secret.name);
+    assert_eq!(broken_by(&world, &with_file, &create, |_| {}), []);
+    assert_eq!(broken_by(&world, &with_file, &create, |step| step.after.clear()), [Invariant::EntriesAreRecorded]);
+    let empty = |step: &mut Step| {
+        let Work::Kubernetes(_, Write::Apply(apply)) = &mut step.work else { panic!() };
+        apply.payload = None;
+    };
+    assert_eq!(broken_by(&world, &with_file, &create, empty), [Invariant::EntriesAreRecorded]);
+
+    for object in desired(&with_file).objects.iter().filter(|object| object.key.name.starts_with("lab1-manifests")) {
+        world.create(&object.key, &object.body);
+    }
+    assert_eq!(broken_by(&world, HOMELAB, "delete lab1-manifests", |_| {}), []);
+    assert_eq!(
+        broken_by(&world, HOMELAB, "delete lab1-manifests", |step| step.after.clear()),
+        [Invariant::EntriesAreRecorded]
+    );
+}

@@ -45,7 +45,9 @@ pub fn breaks_handover(lab: &Lab, step: &Step) -> bool {
     match resize.replicas.filter(|_| runs_now(step) && !is_release) {
         Some(to) if to > now => exceeds_target(lab, &live.key, to),
         Some(to) if to < now && lab.declared.get(&live.key).is_none_or(|group| group.is_evacuated) => {
-            Frozen::of(live).is_none_or(|frozen| drains_too_far(lab, &frozen))
+            // A drain of dead machines costs nothing, whatever another group's lower `max` takes in the same pass.
+            let costs_any = available(lab, &live.key) > 0;
+            Frozen::of(live).is_none_or(|frozen| costs_any && drains_too_far(lab, &frozen))
         }
         Some(_) | None => false,
     }
@@ -86,14 +88,16 @@ fn exceeds_target(lab: &Lab, key: &ObjectKey, to: u32) -> bool {
     target.is_some_and(|target| to > target.max(lab.declared.get(key).map_or(0, |group| group.size.min())))
 }
 
+fn available(lab: &Lab, group: &ObjectKey) -> u64 {
+    lab.machines(group).iter().filter(|machine| machine.is("Available") && !is_dead(lab, machine, true)).count() as u64
+}
+
 /// Whether the writes that can run now, taken together, leave the pool with too few available machines.
 fn drains_too_far(lab: &Lab, frozen: &Frozen) -> bool {
     let (mut before, mut after, mut room) = (0, 0, 0);
     for group in lab.groups.iter().filter(|group| group.is_part_of(frozen)) {
         let key = &group.live.key;
-        let available =
-            lab.machines(key).iter().filter(|machine| machine.is("Available") && !is_dead(lab, machine, true)).count()
-                as u64;
+        let available = available(lab, key);
         let writes = lab.plan.steps.iter().filter(|step| step.key() == Some(key) && runs_now(step));
         before += available.min(group.count());
         after += writes.filter_map(count_written).map(u64::from).fold(available.min(group.count()), u64::min);

@@ -6,6 +6,7 @@
 mod abandon;
 mod access;
 mod counts;
+mod entries;
 mod lab;
 mod losses;
 mod order;
@@ -47,7 +48,7 @@ impl Deref for VerifiedPlan {
 /// Whether a step that is not held breaks the invariant.
 type Check = fn(&Lab, &Step) -> bool;
 
-const CHECKS: [(Invariant, Check, &str); 14] = [
+const CHECKS: [(Invariant, Check, &str); 15] = [
     (Invariant::LossesAreNamed, losses::are_unnamed, "a plan names every machine that it loses"),
     (Invariant::RemovalIsMeant, removal::is_unmeant, "nothing goes without `removed` or a successor"),
     (Invariant::OmissionHoldsLosses, removal::harms_during_omission, "an omission holds its cluster's losses"),
@@ -62,6 +63,7 @@ const CHECKS: [(Invariant, Check, &str); 14] = [
     (Invariant::VmIsTheMachines, abandon::endangers_other_vm, "a machine's deletion destroys no other VM"),
     (Invariant::ControlPlaneIsSpread, spread::is_unsound, "a control plane keeps its spread"),
     (Invariant::ManagementIsKept, seeds::is_unsound, "no step disturbs the management VM or shares an address"),
+    (Invariant::EntriesAreRecorded, entries::is_unsound, "a file's Secret has its content and its set"),
 ];
 
 pub fn verify(inputs: &Inputs, plan: Plan) -> VerifiedPlan {

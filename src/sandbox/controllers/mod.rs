@@ -59,8 +59,14 @@ const RECONCILED: [Kind; 12] = [
 ];
 
 fn watched() -> impl Iterator<Item = Kind> {
-    let only_collected =
-        [kinds::MACHINE_TEMPLATE, kinds::CONFIG_TEMPLATE, kinds::ADDRESS, kinds::SECRET, kinds::CONFIG_MAP];
+    let only_collected = [
+        kinds::MACHINE_TEMPLATE,
+        kinds::CONFIG_TEMPLATE,
+        kinds::ADDRESS,
+        kinds::SECRET,
+        kinds::CONFIG_MAP,
+        kinds::BINDING,
+    ];
     RECONCILED.into_iter().chain(only_collected)
 }
 

@@ -1,10 +1,12 @@
 //! Reads the manifest out of a commit.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use git2::{Commit, ErrorCode, FileMode, ObjectType, Oid, Repository};
 use tokio::time::Instant;
 
+use super::tree;
 use crate::base::yaml::MAX_BYTES;
 use crate::model::revision::Revision;
 use crate::source::openssh::allowed_signers::AllowedSigners;
@@ -29,7 +31,7 @@ impl Manifest {
     /// An error means that the repository is damaged. A commit that is at fault itself gives a refused snapshot.
     pub fn snapshot(&self, repository: &Repository, commit: Oid) -> Result<Snapshot, git2::Error> {
         let commit = repository.find_commit(commit)?;
-        let content = match self.check_signature(repository, &commit)? {
+        let content: Result<Arc<[u8]>, String> = match self.check_signature(repository, &commit)? {
             Err(reason) => Err(format!("the commit is refused, as {reason}")),
             Ok(()) => match entry(repository, &commit, Path::new(&self.path))? {
                 Entry::File(bytes) => Ok(bytes.into()),
@@ -39,7 +41,15 @@ impl Manifest {
                 Entry::Unusable(reason) => Err(reason),
             },
         };
-        Ok(Snapshot { revision: revision(&commit), file_name: self.path.clone(), content, seen_at: Instant::now() })
+        let lab = content.as_deref().unwrap_or_default();
+        let files = tree::read_files(repository, &commit, Path::new(&self.path), lab)?.into();
+        Ok(Snapshot {
+            revision: revision(&commit),
+            file_name: self.path.clone(),
+            content,
+            files,
+            seen_at: Instant::now(),
+        })
     }
 
     fn check_signature(&self, repository: &Repository, commit: &Commit) -> Result<Result<(), String>, git2::Error> {

@@ -7,6 +7,7 @@ mod commit;
 mod format;
 mod login;
 mod transport;
+mod tree;
 mod work_tree;
 
 use std::path::{Component, Path, PathBuf};

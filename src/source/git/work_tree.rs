@@ -7,12 +7,14 @@ use std::process::{Command, Stdio};
 use git2::{ErrorCode, Repository};
 
 use super::commit::{self, Entry};
-use super::format;
+use super::{format, tree};
+use crate::model::files::Files;
 use crate::model::revision::Revision;
 use crate::source::{Error, file};
 
-/// The file as of a revision such as `HEAD~1` or `origin/main`, or `None` if that commit does not have it.
-pub fn read_revision(file: &Path, revision: &str) -> Result<Option<Vec<u8>>, Error> {
+/// A lab.yaml and the files that it lists, as of a revision such as `HEAD~1` or `origin/main`. `None` if that commit does
+/// not have it.
+pub fn read_revision(file: &Path, revision: &str) -> Result<Option<(Vec<u8>, Files)>, Error> {
     let failed = |reason: String| Error::Read { location: format!("{} as of {revision}", file.display()), reason };
     let (repository, path) = locate(file).map_err(failed)?;
     let commit = repository.revparse_single(revision).and_then(|object| object.peel_to_commit()).map_err(|error| {
@@ -22,26 +24,33 @@ pub fn read_revision(file: &Path, revision: &str) -> Result<Option<Vec<u8>>, Err
         })
     })?;
     match commit::entry(&repository, &commit, &path).map_err(|error| failed(error.message().into()))? {
-        Entry::File(bytes) => Ok(Some(bytes)),
+        Entry::File(bytes) => {
+            let files = tree::read_files(&repository, &commit, &path, &bytes)
+                .map_err(|error| failed(error.message().into()))?;
+            Ok(Some((bytes, files)))
+        }
         Entry::Absent => Ok(None),
         Entry::Unusable(reason) => Err(failed(reason)),
     }
 }
 
-/// HEAD, if `content` is what the file holds there, and else the hash of `content`.
-pub fn describe_file(file: &Path, content: &[u8]) -> Revision {
+/// HEAD, if `content` and `files` are what it holds, and else their hash.
+pub fn describe_file(file: &Path, content: &[u8], files: &Files) -> Revision {
     let by_library = || {
         let (repository, path) = locate(file).ok()?;
         let head = repository.head().ok()?.peel_to_commit().ok()?;
         let entry = commit::entry(&repository, &head, &path).ok()?;
-        matches!(entry, Entry::File(bytes) if bytes == content).then(|| commit::revision(&head))
+        let is_same = matches!(entry, Entry::File(bytes) if bytes == content)
+            && tree::read_files(&repository, &head, &path, content).is_ok_and(|committed| committed == *files);
+        is_same.then(|| commit::revision(&head))
     };
     // Starting libgit2 loads the system's certificates, which takes as long as all the rest of a small plan.
     let committed = match file.canonicalize().ok().and_then(|file| ask_git(&file)) {
-        Some(answer) => head_if_it_holds(&answer, content),
+        Some(answer) if files.is_empty() => head_if_it_holds(&answer, content),
+        Some(answer) => head_if_it_holds(&answer, content).and_then(|_| by_library()),
         None => by_library(),
     };
-    committed.unwrap_or_else(|| file::revision(content))
+    committed.unwrap_or_else(|| file::revision(content, files))
 }
 
 /// HEAD, and then the file in it, each as `ID TYPE SIZE`, its bytes and a line end. None if git cannot be run.

@@ -79,10 +79,10 @@ fn what_cannot_be_a_manifest_is_refused_unread() {
     let directory = TempDir::new().unwrap();
     let path = directory.path().join("lab.yaml");
     fs::File::create(&path).unwrap().set_len(MAX_BYTES as u64).unwrap();
-    assert_eq!(file::snapshot(&path).content.unwrap().len(), MAX_BYTES);
+    assert_eq!(file::snapshot(&path).0.content.unwrap().len(), MAX_BYTES);
     fs::File::create(&path).unwrap().set_len(1 << 36).unwrap();
-    assert_says(&file::snapshot(&path).content.unwrap_err(), "larger than the limit of 4 MiB");
-    assert_says(&file::snapshot(directory.path()).content.unwrap_err(), "not a regular file");
+    assert_says(&file::snapshot(&path).0.content.unwrap_err(), "larger than the limit of 4 MiB");
+    assert_says(&file::snapshot(directory.path()).0.content.unwrap_err(), "not a regular file");
 }
 
 #[tokio::test]
@@ -95,7 +95,7 @@ async fn neither_reading_nor_another_file_nor_a_link_loop_wakes_the_feed() {
     let mut file_watcher = FileWatcher::new(waker.clone()).unwrap();
     for _ in 0..2 {
         file_watcher.set(&[file::triggers(&path), vec![endless.clone()]].concat());
-        file::snapshot(&path).content.unwrap();
+        file::snapshot(&path).0.content.unwrap();
     }
     fs::write(directory.path().join("plan.log"), "noise").unwrap();
     assert!(!waker.wait(Duration::from_millis(300)).await);

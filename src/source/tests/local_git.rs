@@ -137,11 +137,11 @@ fn a_file_is_read_as_of_a_revision_even_when_it_is_gone_from_the_checkout() {
     let labs = repo.tree("labs", repo.tree("lab.yaml", repo.git.blob(b"old").unwrap(), 0o100644), 0o040000);
     let with = repo.point("refs/heads/trunk", repo.store(&repo.draft(Some(without), labs)));
     let file = repo.directory.path().join("labs/lab.yaml");
-    assert_eq!(read_revision(&file, "trunk"), Ok(Some(b"old".into())));
+    assert_eq!(read_revision(&file, "trunk"), Ok(Some((b"old".into(), Default::default()))));
     assert_eq!(read_revision(&file, "HEAD~1"), Ok(None));
     assert_says(&read_revision(&file, "mian").unwrap_err().to_string(), "no such revision");
-    assert_eq!(describe_file(&file, b"old").id, with.to_string());
-    let edited = describe_file(&file, b"new");
+    assert_eq!(describe_file(&file, b"old", &Default::default()).id, with.to_string());
+    let edited = describe_file(&file, b"new", &Default::default());
     assert_eq!((edited.id, edited.subject), (digest::of_bytes(b"new"), None));
 }
 

@@ -5,6 +5,7 @@ mod fixtures;
 mod forges;
 #[cfg(feature = "sandbox")]
 mod https;
+mod listed;
 mod local_git;
 mod signatures;
 mod ssh;

@@ -14,6 +14,7 @@ mod machines;
 mod programs;
 mod progress;
 mod real_lab;
+mod resource_set;
 mod restore;
 mod spread;
 mod webhooks;

@@ -3,6 +3,7 @@
 mod compare;
 mod conceal;
 mod edits;
+mod entry;
 mod impact;
 
 use serde_json::{Value, json};
@@ -38,6 +39,7 @@ pub fn converge(scope: &Scope, object: &Object, siblings: &Siblings) -> Option<S
         Presence::Present(live) => update(scope, object, live, verdict, siblings)?,
     };
     step.unconfirmed = verdict.and_then(Verdict::untried).map(str::to_owned);
+    entry::complete(scope, &mut step);
     Some(step)
 }
 
@@ -60,6 +62,7 @@ pub fn delete(scope: &Scope, live: &LiveObject) -> Step {
     let before = Concealer::new(scope, live, &Value::Null).conceal(&presentable(&live.body));
     step.comparison = Some(Comparison { before, after: None }.pack());
     step.block(live.is_terminating().then(|| Need::Deletion(live.key.clone())));
+    entry::complete(scope, &mut step);
     step
 }
 
@@ -103,6 +106,7 @@ fn apply_of(object: &Object) -> Apply {
         adopt: false,
         release_replicas: false,
         strip_annotations: Vec::new(),
+        payload: object.payload.clone(),
     }
 }
 

@@ -5,7 +5,6 @@ use fastrand::Rng;
 use super::file::{ATTACHED, CLUSTERS, Cluster, File, HOSTS, Pool, Template, random_bounds, random_size};
 use super::oracle::Effect;
 use crate::expand::expand;
-use crate::manifest::Lab;
 use crate::model::desired::{Desired, Size};
 use crate::plan::tests::world::ATTACHED_POOLS;
 
@@ -39,11 +38,13 @@ pub enum Edit {
     Rehost,
     /// Gives a pool a further network, or takes that away.
     Network,
+    /// Adds, changes or drops a file under `manifests`.
+    Manifests,
 }
 
 impl Edit {
     /// With how often each is drawn.
-    pub const WEIGHTED: [(Self, usize); 23] = [
+    pub const WEIGHTED: [(Self, usize); 24] = [
         (Self::Revert, 0),
         (Self::Rename, 5),
         (Self::Split, 3),
@@ -67,6 +68,7 @@ impl Edit {
         (Self::Spread, 2),
         (Self::Rehost, 3),
         (Self::Network, 1),
+        (Self::Manifests, 2),
     ];
 
     /// What shows in the world when the edit has done what it is for.
@@ -88,6 +90,7 @@ impl Edit {
             Self::OnDelete => Effect::HeldBack,
             Self::Stage => Effect::Staged,
             Self::Lost => Effect::Abandoned,
+            Self::Manifests => Effect::EntryWritten,
         }
     }
 }
@@ -156,7 +159,7 @@ impl Commit {
 }
 
 fn load(text: &str) -> Option<Desired> {
-    let desired = Lab::parse("lab.yaml", text).and_then(|lab| expand(&lab)).ok()?;
+    let desired = crate::plan::tests::parse(text).and_then(|lab| expand(&lab)).ok()?;
     Some(Desired { makes_management: true, ..desired })
 }
 
@@ -174,7 +177,7 @@ impl Editor<'_> {
             Edit::Rename | Edit::Split | Edit::Merge | Edit::Bounds | Edit::Brake | Edit::OnDelete | Edit::Network => {
                 self.edit_pool(edit)
             }
-            Edit::StartOnBoot | Edit::Renewal | Edit::Stage => self.edit_cluster(edit),
+            Edit::StartOnBoot | Edit::Renewal | Edit::Stage | Edit::Manifests => self.edit_cluster(edit),
             Edit::Resize if self.rng.u8(..3) > 0 => self.edit_pool(edit),
             Edit::Resize => self.resize_control_plane(),
             Edit::Spread | Edit::Rehost => self.edit_hosts(edit),
@@ -249,6 +252,10 @@ impl Editor<'_> {
         match edit {
             Edit::StartOnBoot => cluster.starts_on_boot = !cluster.starts_on_boot,
             Edit::Renewal => cluster.renewal = self.rng.choice([None, Some("false"), Some("7d"), Some("60d")])?,
+            Edit::Manifests => match (self.rng.char('a'..='b'), self.rng.u32(..3)) {
+                (file, 0) => _ = cluster.files.remove(&file),
+                (file, value) => _ = cluster.files.insert(file, value),
+            },
             Edit::Stage if cluster.pools.len() > 1 => {
                 cluster.is_staged = true;
                 cluster.pools.values_mut().for_each(|pool| pool.memory_gib = 2 + (pool.memory_gib + 1) % 4);

@@ -52,6 +52,8 @@ pub struct Cluster {
     /// With more than one, labform places its machines.
     pub control_plane_hosts: BTreeSet<&'static str>,
     pub has_addon: bool,
+    /// The value in each file under `manifests`.
+    pub files: BTreeMap<char, u32>,
     pub starts_on_boot: bool,
     /// The value of `renewCertificatesBefore`.
     pub renewal: Option<&'static str>,
@@ -172,6 +174,7 @@ impl Cluster {
             control_plane_gib: 4,
             control_plane_hosts: [HOSTS[0]].into(),
             has_addon: rng.u8(..4) == 0,
+            files: (rng.u8(..6) == 0).then_some(('a', 1)).into_iter().collect(),
             starts_on_boot: rng.u8(..4) > 0,
             renewal: (rng.u8(..3) == 0).then_some("false"),
             is_staged: rng.bool(),
@@ -322,6 +325,10 @@ fn write_cluster(f: &mut fmt::Formatter<'_>, name: &str, cluster: &Cluster) -> f
             }
         }
     }
+    if !cluster.files.is_empty() {
+        writeln!(f, "    manifests:")?;
+    }
+    cluster.files.iter().try_for_each(|(file, value)| writeln!(f, "      - {file}-{value}"))?;
     if cluster.has_addon {
         writeln!(f, "    addons:\n      x: {{repo: 'https://example.org', chart: x, version: '1'}}")?;
     }

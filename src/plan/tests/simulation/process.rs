@@ -147,12 +147,18 @@ impl Scenario {
                 continue;
             };
             let actor = Actor::Labform { approval: process.approval, step: step.id.to_string() };
-            if self.write(&actor, key, version, &requests)? {
+            if self.write(&actor, key, version, &requests)? && self.write_record(&actor, step)? {
                 done.insert(&step.id);
                 process.ledger.iter_mut().for_each(|ledger| ledger.record(step.id.clone(), Ok(())));
             }
         }
         Ok(has_run)
+    }
+
+    /// The second write of a Secret's step, which names no version.
+    fn write_record(&mut self, actor: &Actor, step: &Step) -> Result<bool, Crashed> {
+        let Some((set, patch)) = adapter::record(step, &self.world) else { return Ok(true) };
+        self.write(actor, &set, self.world.version_of(&set), &[Request::Merge(patch)])
     }
 
     /// Returns whether labform has seen it succeed. After a conflict or a lost reply, it plans again.

@@ -11,6 +11,7 @@ use super::machine_objects::set_name;
 use super::{ATTACHED_NAMESPACE, World};
 use crate::model::attached::Attachments;
 use crate::model::desired::Desired;
+use crate::model::entry;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{Listing, Live, LiveObject};
 use crate::model::marks;
@@ -36,6 +37,7 @@ impl View {
             let is_global = matches!(kind, Kind::ProxmoxCluster | Kind::Deployment | Kind::ProxmoxMachineTemplate);
             world.list(kind, Some(&*desired.namespace).filter(|_| !is_global), &mut self.live);
         }
+        add_records(&desired.lab, &mut self.live);
         self.live.proxmox = Arc::new(world.proxmox.as_ref().map_or(ProxmoxState::Unused, |pve| pve.observe(desired)));
 
         world.list(Kind::ConfigMap, Some(&desired.namespace), &mut self.attachments.home);
@@ -45,6 +47,16 @@ impl View {
         let listed =
             self.attachments.namespaces.entry(ATTACHED_NAMESPACE.into()).or_insert_with(|| Live::of(BTreeMap::new()));
         Kind::FOR_ATTACHED.into_iter().for_each(|kind| world.list(kind, Some(ATTACHED_NAMESPACE), listed));
+    }
+}
+
+/// As the client does, it looks for Secrets only beside a set.
+fn add_records(lab: &str, live: &mut Live) {
+    let Some(Listing::Listed(listed)) = live.listings.remove(&Kind::Secret) else { return };
+    if live.failure(&[Kind::ClusterResourceSet]).is_none() {
+        let sets: Vec<_> = live.all(Kind::ClusterResourceSet).filter(|set| entry::is_set(set)).collect();
+        let secrets = entry::secrets(lab, &sets, Some(if sets.is_empty() { BTreeMap::new() } else { listed }));
+        live.listings.insert(Kind::Secret, secrets);
     }
 }
 

@@ -8,6 +8,7 @@ use super::shown::Shown;
 use crate::base::json::text;
 use crate::model::desired::Desired;
 use crate::model::kind::{Kind, ObjectKey};
+use crate::model::marks;
 use crate::plan::tests::world::{Actor, Event, Machine, State, World};
 
 /// For a step that `apply` reports as done.
@@ -114,6 +115,14 @@ pub fn check_converged(world: &World, desired: &Desired) {
         let bounds = world.attached_bounds(cluster, &pool.name);
         assert_eq!(bounds, Some((pool.min, pool.max)), "empty plan, wrong bounds: {}", pool.path);
     }
+    let entries = |bodies: Vec<&Value>| {
+        Vec::from_iter(bodies.into_iter().map(|body| body["metadata"]["annotations"][marks::ENTRY].to_string()))
+    };
+    let mut wanted: Vec<_> = desired.objects.iter().filter(|object| object.key.kind == Kind::Secret).collect();
+    wanted.sort_by_key(|object| &object.key);
+    let (wanted, found) =
+        (wanted.iter().map(|it| &*it.body).collect(), world.all(Kind::Secret).map(|it| &it.body).collect());
+    assert_eq!(entries(found), entries(wanted), "empty plan, wrong Secrets");
     let declared = desired.clusters.len() + world.all(Kind::Cluster).filter(|it| it.recorded_path().is_none()).count();
     assert_eq!(world.all(Kind::Cluster).count(), declared, "empty plan, cluster left");
 }

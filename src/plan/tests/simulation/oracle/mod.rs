@@ -43,6 +43,8 @@ pub enum Effect {
     Abandoned,
     Placed,
     Relocated,
+    /// The Secret of a file under `manifests` was written or deleted.
+    EntryWritten,
     /// It has planned while something was omitted.
     Omitted,
 }
@@ -182,7 +184,8 @@ impl Oracle {
         let (key, (from, to)) = (&write.key, write.counts());
         let group = world.controlled.iter().find(|group| group.key == *key);
         let has_machines = from > 0 || group.is_some_and(|group| world.staying(group) > 0);
-        let is_valuable = has_machines || matches!(key.kind, Kind::Cluster | Kind::HelmChartProxy | Kind::Machine);
+        let is_valuable =
+            has_machines || matches!(key.kind, Kind::Cluster | Kind::HelmChartProxy | Kind::Machine | Kind::Secret);
         let deletes = write.verb == Verb::Delete && is_valuable;
         let holds_back = write.after.as_ref().is_some_and(|spec| spec.replaces_on_delete);
         let ends_holding_back = write.changes(|spec| spec.replaces_on_delete)
@@ -214,6 +217,9 @@ impl Oracle {
             self.effects.insert((Effect::SizeWritten, key.name.clone()));
         }
         self.effects.extend(effect.map(|effect| (effect, key.name.clone())));
+        if key.kind == Kind::Secret {
+            self.effects.insert((Effect::EntryWritten, key.name.clone()));
+        }
         if key.kind == Kind::IpPool {
             check_ip_pools(world);
         }

@@ -1,0 +1,35 @@
+//! What the steps of `manifests` have beyond those of any object: their order, and the objects that they change.
+
+use crate::model::entry::{self, Entry};
+use crate::model::kind::Kind;
+use crate::model::live::LiveObject;
+use crate::model::plan::{Action, Blocker, Fact, Impact, Purpose, Step, StepId};
+use crate::plan::facts::Scope;
+
+/// The set comes first and goes last, so that no Secret is ever without the record that leads to it. Cluster API
+/// passes over an entry whose Secret is missing, so one that is held keeps no other from being applied.
+pub fn complete(scope: &Scope, step: &mut Step) {
+    let Some(key) = step.key().filter(|key| matches!(key.kind, Kind::Secret | Kind::ClusterResourceSet)).cloned()
+    else {
+        return;
+    };
+    let live = scope.find(&key);
+    if key.kind == Kind::ClusterResourceSet {
+        if step.action == Action::Delete && live.is_some_and(entry::is_set) {
+            let is_its = |secret: &&LiveObject| entry::record_place(&secret.key).is_some_and(|(set, _)| set == key);
+            step.after.extend(scope.live.all(Kind::Secret).filter(is_its).map(|secret| StepId::deleting(&secret.key)));
+            let unknown = scope.failure(&[Kind::Secret]);
+            step.block(unknown.map(|reason| Blocker::unknown(Fact::ClusterParts, reason)));
+        }
+        return;
+    }
+
+    let old = live.and_then(|live| Entry::of(&live.body)).unwrap_or_default();
+    let source = if old.source.is_empty() { key.name.clone() } else { old.source.clone() };
+    let new = step.apply().and_then(|apply| Entry::of(&apply.body)).unwrap_or(Entry { source, ..Entry::default() });
+    step.after.extend(entry::record_place(&key).into_iter().flat_map(|(set, _)| StepId::applying(&set)));
+    step.impacts.extend((step.action == Action::Update).then_some(Impact::ChangesPayload));
+    // Its annotations would only repeat the purpose.
+    step.edits.clear();
+    step.purpose = Purpose::Entry(new.change_from(&old).into());
+}
