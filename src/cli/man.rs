@@ -22,6 +22,8 @@ const VARIABLES: &[(&str, &str)] = &[
     ("PROXMOX_SECRET_FILE", "A file with that secret. It is read again when Proxmox refuses the token"),
     ("PROXMOX_CA_FILE", "A copy of /etc/pve/pve-root-ca.pem, to verify Proxmox's certificate with"),
     ("PROXMOX_FINGERPRINT", "The default of --proxmox-fingerprint. It is not used if PROXMOX_CA_FILE is set"),
+    ("SOPS_AGE_KEY", "The age keys that decrypt the SOPS files under `manifests`"),
+    ("SOPS_AGE_KEY_FILE", "A file with those keys. It is read again for each write"),
     ("LABFORM_GIT_TOKEN", "A token or password for git over https. Without it, git's credential helper is asked"),
     ("LABFORM_GIT_TOKEN_FILE", "A file with that token. It is read again when a fetch is refused"),
     ("LABFORM_GIT_USERNAME", "The user that goes with it. The default is the user in the URL, or x-access-token"),

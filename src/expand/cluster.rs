@@ -14,7 +14,6 @@ use crate::model::kind::Kind;
 template! {
     CLUSTER = "cluster.yaml";
     PROXMOX_CLUSTER = "proxmox-cluster.yaml";
-    RESOURCE_SET = "cluster-resource-set.yaml";
 }
 
 /// Patches may resize a machine, so this also corrects the sizes in `cluster`, which the autoscaler is told.
@@ -92,7 +91,7 @@ fn resources(builder: &mut Builder, cluster: &Cluster) -> Result<(), Diagnostic>
     if resources.is_empty() {
         return Ok(());
     }
-    let body = RESOURCE_SET.fill(&json!({"cluster": cluster.name, "resources": resources}))?;
+    let body = manifests::RESOURCE_SET.fill(&json!({"cluster": cluster.name, "resources": resources}))?;
     let name = format!("{}-resources", cluster.name);
     builder.add(Kind::ClusterResourceSet, &name, &cluster.path.join("resources"), body).map(drop)
 }

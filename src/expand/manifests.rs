@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::builder::mark;
-use super::cluster::RESOURCE_SET;
+use super::template::template;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::json::text;
 use crate::base::path::Path;
@@ -13,6 +13,10 @@ use crate::base::{digest, yaml};
 use crate::model::desired::Object;
 use crate::model::entry::{self, DATA_KEY, Entry, Payload};
 use crate::model::kind::{Kind, ObjectKey};
+
+template! {
+    RESOURCE_SET = "cluster-resource-set.yaml";
+}
 
 /// The cluster that gets the objects, built or attached.
 pub struct Destination<'a> {

@@ -10,10 +10,10 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::attached::Attached;
-use super::entry::Payload;
 use super::host_list::HostList;
 use super::kind::ObjectKey;
 use super::marks;
+use super::payload::Payload;
 use super::proxmox::WantedProxmox;
 use crate::base::address::{self, AddressRange};
 use crate::base::diagnostic::Diagnostic;

@@ -2,7 +2,7 @@
 //!
 //! The record says what the Secret was made from, so a plan needs neither a key nor the right to read Secrets. No plan
 //! holds a Secret's content: in its body, the one key of `data` is empty until the write.
-//! Entries and records are stored in users' clusters as JSON: add fields, and never rename one.
+//! Records are stored in users' clusters as JSON: add fields, and never rename one.
 
 use std::collections::BTreeMap;
 
@@ -13,6 +13,7 @@ use super::desired::Object;
 use super::kind::{Kind, ObjectKey};
 use super::live::{Listing, LiveObject};
 use super::marks;
+pub use super::payload::{Entry, Payload, Undecrypted};
 use crate::base::digest;
 use crate::base::json::text;
 use crate::base::path::Path;
@@ -23,41 +24,6 @@ const SECRET_TYPE: &str = "addons.cluster.x-k8s.io/resource-set";
 const SET_SUFFIX: &str = "-manifests";
 /// Of one cluster's records. Kubernetes allows an object 256 KiB of annotations, and old records go after new ones come.
 pub const MAX_RECORD_BYTES: usize = 120 << 10;
-
-/// What a file holds, without its content.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
-    /// The file, from the folder of lab.yaml. For objects that labform makes, their key in lab.yaml.
-    pub source: String,
-    /// A digest of each object as the file has it, by a name such as `ConfigMap team/settings`.
-    pub objects: BTreeMap<String, String>,
-    /// For a SOPS file, the digest of its text as encrypted.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub encrypted: Option<String>,
-}
-
-/// An entry with the text that its Secret is made from.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Payload {
-    pub entry: Entry,
-    /// As the file has it, so still encrypted. It ends in a line break.
-    pub text: String,
-    /// Whether the file itself ends in one.
-    pub ends_line: bool,
-}
-
-/// Why a SOPS file cannot be decrypted.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Undecrypted {
-    /// With the file's recipients.
-    NoKey(Vec<String>),
-    WrongKey(Vec<String>),
-    /// With the reason, such as a key file that cannot be read.
-    Unable(String),
-    Altered,
-    /// It holds bytes that are not text, or an infinite number.
-    NotJson,
-}
 
 /// What labform last wrote to one Secret.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::entry::Undecrypted;
 use super::kind::{Kind, ObjectKey};
 pub use super::known::Known;
 use super::marks;
+use super::payload::Undecrypted;
 use super::proxmox::ProxmoxState;
 use crate::base::json::follow;
 use crate::base::path::Path;

@@ -26,6 +26,7 @@ pub mod outcome;
 pub mod owner;
 pub mod packed;
 pub mod pause;
+pub mod payload;
 pub mod plan;
 pub mod providers;
 pub mod proxmox;

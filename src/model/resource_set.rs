@@ -68,7 +68,7 @@ fn entries_of(set: &LiveObject, binding: Presence<&LiveObject>) -> Vec<SetEntry>
         };
         let state = match (binding, noted) {
             _ if record == Some(None) => EntryState::Unwritten,
-            (Presence::Unknown(reason), _) => EntryState::Unknown(reason.to_owned()),
+            (Presence::Unknown(_), _) => EntryState::Unknown("ClusterResourceSetBindings cannot be listed".to_owned()),
             (_, Some(noted)) if is_current(noted) && noted["applied"] == true => EntryState::Applied,
             (_, Some(noted)) if is_current(noted) => EntryState::Failed,
             (_, Some(_)) => EntryState::Pending,
