@@ -1,5 +1,8 @@
 apiVersion: controlplane.cluster.x-k8s.io/v1beta2
 kind: KubeadmControlPlane
+metadata:
+  annotations:
+    labform.dev/kube-proxy: ${kubeProxy}
 spec:
   replicas: ${replicas}
   version: ${version}

@@ -1,5 +1,8 @@
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha2
 kind: ProxmoxCluster
+metadata:
+  annotations:
+    labform.dev/load-balancer: ${loadBalancer}
 spec:
   controlPlaneEndpoint:
     host: ${endpoint}

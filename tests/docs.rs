@@ -58,8 +58,8 @@ fn every_part_of_a_manifest_in_the_manual_renders_in_the_reference_lab() {
                 "clusters" | "management" | "proxmox" | "removed" | "templates" => "",
                 "network" | "pools" | "addons" | "patches" => "/clusters/lab1",
                 "pv1-1" => "/proxmox/nodes",
-                // Whole manifests, Helm values, alerts and a workflow.
-                "version" | "interceptor" | "- alert" | "# .github/workflows/plan.yaml" => continue,
+                // Whole manifests, Kubernetes objects, Helm values, alerts and a workflow.
+                "version" | "apiVersion" | "interceptor" | "- alert" | "# .github/workflows/plan.yaml" => continue,
                 key => panic!("{}: say here where `{key}` belongs", page.display()),
             };
             // A pool in the manual takes the place of the reference lab's, and shows only the keys that matter there.

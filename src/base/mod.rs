@@ -11,12 +11,10 @@ pub mod path;
 #[cfg(test)]
 pub mod samples;
 pub mod secret;
-#[allow(dead_code, unused_imports, reason = "nothing reads encrypted files yet")]
 pub mod sops;
 pub mod text;
 pub mod units;
 pub mod version;
-#[allow(dead_code, unused_imports, reason = "nothing reads several documents yet")]
 pub mod yaml;
 
 /// Property tests run the same cases every time.

@@ -9,6 +9,7 @@ use super::network::Network;
 use crate::base::version::Version;
 use crate::model::proxmox::{BAKED_DISK_GIB, Observation, Storage, Vm, VmidState};
 use crate::model::spread::SAFE_HOSTS;
+use crate::model::volumes::DEFAULT_OWNER;
 
 /// The memory of the management VM and of each machine, in GiB. A host gets the first that it has room for.
 const MEMORY: [(u64, u64); 3] = [(4, 4), (4, 3), (3, 2)];
@@ -119,7 +120,8 @@ impl Outline {
         let is_everywhere = |storage: &str| {
             usable.iter().all(|(_, storages)| storages.iter().any(|(name, found)| *name == storage && found.shared))
         };
-        let is_free = |vmid: &u32| !seen.guests.as_ref().is_ok_and(|guests| guests.contains_key(vmid));
+        let is_free =
+            |vmid: &u32| *vmid != DEFAULT_OWNER && !seen.guests.as_ref().is_ok_and(|guests| guests.contains_key(vmid));
         let first_vmid = template.map_or(9000, |template| 9000 + template.vmid % 1000);
         let vmids = template.map(|template| template.vmid).into_iter().chain((first_vmid..).filter(is_free));
         let control_plane_hosts = if usable.len() >= SAFE_HOSTS { SAFE_HOSTS } else { 1 };

@@ -3,11 +3,13 @@
 use serde_json::{Map, Value, json};
 
 use super::builder::Builder;
+use super::load_balancer;
 use super::template::template;
 use crate::base::diagnostic::Diagnostic;
+use crate::base::footprint;
 use crate::base::path::Path;
-use crate::base::{footprint, yaml};
 use crate::manifest::spec::{Addon, CILIUM};
+use crate::model::chart_values;
 use crate::model::compatibility::CILIUM_VERSION;
 use crate::model::desired::Cluster;
 use crate::model::kind::Kind;
@@ -43,8 +45,7 @@ fn add_chart(
 ) -> Result<(), Diagnostic> {
     // The CNI keeps one path with or without an override, so dropping the override is no removal.
     let path = if is_cni { cluster.path.join("network").join("cni") } else { cluster.path.join("addons").join(name) };
-    let dual_stack = builder.spec.network.is_dual_stack().then_some(true);
-    let mut values = if is_cni { CILIUM_VALUES.fill(&json!({"dualStack": dual_stack}))? } else { json!({}) };
+    let mut values = if is_cni { cilium_values(builder)? } else { json!({}) };
     if let Some(addon) = addon {
         if let Some(own) = addon.values.as_ref().filter(|own| own.0.is_object()) {
             merge(&mut values, &own.0);
@@ -59,8 +60,7 @@ fn add_chart(
         "chart": addon.and_then(|addon| addon.chart.as_deref()).unwrap_or(CILIUM),
         "version": addon.and_then(|addon| addon.version.as_deref()).unwrap_or(CILIUM_VERSION),
         "namespace": addon.and_then(|addon| addon.namespace.as_deref()).unwrap_or(if is_cni { "kube-system" } else { name }),
-        // The provider runs the values through Go's text/template.
-        "values": has_values.then(|| yaml::print(&values).replace("{{", r#"{{ "{{" }}"#)),
+        "values": has_values.then(|| chart_values::to_template(&values)),
     }))?;
     let object_name = |addon: &str| format!("{}-{addon}", cluster.name);
     let prerequisites = addon.iter().flat_map(|addon| &addon.after);
@@ -70,8 +70,15 @@ fn add_chart(
     Ok(())
 }
 
+fn cilium_values(builder: &Builder) -> Result<Value, Diagnostic> {
+    let mut values = load_balancer::cilium_values(builder.spec)?;
+    let dual_stack = builder.spec.network.is_dual_stack().then_some(true);
+    merge(&mut values, &CILIUM_VALUES.fill(&json!({"dualStack": dual_stack}))?);
+    Ok(values)
+}
+
 /// Unlike a merge patch this keeps nulls, with which Helm removes a chart's default.
-fn merge(base: &mut Value, overlay: &Value) {
+pub(super) fn merge(base: &mut Value, overlay: &Value) {
     match (base, overlay) {
         (Value::Object(base), Value::Object(overlay)) => {
             overlay.iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::budget::Budget;
 use super::builder::Builder;
 use super::template::template;
-use super::{addons, autoscaler, control_plane, group, manifests, networks};
+use super::{addons, autoscaler, control_plane, group, load_balancer, manifests, networks, volumes};
 use crate::base::diagnostic::{Diagnostic, Findings};
 use crate::manifest::{Lab, spec};
 use crate::model::desired::{Cluster, Object};
@@ -41,6 +41,7 @@ pub fn expand(
     run(&mut |builder| resources(builder, cluster));
     run(&mut |builder| entries(builder, lab, cluster));
     run(&mut |builder| addons::add(builder, cluster));
+    run(&mut |builder| volumes::add(builder, cluster));
     run(&mut |builder| autoscaler::add(builder, cluster));
     // A patch on a pool fails once for each of its groups.
     errors.dedup_by(|a, b| a.path == b.path);
@@ -65,6 +66,7 @@ fn core(builder: &mut Builder, cluster: &Cluster) -> Result<(), Diagnostic> {
         "ipv6": cluster.network.ipv6.as_ref().map(|ipv6| {
             json!({"addresses": networks::ranges(ipv6), "prefix": ipv6.subnet.prefix_len(), "gateway": ipv6.gateway})
         }),
+        "loadBalancer": network.load_balancer.as_ref().map(|_| texts(&cluster.network.load_balancer).join(",")),
         "dns": dns,
         "nodes": nodes,
         "memoryOvercommit": super::proxmox::memory_overcommit(lab),
@@ -99,8 +101,9 @@ fn resources(builder: &mut Builder, cluster: &Cluster) -> Result<(), Diagnostic>
 fn entries(builder: &mut Builder, lab: &Lab, cluster: &Cluster) -> Result<(), Diagnostic> {
     let Cluster { name, path, .. } = cluster;
     let to = manifests::Destination { lab: &lab.spec().name, namespace: lab.spec().namespace(), cluster: name, path };
-    let generated = Vec::new();
-    manifests::objects(&to, generated, lab.payloads(path))?
+    let announced = load_balancer::objects(builder.spec, &cluster.network.load_balancer)?;
+    let generated = (!announced.is_empty()).then(|| manifests::generated(&cluster.load_balancer_path(), &announced));
+    manifests::objects(&to, Vec::from_iter(generated), lab.payloads(path))?
         .into_iter()
         .try_for_each(|object| builder.add_finished(object))
 }

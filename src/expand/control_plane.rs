@@ -49,6 +49,7 @@ pub fn add(builder: &mut Builder, group: &mut Group) -> Result<(), Diagnostic> {
     config.add_last_pre_command(SUPER_ADMIN_FIX);
     let mut node_labels: BTreeMap<&str, &str> = spec.labels.iter().map(|(key, value)| (&**key, &*value.0)).collect();
     node_labels.extend(group.only_node().map(|node| (marks::ZONE_LABEL, node)));
+    node_labels.extend(builder.spec.region_of(group).map(|region| (marks::REGION_LABEL, region)));
     config.set_node_labels(labels::taking(Route::Kubelet, &node_labels));
     if let Some(taints) = &spec.taints {
         config.set_taints(&taints.0);
@@ -57,8 +58,13 @@ pub fn add(builder: &mut Builder, group: &mut Group) -> Result<(), Diagnostic> {
     if let Some(cluster) = Some(api_server(spec)?).filter(Value::is_object) {
         config["clusterConfiguration"] = cluster;
     }
+    let lacks_kube_proxy = !builder.spec.network.has_kube_proxy();
+    if lacks_kube_proxy {
+        config["initConfiguration"]["skipPhases"] = json!([marks::KUBE_PROXY_PHASE]);
+    }
     let node_deletion = spec.node_deletion_timeout.unwrap_or(NODE_DELETION_TIMEOUT).as_secs();
     let body = CONTROL_PLANE.fill(&json!({
+        "kubeProxy": lacks_kube_proxy.then_some("false"),
         "replicas": group.size.max(),
         "version": group.version.to_string(),
         "machineTemplate": machine_template,

@@ -27,7 +27,6 @@ pub struct Destination<'a> {
 }
 
 /// An entry for objects that labform makes from the key at `path`.
-#[expect(dead_code)]
 pub fn generated(path: &Path, objects: &[Value]) -> (Path, Arc<Payload>) {
     let name = |object: &Value| {
         let (kind, name) = (text(&object["kind"]), text(&object["metadata"]["name"]));

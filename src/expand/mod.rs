@@ -12,6 +12,7 @@ mod control_plane;
 mod data_disks;
 mod group;
 pub mod install;
+mod load_balancer;
 mod machine;
 mod manifests;
 mod networks;
@@ -24,6 +25,7 @@ mod template;
 #[cfg(test)]
 mod tests;
 pub mod user_data;
+mod volumes;
 
 pub use bootstrap::stays_readable;
 pub use builder::template_name;

@@ -102,6 +102,23 @@ fn the_later_keys_are_frozen_too() {
     assert!(actual == include_str!("golden-hashes-later-keys.txt"), "now:\n{actual}");
 }
 
+/// As above. The second lab has BGP beside kube-vip's, and both address families.
+#[test]
+fn the_keys_for_services_and_volumes_are_frozen_too() {
+    let volumes = "volumes: {region: home, configSecret: csi, classes: {local: local-lvm}, defaultClass: local}";
+    let l2 = "kubeProxy: false\n      loadBalancer: {addresses: 192.0.2.200-220}\n      bridge: vmbr0";
+    let bgp = "loadBalancer: {addresses: ['2001:db8:1::/120', 192.0.2.0/28], \
+        bgp: {as: 1, peers: {address: 198.51.100.1, as: 2}}}\n      bridge: vmbr0";
+    let labs =
+        [edited(&in_cluster(volumes), "bridge: vmbr0", l2), edited(&with_every_machine_key(), "bridge: vmbr0", bgp)];
+    let of_lab = |text: String| {
+        let objects = try_expand(text).unwrap().objects;
+        String::from_iter(objects.iter().map(|object| format!("{} {}\n", object.key, object.hash())))
+    };
+    let actual = labs.map(of_lab).join("\n");
+    assert!(actual == include_str!("golden-hashes-services-volumes.txt"), "now:\n{actual}");
+}
+
 #[test]
 fn the_control_planes_keys_and_dual_stack_reach_their_fields() {
     let text = &with_every_machine_key();

@@ -15,6 +15,7 @@ use crate::base::version::Version;
 use crate::model::desired::{Addresses, Cluster, Group, Network, PoolNetwork, Size, TemplateSource};
 use crate::model::host_list::{Host, HostList};
 use crate::model::kind::{Kind, ObjectKey};
+use crate::model::volumes::{DEFAULT_OWNER, Volumes};
 
 pub fn autoscaler_name(cluster: &str) -> String {
     format!("{cluster}-autoscaler")
@@ -31,9 +32,18 @@ pub fn cluster(lab: &spec::Lab, name: &str, cluster: &spec::Cluster, found: &mut
     let ipv6 =
         network.ipv6.as_ref().map(|ipv6| addresses(&at.join("ipv6"), ipv6.subnet, Some(ipv6.gateway), &ipv6.addresses));
     let ipv4 = addresses(&at, network.subnet, Some(network.gateway), &network.addresses);
+    let mut load_balancer =
+        network.load_balancer.as_ref().map(|balancer| balancer.addresses.clone()).unwrap_or_default();
+    load_balancer.sort();
+    let volumes = cluster.volumes.as_ref().map(|volumes| Volumes {
+        path: path.join("volumes"),
+        owner: volumes.owner(),
+        classes: volumes.classes.iter().map(|(name, storage)| (name.clone(), storage.to_string())).collect(),
+    });
     Some(Cluster {
         name: name.to_owned(),
-        network: Network { bridge: network.bridge.to_string(), ipv4, ipv6 },
+        network: Network { bridge: network.bridge.to_string(), ipv4, ipv6, load_balancer },
+        volumes,
         pool_networks: pool_networks(lab, name, cluster, &path),
         path,
         endpoint: cluster.control_plane.endpoint,
@@ -376,8 +386,9 @@ impl<'a> Resolver<'a> {
 
     /// The lines that give a template a VMID on each of these nodes, using VMIDs that the manifest leaves free.
     fn lines_for_copies(&self, template: NamedTemplate, nodes: &[String]) -> String {
-        let taken: BTreeSet<u32> =
-            self.lab.templates.values().flat_map(|other| other.vmids.values()).map(|vmid| vmid.0).collect();
+        let owners = self.lab.clusters.values().filter_map(|cluster| Some(cluster.volumes.as_ref()?.owner()));
+        let listed = self.lab.templates.values().flat_map(|other| other.vmids.values()).map(|vmid| vmid.0);
+        let taken: BTreeSet<u32> = listed.chain(owners).chain([DEFAULT_OWNER]).collect();
         let is_free = |vmid: &u32| {
             !taken.contains(vmid)
                 && !self.lab.clusters.values().filter_map(|c| c.vmid_range.as_ref()).any(|range| range.0.contains(vmid))

@@ -59,6 +59,11 @@ pub fn address_ranges(list: &Value) -> impl Iterator<Item = AddressRange> {
     items(list).iter().filter_map(Value::as_str).filter_map(parse)
 }
 
+/// Those that a ProxmoxCluster records.
+pub fn load_balancer_ranges(cluster: &LiveObject) -> impl Iterator<Item = AddressRange> {
+    cluster.annotation(marks::LOAD_BALANCER).unwrap_or_default().split(',').filter_map(|range| range.parse().ok())
+}
+
 /// The keys of the labels by which an add-on selects its clusters.
 pub fn selected_labels(addon: &Value) -> impl Iterator<Item = &str> {
     let selector = &addon["spec"]["clusterSelector"];

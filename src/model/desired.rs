@@ -15,6 +15,7 @@ use super::kind::ObjectKey;
 use super::marks;
 use super::payload::Payload;
 use super::proxmox::WantedProxmox;
+use super::volumes::Volumes;
 use crate::base::address::{self, AddressRange};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::digest;
@@ -60,6 +61,10 @@ impl Desired {
     /// The control plane and the workers of each cluster.
     pub fn groups(&self) -> impl Iterator<Item = (&Cluster, &Group)> {
         self.clusters.iter().flat_map(|cluster| cluster.groups().map(move |group| (cluster, group)))
+    }
+
+    pub fn volumes(&self) -> impl Iterator<Item = &Volumes> {
+        self.clusters.iter().filter_map(|cluster| cluster.volumes.as_ref())
     }
 
     /// Whether the manifest says that this Proxmox node is dead.
@@ -141,12 +146,17 @@ pub struct Cluster {
     pub states_renewal: bool,
     pub control_plane: Group,
     pub workers: Vec<Group>,
+    pub volumes: Option<Volumes>,
 }
 
 impl Cluster {
     /// The control plane, then the workers.
     pub fn groups(&self) -> impl Iterator<Item = &Group> + Clone {
         std::iter::once(&self.control_plane).chain(&self.workers)
+    }
+
+    pub fn load_balancer_path(&self) -> Path {
+        self.path.join("network").join("loadBalancer")
     }
 
     /// The machines that must exist.
@@ -170,6 +180,8 @@ pub struct Network {
     pub bridge: String,
     pub ipv4: Addresses,
     pub ipv6: Option<Addresses>,
+    /// The addresses of its Services, sorted.
+    pub load_balancer: Vec<AddressRange>,
 }
 
 impl Network {

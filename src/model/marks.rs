@@ -28,6 +28,10 @@ pub const BOUNDS: &str = "labform.dev/bounds";
 pub const PAUSE: &str = "labform.dev/pause";
 /// On the IPAddressClaims of a machine that was given up with its host: its VM, as JSON.
 pub const ABANDONED: &str = "labform.dev/abandoned";
+/// On a ProxmoxCluster: the ranges of `network.loadBalancer`, with commas between them, so that other labs keep clear.
+pub const LOAD_BALANCER: &str = "labform.dev/load-balancer";
+/// On a control plane: `false`, if `network.kubeProxy` says so.
+pub const KUBE_PROXY: &str = "labform.dev/kube-proxy";
 /// On the machine template of a spread control plane: each host's VM template and storage, as JSON.
 pub const HOSTS: &str = "labform.dev/hosts";
 /// The value of `PAUSED` on a machine that waits for its host. Any other is a person's pause.
@@ -76,12 +80,14 @@ pub const RANCHER_MIN_SIZE: &str = "cluster.provisioning.cattle.io/autoscaler-mi
 /// How the JSON pointer of each annotation starts that tells the autoscaler what a node would offer.
 pub const CAPACITY_POINTER: &str = "/metadata/annotations/capacity.cluster-autoscaler.kubernetes.io~1";
 pub const POOL_LABEL: &str = "node.cluster.x-k8s.io/pool";
+pub const REGION_LABEL: &str = "topology.kubernetes.io/region";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 /// What comes before the first IPv4 address of a VM in the tag that CAPMOX gives it.
 pub const ADDRESS_TAG: &str = "ip_net0_";
 /// What stands in a bootstrap command for a brace that Jinja would take for its own. It has single quotes, because
 /// Cluster API writes a command inside double quotes and would escape those.
 pub const JINJA_BRACE: &str = "{{ '{' }}";
+pub const KUBE_PROXY_PHASE: &str = "addon/kube-proxy";
 pub const KUBE_VIP_FILE: &str = "/etc/kubernetes/manifests/kube-vip.yaml";
 
 /// The Proxmox tag on a cluster's VMs. Names hold no dots, so it is unambiguous.

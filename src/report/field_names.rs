@@ -13,7 +13,10 @@ use crate::model::packed::Packed;
 use crate::model::plan::{Edit, Side};
 
 /// By how the field's pointer ends.
-const NAMES: [(&str, &str); 6] = [
+const NAMES: [(&str, &str); 9] = [
+    ("/initConfiguration/skipPhases", "skipPhases"),
+    ("/labform.dev~1kube-proxy", "kubeProxy"),
+    ("/labform.dev~1load-balancer", "loadBalancer addresses"),
     ("/apiServer/certSANs", "certSANs"),
     ("/ipv6Config/addresses", "ipv6 addresses"),
     ("/ipv6Config/gateway", "ipv6 gateway"),

@@ -117,6 +117,7 @@ impl Display for Omission {
             Missing::Group(Some(machines)) => (format!("a group with {}", count(machines, "machine")), "delete"),
             Missing::Group(None) => ("a group that may have machines".to_owned(), "delete"),
             Missing::Chart => ("this chart".to_owned(), "delete"),
+            Missing::LoadBalancer => ("`loadBalancer`".to_owned(), "remove"),
             Missing::AttachedCluster => ("this cluster".to_owned(), "stop scaling"),
             Missing::AttachedPool => ("this pool".to_owned(), "stop scaling"),
             Missing::Room { machines, room } => {

@@ -8,6 +8,7 @@ mod bootstrap;
 mod budgets;
 mod control_plane;
 mod kubelet;
+mod load_balancer;
 mod machines;
 mod management;
 mod names;
@@ -19,6 +20,7 @@ mod stages;
 mod subnet;
 mod templates;
 mod variants;
+mod volumes;
 
 use super::{limits, resolve, spec};
 use crate::base::diagnostic::{Diagnostic, Findings};
@@ -42,6 +44,7 @@ pub fn lab(lab: &spec::Lab) -> (Vec<desired::Cluster>, Vec<Diagnostic>) {
         let path = Path::parse("clusters").join(name);
         machines::check(lab, cluster, &path, &mut found);
         control_plane::check(&cluster.control_plane, &path.join("controlPlane"), &mut found);
+        load_balancer::check(cluster, &path, &mut found);
         addons::check(cluster, &path, &mut found);
         if let Some(resolved) = resolve::cluster(lab, name, cluster, &mut found) {
             stages::check(cluster, &resolved, &mut found);
@@ -49,6 +52,7 @@ pub fn lab(lab: &spec::Lab) -> (Vec<desired::Cluster>, Vec<Diagnostic>) {
             budgets::check(cluster, &resolved, &mut found);
             found.add_all(addons::check_cni(cluster, &resolved));
             autoscaler::check(cluster, &resolved, &mut found);
+            volumes::check(cluster, &resolved, &mut found);
             clusters.push(resolved);
         }
     }

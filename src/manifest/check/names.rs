@@ -8,6 +8,7 @@ use crate::base::path::Path;
 use crate::manifest::resolve::autoscaler_name;
 use crate::manifest::spec::{self, CILIUM};
 use crate::model::desired::Cluster;
+use crate::model::volumes;
 
 /// These names are label values too.
 const LONGEST: usize = 63;
@@ -42,7 +43,9 @@ pub fn check(lab: &spec::Lab, clusters: &[Cluster], found: &mut Vec<Diagnostic>)
         }
         let Some(spec) = lab.clusters.get(&cluster.name) else { continue };
         let cni = Some(CILIUM).filter(|_| spec.network.has_cilium() && !spec.addons.contains_key(CILIUM));
-        for addon in spec.addons.keys().map(String::as_str).chain(cni) {
+        for addon in
+            spec.addons.keys().map(String::as_str).chain(cni).chain(spec.volumes.as_ref().map(|_| volumes::CHART))
+        {
             let (name, path) = (format!("{}-{addon}", cluster.name), cluster.path.join("addons").join(addon));
             if name.len() > LONGEST {
                 found.error(

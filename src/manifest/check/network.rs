@@ -29,10 +29,24 @@ pub fn check(lab: &spec::Lab, found: &mut Vec<Diagnostic>) {
         ));
         claims.push(claim(network.gateway.into(), at.join("gateway"), Role::Gateway));
         claims.extend(
-            network.dns.iter().enumerate().map(|(i, dns)| claim((*dns).into(), at.join("dns").join(i), Role::Dns)),
+            network.dns.iter().enumerate().map(|(i, dns)| claim((*dns).into(), at.join("dns").join(i), Role::Server)),
         );
         subnets.push((AddressRange::from(network.subnet), at.join("subnet")));
         subnets.push((cluster.control_plane.endpoint.into(), path.join("controlPlane").join("endpoint")));
+        if let Some(balancer) = &network.load_balancer {
+            let at = at.join("loadBalancer");
+            for (i, range) in balancer.addresses.iter().enumerate() {
+                claims.push(claim(*range, at.join("addresses").join(i), Role::Endpoint));
+                subnets.extend(balancer.bgp.as_ref().map(|_| (*range, at.join("addresses").join(i))));
+            }
+            for (i, peer) in balancer.bgp.iter().flat_map(|bgp| &bgp.peers).enumerate() {
+                claims.push(claim(
+                    peer.address.into(),
+                    at.join("bgp").join("peers").join(i).join("address"),
+                    Role::Server,
+                ));
+            }
+        }
         let mut others =
             Vec::from_iter(network.ipv6.iter().map(|ipv6| (ipv6.subnet, &ipv6.addresses, at.join("ipv6"))));
         claims.extend(
@@ -69,13 +83,13 @@ pub fn check(lab: &spec::Lab, found: &mut Vec<Diagnostic>) {
             claims.push(claim(address.into(), at.join("address"), Role::Endpoint));
         }
         let is_known = |claims: &[Claim], range: AddressRange| {
-            claims.iter().any(|known| known.range == range && matches!(known.role, Role::Gateway | Role::Dns))
+            claims.iter().any(|known| known.range == range && matches!(known.role, Role::Gateway | Role::Server))
         };
         for (key, server) in
             network.gateway.iter().map(|it| ("gateway", it)).chain(network.dns.iter().map(|it| ("dns", it)))
         {
             if !is_known(&claims, (*server).into()) {
-                claims.push(claim((*server).into(), at.join(key), Role::Dns));
+                claims.push(claim((*server).into(), at.join(key), Role::Server));
             }
         }
     }
@@ -195,11 +209,13 @@ fn check_inner_ranges(network: &spec::Network, path: &Path, found: &mut Vec<Diag
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Role {
     Machines,
+    /// Of the API, of a Service or of one VM.
     Endpoint,
     Gateway,
     /// Of a route on a further network.
     Router,
-    Dns,
+    /// A name server or a BGP peer.
+    Server,
 }
 
 struct Claim<'a> {
@@ -210,10 +226,10 @@ struct Claim<'a> {
 }
 
 fn check_claims(mut claims: Vec<Claim>, found: &mut Vec<Diagnostic>) {
-    let is_shared = |claim: &Claim| matches!(claim.role, Role::Gateway | Role::Router | Role::Dns);
+    let is_shared = |claim: &Claim| matches!(claim.role, Role::Gateway | Role::Router | Role::Server);
     let gateways: BTreeSet<_> =
         claims.iter().filter(|claim| claim.role == Role::Gateway).map(|claim| claim.range).collect();
-    claims.retain(|claim| claim.role != Role::Dns || !gateways.contains(&claim.range));
+    claims.retain(|claim| claim.role != Role::Server || !gateways.contains(&claim.range));
     claims.sort_by_key(|claim| claim.range);
     let mut first_open = 0;
     for (i, claim) in claims.iter().enumerate().filter(|(_, claim)| !is_shared(claim)) {

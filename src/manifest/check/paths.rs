@@ -38,7 +38,8 @@ pub fn check(lab: &spec::Lab, found: &mut Vec<Diagnostic>) {
 }
 
 const SHAPES: &str = "name a cluster, pool, group, add-on or CNI: `clusters.C`, then perhaps `.pools.P`, \
-                      `.pools.P.perNode.N`, `.addons.A` or `.network.cni`; or `attached.C`, then perhaps `.pools.P`";
+                      `.pools.P.perNode.N`, `.addons.A`, `.volumes`, `.network.cni` or `.network.loadBalancer`; \
+                      or `attached.C`, then perhaps `.pools.P`";
 
 /// These permit a loss, and stand for nothing that can be declared.
 fn is_permission(path: &Path) -> bool {
@@ -62,6 +63,8 @@ fn is_declared(lab: &spec::Lab, path: &Path) -> Option<bool> {
         }
         ["resources"] => has(&|cluster| !cluster.resources.is_empty()),
         ["network", "cni"] => has(&|cluster| cluster.network.has_cilium()),
+        ["network", "loadBalancer"] => has(&|cluster| cluster.network.load_balancer.is_some()),
+        ["volumes"] => has(&|cluster| cluster.volumes.is_some()),
         ["addons", addon] => has(&|cluster| cluster.addons.contains_key(*addon)),
         ["pools", pool] => has(&|cluster| cluster.pools.contains_key(*pool)),
         ["pools", pool, "perNode", node] => {

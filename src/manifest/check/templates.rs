@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use super::{Findings, bake, variants};
+use super::{Findings, bake, variants, volumes};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::manifest::resolve::unknown_reference;
@@ -102,6 +102,7 @@ fn check_vmids(lab: &spec::Lab, found: &mut Vec<Diagnostic>) {
             found.error("vmid-overlap", &path, format!("VMID {vmid} is also `{other}`"), fix);
         }
     }
+    volumes::check_owners(lab, &templates, found);
     let mut ranges: Vec<(&RangeInclusive<u32>, Path)> = Vec::new();
     for (name, cluster) in lab.clusters.iter() {
         let Some(spec::VmidRange(range)) = &cluster.vmid_range else { continue };

@@ -1,9 +1,11 @@
 //! A cluster, its pools and add-ons.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::*;
 use crate::manifest::input::{Count, Named, Partial, Raw, Text, record};
+use crate::model::desired::Group;
 
 /// A number of machines in one group.
 pub type Machines = Count<0, 5000>;
@@ -42,6 +44,8 @@ record! {
         pub autoscaler: Option<Autoscaler>,
         /// Helm charts to install in it, by release name. One named `cilium` overrides the CNI's version and values.
         pub addons: Named<Name, Addon>,
+        /// Proxmox disks as persistent volumes.
+        pub volumes: Option<Volumes>,
         /// Files, commands and kubelet arguments for all its machines.
         pub bootstrap: Option<Bootstrap>,
         /// Edits to any of its objects, for what this format has no key for.
@@ -193,6 +197,19 @@ pub const CILIUM: &str = "cilium";
 impl Cluster {
     pub fn starts_on_boot(&self) -> bool {
         self.start_on_boot != Some(false)
+    }
+
+    /// Whether kube-vip and Cilium announce to one router, which takes only one session from each machine.
+    pub fn shares_bgp_peer(&self) -> bool {
+        let ours = self.network.load_balancer.iter().flat_map(|balancer| &balancer.bgp).flat_map(|bgp| &bgp.peers);
+        let addresses: BTreeSet<_> = ours.map(|peer| peer.address).collect();
+        self.control_plane.bgp.iter().flat_map(|bgp| &bgp.peers).any(|peer| addresses.contains(&peer.address))
+    }
+
+    /// The region label of a group's nodes, if they mount volumes. A control plane is not replaced for one in vain.
+    pub fn region_of(&self, group: &Group) -> Option<&str> {
+        let mounts = group.only_node().is_some() && (group.pool.is_some() || self.control_plane.runs_pods());
+        self.volumes.as_ref().filter(|_| mounts).map(|volumes| &*volumes.region)
     }
 }
 

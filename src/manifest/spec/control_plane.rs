@@ -112,3 +112,10 @@ record! {
         pub read_only: Option<bool>,
     }
 }
+
+impl ControlPlane {
+    /// Whether ordinary pods may run on its machines.
+    pub fn runs_pods(&self) -> bool {
+        self.taints.as_ref().is_some_and(|taints| taints.0.iter().all(|taint| taint.effect == "PreferNoSchedule"))
+    }
+}

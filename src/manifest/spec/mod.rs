@@ -9,6 +9,7 @@ mod machine;
 mod names;
 mod network;
 mod values;
+mod volumes;
 
 pub use attached::*;
 pub use autoscaler::*;
@@ -19,6 +20,7 @@ pub use machine::*;
 pub use names::*;
 pub use network::*;
 pub use values::*;
+pub use volumes::*;
 
 use super::input::{Named, Partial, Text, record};
 use crate::base::path::Path;

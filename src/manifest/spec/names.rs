@@ -42,6 +42,7 @@ rules! {
         |text| text.split('/').count() <= 3 && text.split('/').all(|level| is_word(level, "-_.", 128));
     LabelKey: "a label key", "`name` or `example.org/name`, the name of up to 63 letters, digits, `-`, `_` and `.`",
         is_label_key;
+    Region: "a region", "up to 63 letters, digits, `-`, `_` and `.`", |text| is_word(text, "-_.", 63);
     FlagName: "a flag name", "lower-case words joined by hyphens, with no leading dashes",
         |text| is_word(text, "-_", 128) && !text.contains(char::is_uppercase);
     ListedPath: "a path", "a file or folder such as `manifests/team.yaml`, with `/` between its parts",

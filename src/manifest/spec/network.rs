@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net};
 
+use super::control_plane::{AsNumber, BgpPeer};
 use super::names::{Cni, ProxmoxId};
 use crate::base::address::AddressRange;
 use crate::manifest::input::{Count, Text, record};
@@ -43,6 +44,30 @@ record! {
         pub cni: Option<Text<Cni>>,
         /// Gives each new machine an IPv6 address too.
         pub ipv6: Option<Ipv6>,
+        /// With `false`, the cluster gets no kube-proxy, and Cilium replaces it. It cannot change later. Default: true.
+        #[example = "false"]
+        pub kube_proxy: Option<bool>,
+        /// Addresses for Services of the type LoadBalancer.
+        pub load_balancer: Option<LoadBalancer>,
+    }
+
+    /// Addresses for Services of the type LoadBalancer, which Cilium hands out and announces.
+    pub struct LoadBalancer {
+        /// Single addresses, ranges or CIDRs. Without `bgp` they lie in `subnet`. Keep DHCP out of them.
+        #[example = "[192.0.2.200-192.0.2.220]"]
+        pub addresses: Vec<AddressRange>,
+        /// Announce them over BGP instead of ARP.
+        pub bgp: Option<LoadBalancerBgp>,
+    }
+
+    /// How Cilium announces LoadBalancer addresses over BGP.
+    pub struct LoadBalancerBgp {
+        /// The AS number of the cluster's machines.
+        #[example = "64512"]
+        pub r#as: AsNumber,
+        /// The routers to announce to.
+        #[example = "[{address: 192.0.2.1, as: 64513}]"]
+        pub peers: Vec<BgpPeer>,
     }
 
     /// IPv6 addresses on the cluster's network.
@@ -97,6 +122,19 @@ record! {
 impl Network {
     pub fn has_cilium(&self) -> bool {
         self.cni.as_deref() != Some("none")
+    }
+
+    pub fn has_kube_proxy(&self) -> bool {
+        self.kube_proxy != Some(false)
+    }
+
+    pub fn announces_on_l2(&self) -> bool {
+        self.load_balancer.as_ref().is_some_and(|balancer| balancer.bgp.is_none())
+    }
+
+    /// Whether Cilium serves Services. Its L2 announcements need that, even beside kube-proxy.
+    pub fn replaces_kube_proxy(&self) -> bool {
+        !self.has_kube_proxy() || self.announces_on_l2()
     }
 
     /// Whether pods and services have IPv6 addresses too.

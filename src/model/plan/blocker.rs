@@ -97,6 +97,7 @@ pub enum Missing {
     /// With this many machines, if that is known.
     Group(Option<u32>),
     Chart,
+    LoadBalancer,
     /// A pool's new groups hold fewer machines than it has.
     Room {
         machines: u32,

@@ -13,6 +13,7 @@ use crate::model::capi::{is_on_delete, named_templates};
 use crate::model::desired::{Cluster, Group, Object};
 use crate::model::kind::{Kind, KindRole, ObjectKey};
 use crate::model::live::{LiveObject, Presence};
+use crate::model::marks;
 use crate::model::plan::{Missing, Omission};
 
 pub struct BuiltCluster<'a> {
@@ -107,7 +108,23 @@ impl<'a> BuiltCluster<'a> {
             Some((&live.key, Omission { path: path_of(live), what: Missing::Group(machines) }))
         };
         let leftovers = self.leftovers.iter().rev().filter(|live| !live.is_terminating()).filter_map(omission);
-        leftovers.chain(copies.iter().copied().filter_map(omitted_copy)).collect()
+        leftovers
+            .chain(copies.iter().copied().filter_map(omitted_copy))
+            .chain(self.omitted_load_balancer(scope))
+            .collect()
+    }
+
+    /// Its live ProxmoxCluster, if that records LoadBalancer addresses.
+    pub fn recording_load_balancer(&self, scope: &Scope<'a>) -> Option<&'a LiveObject> {
+        let live = scope.find(&self.key.sibling(Kind::ProxmoxCluster, &self.key.name));
+        live.filter(|live| live.annotation(marks::LOAD_BALANCER).is_some())
+    }
+
+    /// Only that record tells of the omission, so its object must not be written meanwhile.
+    fn omitted_load_balancer(&self, scope: &Scope<'a>) -> Option<(&'a ObjectKey, Omission)> {
+        let (live, path) = (self.recording_load_balancer(scope)?, self.wanted.load_balancer_path());
+        let is_omitted = self.wanted.network.load_balancer.is_empty() && !scope.desired.is_removed(&path);
+        is_omitted.then_some((&live.key, Omission { path, what: Missing::LoadBalancer }))
     }
 
     /// Whether it has run, and its control plane is gone or going. A new one would start with an empty etcd.

@@ -10,6 +10,7 @@ use crate::model::entry;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::LiveObject;
 use crate::model::marks;
+use crate::model::volumes;
 
 /// Returns the copies among `others`, then the rest. `kept` are the cluster's objects that the manifest wants.
 pub fn separate<'a>(
@@ -63,6 +64,7 @@ fn has_default_name(live: &LiveObject) -> bool {
         [_, cluster, "pools", pool, "perNode", node] => format!("{cluster}-{pool}-{}", node.to_lowercase()),
         [_, cluster, "controlPlane"] => format!("{cluster}-control-plane"),
         [_, cluster, "network", "cni"] => format!("{cluster}-cilium"),
+        [_, cluster, "volumes"] => format!("{cluster}-{}", volumes::CHART),
         [_, cluster, .., part] => format!("{cluster}-{part}"),
         [.., cluster] => cluster.to_owned(),
         [] => return false,

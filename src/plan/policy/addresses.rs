@@ -7,7 +7,7 @@ use super::review::Review;
 use crate::base::address::AddressRange;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
-use crate::model::capi::address_ranges;
+use crate::model::capi::{address_ranges, load_balancer_ranges};
 use crate::model::desired::Addresses;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{Listing, LiveObject};
@@ -29,12 +29,17 @@ pub fn check(scope: &Scope, built: &BuiltCluster, review: &mut Review) {
     }
     taken(&cluster.endpoint.into(), &cluster.control_plane.path.join("endpoint"), &held)
         .for_each(|error| review.report(error, concerns));
-    if !cluster.pool_networks.is_empty() {
+    if !cluster.pool_networks.is_empty() || !network.load_balancer.is_empty() {
         held.extend(held_beside_main_network(scope, built));
         check_pool_networks(scope, built, &held, review);
     }
+    let balancer = cluster.load_balancer_path();
+    let writes_balancer = |step: &Step| step.path == balancer && step.apply().is_some();
+    for error in taken_from_services(scope, &network.load_balancer, &balancer.join("addresses"), &held) {
+        review.report(error, |step| concerns(step) || writes_balancer(step));
+    }
 
-    let changes_ranges = |step: &Step| step.has(&Impact::ChangesAddresses);
+    let changes_ranges = |step: &Step| step.has(&Impact::ChangesAddresses) || writes_balancer(step);
     if let Some(reason) = scope.failure(&[Kind::IpAddress]) {
         review.block(Blocker::unknown(Fact::AddressesInUse, reason), |step| {
             changes_ranges(step) || step.writes(Kind::IpPool)
@@ -69,6 +74,15 @@ fn check_pool_networks(scope: &Scope, built: &BuiltCluster, held: &Held, review:
         }
         errors.extend(left_out(scope, addresses, &key.name));
         errors.into_iter().for_each(|error| review.report(error, |step| step.key() == Some(key)));
+    }
+}
+
+/// A machine keeps its address for a while after `addresses` has dropped it.
+fn taken_from_services(scope: &Scope, ranges: &[AddressRange], path: &Path, held: &Held) -> Vec<Diagnostic> {
+    let errors = |held: &Held| Vec::from_iter(ranges.iter().flat_map(|range| taken(range, path, held)));
+    match errors(held) {
+        found if !found.is_empty() || ranges.is_empty() => found,
+        _ => errors(&leases(scope).map(|(address, _, machine)| (address.into(), machine)).collect()),
     }
 }
 
@@ -136,7 +150,7 @@ fn ranges_of(cluster: &LiveObject) -> impl Iterator<Item = AddressRange> {
     let zones = [&cluster.body["spec"]].into_iter().chain(cluster.items("/spec/zoneConfig"));
     let lists = zones.flat_map(|zone| [&zone["ipv4Config"]["addresses"], &zone["ipv6Config"]["addresses"]]);
     let endpoint = cluster.text("/spec/controlPlaneEndpoint/host").and_then(|host| host.parse().ok());
-    lists.flat_map(address_ranges).chain(endpoint)
+    lists.flat_map(address_ranges).chain(endpoint).chain(load_balancer_ranges(cluster))
 }
 
 /// Each address in use, with the name of its IP pool and the words for the machine that has it.

@@ -13,11 +13,13 @@ mod ownership;
 mod renewal;
 mod review;
 mod server;
+mod services;
 mod spread;
 mod unknown;
 mod unused;
 mod versions;
 mod vms;
+mod volumes;
 
 use self::review::{Review, every_step};
 use super::facts::{Facts, MAX_HANDOVER_PAIRS};
@@ -52,6 +54,8 @@ pub fn review(facts: &Facts, proposal: &mut Proposal) -> Capacity {
         spread::check(lab, cluster.wanted, review);
         vms::check(lab, &cluster.key, review);
         addresses::check(lab, cluster, review);
+        services::check(lab, cluster, review);
+        volumes::check(lab, cluster, review);
         autoscaler::built(lab, cluster, review);
     }
     for (cluster, steps) in facts.undeclared.iter().zip(undeclared.iter_mut()) {

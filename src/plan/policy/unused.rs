@@ -28,6 +28,7 @@ fn in_built_clusters(facts: &Facts) -> Vec<Diagnostic> {
         let entry = |class: &Class| if let Class::Removed { entry } = class { Some(entry.clone()) } else { None };
         in_use.extend(cluster.classes.values().filter_map(entry));
         in_use.extend(cluster.handovers.iter().filter_map(Handover::surplus).map(|surplus| surplus.path));
+        in_use.extend(cluster.recording_load_balancer(lab).map(|_| cluster.wanted.load_balancer_path()));
         in_use.extend(cluster.has_lost_control_plane(lab).then(|| etcd_path(&cluster.wanted.path)));
     }
     let is_gone = |entry: &Path| {

@@ -1,7 +1,7 @@
 //! labform without faults, for the tests that spell out one case each.
 
 use super::adapter::{self, Ledger, Plan, Step, Target};
-use super::world::{Actor, View, World};
+use super::world::{Actor, Request, View, World};
 use crate::model::desired::Desired;
 
 impl World {
@@ -51,6 +51,9 @@ impl World {
         let actor = Actor::Labform { approval: 0, step: step.id.to_string() };
         for request in requests.iter().take(if crash { 1 } else { requests.len() }) {
             self.send(&actor, key, self.version_of(key).as_deref(), request).unwrap();
+        }
+        if let Some((set, patch)) = adapter::record(step, self).filter(|_| !crash) {
+            self.send(&actor, &set, self.version_of(&set).as_deref(), &Request::Merge(patch)).unwrap();
         }
     }
 }

@@ -7,16 +7,19 @@ mod driver;
 mod generated;
 mod guards;
 mod hand_edits;
+mod services;
 mod simulation;
 mod verifier;
+mod volumes;
 mod world;
 
+use crate::base::diagnostic::Diagnostic;
 use crate::base::samples::{FULL, HOMELAB, edited};
 use crate::expand::expand;
 use crate::manifest::Lab;
 use crate::model::desired::Desired;
 use crate::model::files;
-use crate::model::plan::Plan;
+use crate::model::plan::{Plan, Step};
 use world::World;
 
 const PER_NODE: &str = "        perNode:\n          pv1-1: {min: 0, max: 6}\n          pv1-2: {min: 0, max: 12}\n";
@@ -69,7 +72,7 @@ fn running(text: &str, counts: &[(&str, u32)]) -> World {
 
 /// Each step as a line, with its gate.
 fn lines(plan: &Plan) -> Vec<String> {
-    let gate = |step: &crate::model::plan::Step| match (step.gate().held(), step.gate().waiting()) {
+    let gate = |step: &Step| match (step.gate().held(), step.gate().waiting()) {
         (Some(_), _) => " (held)",
         (_, Some(_)) => " (waiting)",
         _ => "",
@@ -79,6 +82,17 @@ fn lines(plan: &Plan) -> Vec<String> {
         .filter(|step| !step.key().is_some_and(|key| key.kind.is_template()))
         .map(|step| format!("{step}{}", gate(step)))
         .collect()
+}
+
+/// What the file's own checks find, with paths from the cluster `lab1` on.
+fn findings_in(text: &str) -> String {
+    let found = Lab::parse("lab.yaml", text).map_or_else(|found| found, |lab| lab.warnings().to_vec());
+    let line = |finding: &Diagnostic| {
+        let (severity, path) =
+            (if finding.is_error() { "error" } else { "warning" }, finding.path.segments().join("."));
+        format!("{severity} {} at {}", finding.code, path.trim_start_matches("clusters.lab1."))
+    };
+    found.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
 fn codes(plan: &Plan) -> Vec<&str> {

@@ -463,3 +463,15 @@ fn a_secret_needs_its_own_content_and_its_set() {
         [Invariant::EntriesAreRecorded]
     );
 }
+
+#[test]
+fn load_balancer_addresses_go_only_under_removed() {
+    let world =
+        running(&edited(HOMELAB, "bridge: vmbr0", "loadBalancer: {addresses: 192.0.2.200}\n      bridge: vmbr0"), &[]);
+    let removed = format!("{HOMELAB}removed: [clusters.lab1.network.loadBalancer]\n");
+    let secret = format!("delete {}", world.all(Kind::Secret).next().unwrap().key.name);
+    for (id, broken) in [("update lab1", Invariant::RemovalIsMeant), (&secret, Invariant::OmissionHoldsLosses)] {
+        assert!(broken_by(&world, HOMELAB, id, unblock).contains(&broken), "{id}");
+        assert_eq!(broken_by(&world, &removed, id, |_| {}), []);
+    }
+}

@@ -9,7 +9,7 @@ use super::losses::cost;
 use crate::base::json::{follow, items};
 use crate::base::path::Path;
 use crate::model::attached::{AttachedPool, Form};
-use crate::model::desired::Group;
+use crate::model::desired::{Group, Object};
 use crate::model::kind::{Kind, KindRole};
 use crate::model::live::LiveObject;
 use crate::model::marks;
@@ -25,6 +25,9 @@ pub fn is_unmeant(lab: &Lab, step: &Step) -> bool {
         return detaches_unasked(lab, step, name);
     }
     let Some(live) = lab.target(step) else { return false };
+    if step.apply().is_some() && lacks_load_balancer(lab, live) {
+        return true;
+    }
     let is_removed = lab.desired.is_removed(&live.recorded_path().unwrap_or_else(|| step.path.clone()));
     match key.kind.role() {
         KindRole::Cluster | KindRole::ControlPlane | KindRole::Payload => is_delete(step) && !is_removed,
@@ -45,6 +48,16 @@ pub fn harms_during_omission(lab: &Lab, step: &Step) -> bool {
     let is_harmful = || is_delete(step) || !cost(lab, step).is_none() || lowers_min(lab, step);
     let omissions = lab.omissions.get_or_init(|| clusters_with_omissions(lab));
     !omissions.is_empty() && step.key().is_some() && omissions.contains(&step.path.truncated(2)) && is_harmful()
+}
+
+/// Whether it records LoadBalancer addresses that the file neither has nor removes.
+fn lacks_load_balancer(lab: &Lab, live: &LiveObject) -> bool {
+    let drops_them = |wanted: &Object| {
+        wanted.key == live.key
+            && wanted.body["metadata"]["annotations"][marks::LOAD_BALANCER].is_null()
+            && !lab.desired.is_removed(&wanted.path.join("network").join("loadBalancer"))
+    };
+    live.annotation(marks::LOAD_BALANCER).is_some() && lab.desired.objects.iter().any(drops_them)
 }
 
 enum Fate {
@@ -199,7 +212,8 @@ fn clusters_with_omissions(lab: &Lab) -> HashSet<Path> {
     });
     let charts =
         lab.ours(Kind::HelmChartProxy).filter(has_left).filter(|(_, path)| !is_declared(Kind::HelmChartProxy, path));
-    let mut found: HashSet<Path> = groups.chain(charts).map(|(_, path)| path.truncated(2)).collect();
+    let balancers = lab.ours(Kind::ProxmoxCluster).filter(|(live, _)| lacks_load_balancer(lab, live));
+    let mut found: HashSet<Path> = groups.chain(charts).chain(balancers).map(|(_, path)| path.truncated(2)).collect();
 
     let mut groups: HashMap<(&str, &str), Vec<&LiveObject>> = HashMap::new();
     for group in lab.inputs.attachments.namespaces.values().flat_map(|live| live.all(Kind::MachineDeployment)) {

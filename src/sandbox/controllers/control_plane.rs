@@ -4,7 +4,8 @@ use serde_json::json;
 
 use super::object::{Object, merged, text};
 use super::queries::{
-    self, CONTROL_PLANE_LABEL, MADE_FROM, control_plane_template, is_current_control_plane_machine, spec_digest,
+    self, CONTROL_PLANE_LABEL, JOINED_FROM, MADE_FROM, control_plane_template, is_current_control_plane_machine,
+    join_digest, spec_digest,
 };
 use super::status::{self, Condition, Tally};
 use super::workload::{self, CONNECTION_DOWN, ETCD_HOOK, PROBE_FAILED};
@@ -109,8 +110,10 @@ async fn step(world: &mut World, cluster: &Object, control_plane: &Object) -> Re
     let limit = if outdated.is_empty() { wanted } else { wanted.saturating_add(surge) };
     if count < limit && machines.iter().all(is_healthy) {
         let labels = json!({CLUSTER_LABEL: cluster.name(), CONTROL_PLANE_LABEL: "", NAME_LABEL: control_plane.name()});
+        let joined = join_digest(control_plane, machines.is_empty()).unwrap_or_default();
+        let annotations = json!({MADE_FROM: spec_digest(control_plane), JOINED_FROM: joined, ETCD_HOOK: ""});
         let own = json!({
-            "metadata": {"labels": labels, "annotations": {MADE_FROM: spec_digest(control_plane), ETCD_HOOK: ""}},
+            "metadata": {"labels": labels, "annotations": annotations},
             "spec": {
                 "clusterName": cluster.name(), "version": spec["version"],
                 "bootstrap": {"configRef": {"apiGroup": kinds::CONFIG_TEMPLATE.group, "kind": "KubeadmConfig"}},

@@ -11,6 +11,8 @@ use crate::sandbox::kinds::{self, Kind};
 pub const CONTROL_PLANE_LABEL: &str = "cluster.x-k8s.io/control-plane";
 /// Upstream compares each machine's KubeadmConfig. There are none here, so a machine records what it was made from.
 pub const MADE_FROM: &str = "sandbox.labform.dev/made-from";
+/// The same without `initConfiguration`, which upstream does not compare for a machine that has joined.
+pub const JOINED_FROM: &str = "sandbox.labform.dev/joined-from";
 pub const CLONED_FROM: &str = "cluster.x-k8s.io/cloned-from-name";
 pub const DAY: i64 = 24 * 60 * 60;
 const HEALTH_TIMEOUT: &str = "controlPlaneComponentHealthCheckSeconds";
@@ -67,8 +69,24 @@ pub fn control_plane_template(control_plane: &Object) -> &Value {
 
 /// A digest of all that replaces machines when it changes.
 pub fn spec_digest(control_plane: &Object) -> String {
-    let spec = &control_plane["spec"];
-    let mut config = spec["kubeadmConfigSpec"].clone();
+    digest_with(control_plane, compared_config(control_plane))
+}
+
+/// None for a first machine that does not pass for one that has joined.
+pub fn join_digest(control_plane: &Object, is_first: bool) -> Option<String> {
+    let mut config = compared_config(control_plane);
+    let init = config.as_object_mut()?.remove("initConfiguration").unwrap_or_default();
+    let is_alike = |key: &&str| init[key] == config["joinConfiguration"][key];
+    (!is_first || ["nodeRegistration", "patches", "skipPhases", "timeouts"].iter().all(is_alike))
+        .then(|| digest_with(control_plane, config))
+}
+
+fn digest_with(control_plane: &Object, config: Value) -> String {
+    digest::of_json(&json!([control_plane["spec"]["version"], control_plane_template(control_plane)["name"], config]))
+}
+
+fn compared_config(control_plane: &Object) -> Value {
+    let mut config = control_plane["spec"]["kubeadmConfigSpec"].clone();
     for (section, ignored) in [
         ("/clusterConfiguration", "dns"),
         ("/joinConfiguration", "discovery"),
@@ -78,7 +96,7 @@ pub fn spec_digest(control_plane: &Object) -> String {
         config.pointer_mut(section).and_then(Value::as_object_mut).map(|section| section.remove(ignored));
     }
     drop_empty(&mut config);
-    digest::of_json(&json!([spec["version"], control_plane_template(control_plane)["name"], config]))
+    config
 }
 
 /// Upstream compares Go structs, in which an empty section equals an absent one.
@@ -100,7 +118,9 @@ pub fn seconds_to_renewal(control_plane: &Object, member: &Object) -> Option<i64
 pub fn is_current_control_plane_machine(world: &World, control_plane: &Object, member: &Object) -> bool {
     let infrastructure = world.referent(member, &member["spec"]["infrastructureRef"], kinds::PROXMOX_MACHINE);
     let source = infrastructure.as_ref().and_then(|machine| machine.annotation(CLONED_FROM));
-    member.annotation(MADE_FROM) == Some(&spec_digest(control_plane))
+    let matches_join = |made: &str| join_digest(control_plane, false).is_some_and(|wanted| wanted == made);
+    (member.annotation(MADE_FROM) == Some(&spec_digest(control_plane))
+        || member.annotation(JOINED_FROM).is_some_and(matches_join))
         && source.is_none_or(|name| control_plane_template(control_plane)["name"] == name)
         && !is_expired(control_plane, member)
         && seconds_to_renewal(control_plane, member).is_none_or(|seconds| seconds > 0)

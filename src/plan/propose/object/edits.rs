@@ -39,7 +39,8 @@ pub fn of(scope: &Scope, key: &ObjectKey, found: &[Difference], shown: &Comparis
 
 /// Whether these edits replace machines depends on the machines, and so on the step's impacts.
 pub fn mark_causes(step: &mut Step) {
-    let (keeps_machines, costs_machines) = (step.left_behind().is_some(), step.is_rollout() && step.costs_machines());
+    let (keeps_machines, costs_machines) =
+        (step.left_behind().is_some() || !step.is_rollout(), step.is_rollout() && step.costs_machines());
     let renews =
         step.impacts.iter().any(|impact| matches!(impact, Impact::SchedulesRenewal { is_sole_cause: true, .. }));
     for edit in &mut step.edits {

@@ -24,6 +24,8 @@ const GROUP_CAUSES: [&str; 5] = [
 const CONTROL_PLANE_CAUSES: [&str; 4] =
     ["/spec/version", "/spec/machineTemplate/spec/infrastructureRef", "/spec/kubeadmConfigSpec", ROLLOUT_AFTER];
 const ROLLOUT_AFTER: &str = "/spec/rollout/after";
+/// Only the first machine of a cluster is made from it.
+const INIT: &str = "/spec/kubeadmConfigSpec/initConfiguration";
 /// The parts of `kubeadmConfigSpec` that the control plane's controller does not compare.
 const NOT_COMPARED: [&str; 3] =
     ["/clusterConfiguration/dns", "/joinConfiguration/discovery", "/timeouts/controlPlaneComponentHealthCheckSeconds"];
@@ -108,6 +110,10 @@ fn replacements(scope: &Scope, live: &LiveObject, outcome: &Value, differences: 
         if !causes.is_empty() {
             impacts.extend([replacing(Some(Vec::new())), Impact::LeavesBehind(those(&is_outdated))]);
         }
+    } else if !causes.is_empty() && causes.iter().all(|at| at.starts_with(INIT)) && renewal.is_none() {
+        // Which machine is the first, if that still exists, only its KubeadmConfig tells.
+        let first = Loss { cause: Cause::Replace, among: those(&|_| true), at_most: Some(1) };
+        impacts.extend((!starts_as_it_joins(&live.body)).then_some(Impact::Loses(first)));
     } else if !causes.is_empty() {
         // Until this write lands, Cluster API goes on making machines of the present shape, up to the group's count.
         let loss = |lost| Impact::Loses(Loss::down_to(Cause::Replace, Some(lost), live.replicas(), 0));
@@ -121,6 +127,14 @@ fn replacements(scope: &Scope, live: &LiveObject, outcome: &Value, differences: 
         impacts.push(Impact::SchedulesRenewal { first, is_sole_cause: only_due.is_some_and(|all| !all.is_empty()) });
     }
     impacts
+}
+
+/// If so, Cluster API compares the first machine with `joinConfiguration` like any other, and keeps it.
+fn starts_as_it_joins(control_plane: &Value) -> bool {
+    let config = &control_plane["spec"]["kubeadmConfigSpec"];
+    let (init, join) = (&config["initConfiguration"], &config["joinConfiguration"]);
+    ["nodeRegistration", "patches", "skipPhases", "timeouts"].iter().all(|key| init[key] == join[key])
+        && init["localAPIEndpoint"] == join["controlPlane"]["localAPIEndpoint"]
 }
 
 /// How long before they expire a control plane renews its certificates.

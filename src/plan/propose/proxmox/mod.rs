@@ -15,6 +15,7 @@ mod route;
 mod steps;
 mod templates;
 mod variants;
+mod volumes;
 
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
@@ -36,7 +37,7 @@ pub const UNREACHABLE: &str = "proxmox-unreachable";
 pub struct ProxmoxPlan {
     pub steps: Vec<Step>,
     pub diagnostics: Vec<Diagnostic>,
-    /// By the path of a group or control plane: what must hold before it may make machines.
+    /// By the path of a group or control plane: what must hold before it may make machines. Likewise for `volumes`.
     pub needs: BTreeMap<Path, Needs>,
 }
 
@@ -153,6 +154,7 @@ impl<'a> Planner<'a> {
             }
             self.out.needs.insert(group.path.clone(), needs);
         }
+        desired.clusters.iter().for_each(|cluster| self.check_volumes(cluster));
         self.check_unused_templates();
         self.check_write_rights();
         self.out

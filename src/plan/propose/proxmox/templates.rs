@@ -8,6 +8,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::text::list;
 use crate::model::plan::{Blockers, Need, Obsolete, Step, StepId};
 use crate::model::proxmox::{Bake, Content, Hardware, Image, Marker, TemplateOrigin, Vm, VmidState};
+use crate::model::volumes::DEFAULT_OWNER;
 
 const NEW_VMID: &str = "use a new VMID";
 
@@ -221,12 +222,14 @@ impl<'a> Planner<'a> {
         Ok(None)
     }
 
-    /// The next VMID that no guest, template or range of machines has.
+    /// The next VMID that no guest, template or range of machines has, and that owns no volumes.
     pub(super) fn free_vmid(&self, after: u32) -> u32 {
         let ranges: HashSet<_> = self.desired.groups().flat_map(|(_, group)| &group.request.vmid_range).collect();
         let is_free = |vmid: &u32| {
             !self.seen.guests.as_ref().is_ok_and(|guests| guests.contains_key(vmid))
                 && !self.seen.vmids.contains_key(vmid)
+                && *vmid != DEFAULT_OWNER
+                && self.desired.volumes().all(|volumes| volumes.owner != *vmid)
                 && !ranges.iter().any(|ids| ids.contains(vmid))
         };
         (after..after.saturating_add(100_000)).find(is_free).unwrap_or(after)

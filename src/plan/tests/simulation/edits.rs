@@ -40,11 +40,15 @@ pub enum Edit {
     Network,
     /// Adds, changes or drops a file under `manifests`.
     Manifests,
+    /// Gives a cluster `volumes`, which labels its workers.
+    Volumes,
+    /// Gives a cluster LoadBalancer addresses, or other ones.
+    LoadBalancer,
 }
 
 impl Edit {
     /// With how often each is drawn.
-    pub const WEIGHTED: [(Self, usize); 24] = [
+    pub const WEIGHTED: [(Self, usize); 26] = [
         (Self::Revert, 0),
         (Self::Rename, 5),
         (Self::Split, 3),
@@ -69,6 +73,8 @@ impl Edit {
         (Self::Rehost, 3),
         (Self::Network, 1),
         (Self::Manifests, 2),
+        (Self::Volumes, 1),
+        (Self::LoadBalancer, 1),
     ];
 
     /// What shows in the world when the edit has done what it is for.
@@ -76,7 +82,7 @@ impl Edit {
         match self {
             Self::Revert => Effect::HandoverReversed,
             Self::Rename | Self::Split | Self::Merge | Self::Maintenance => Effect::Drained,
-            Self::Resize | Self::Upgrade | Self::Network => Effect::Replaced,
+            Self::Resize | Self::Upgrade | Self::Network | Self::Volumes => Effect::Replaced,
             Self::Spread => Effect::Placed,
             Self::Rehost => Effect::Relocated,
             Self::Bounds | Self::Attached => Effect::SizeWritten,
@@ -90,7 +96,7 @@ impl Edit {
             Self::OnDelete => Effect::HeldBack,
             Self::Stage => Effect::Staged,
             Self::Lost => Effect::Abandoned,
-            Self::Manifests => Effect::EntryWritten,
+            Self::Manifests | Self::LoadBalancer => Effect::EntryWritten,
         }
     }
 }
@@ -177,7 +183,9 @@ impl Editor<'_> {
             Edit::Rename | Edit::Split | Edit::Merge | Edit::Bounds | Edit::Brake | Edit::OnDelete | Edit::Network => {
                 self.edit_pool(edit)
             }
-            Edit::StartOnBoot | Edit::Renewal | Edit::Stage | Edit::Manifests => self.edit_cluster(edit),
+            Edit::StartOnBoot | Edit::Renewal | Edit::Stage | Edit::Manifests | Edit::Volumes | Edit::LoadBalancer => {
+                self.edit_cluster(edit)
+            }
             Edit::Resize if self.rng.u8(..3) > 0 => self.edit_pool(edit),
             Edit::Resize => self.resize_control_plane(),
             Edit::Spread | Edit::Rehost => self.edit_hosts(edit),
@@ -256,6 +264,8 @@ impl Editor<'_> {
                 (file, 0) => _ = cluster.files.remove(&file),
                 (file, value) => _ = cluster.files.insert(file, value),
             },
+            Edit::Volumes => cluster.has_volumes = true,
+            Edit::LoadBalancer => (cluster.has_cni, cluster.service_addresses) = (true, self.rng.u32(1..4)),
             Edit::Stage if cluster.pools.len() > 1 => {
                 cluster.is_staged = true;
                 cluster.pools.values_mut().for_each(|pool| pool.memory_gib = 2 + (pool.memory_gib + 1) % 4);
@@ -357,6 +367,14 @@ impl Editor<'_> {
             1..4 if cluster.has_addon => {
                 cluster.has_addon = false;
                 format!("{path}.addons.x")
+            }
+            4..7 if cluster.has_volumes => {
+                cluster.has_volumes = false;
+                format!("{path}.volumes")
+            }
+            7..10 if cluster.service_addresses > 0 => {
+                cluster.service_addresses = 0;
+                format!("{path}.network.loadBalancer")
             }
             choice => {
                 let (&letter, pool) = rng.choice(&mut cluster.pools)?;

@@ -52,6 +52,10 @@ pub struct Cluster {
     /// With more than one, labform places its machines.
     pub control_plane_hosts: BTreeSet<&'static str>,
     pub has_addon: bool,
+    pub has_cni: bool,
+    pub has_volumes: bool,
+    /// How many addresses `loadBalancer` has.
+    pub service_addresses: u32,
     /// The value in each file under `manifests`.
     pub files: BTreeMap<char, u32>,
     pub starts_on_boot: bool,
@@ -145,6 +149,12 @@ impl File {
         for (name, cluster) in &self.clusters {
             declared.push(format!("clusters.{name}"));
             declared.extend(cluster.has_addon.then(|| format!("clusters.{name}.addons.x")));
+            let parts = [
+                ("volumes", cluster.has_volumes),
+                ("network.cni", cluster.has_cni),
+                ("network.loadBalancer", cluster.service_addresses > 0),
+            ];
+            declared.extend(parts.iter().filter(|(_, has)| *has).map(|(part, _)| format!("clusters.{name}.{part}")));
             for pool in cluster.pools.values() {
                 let path = format!("clusters.{name}.pools.{}", pool.name);
                 declared.extend(pool.groups.keys().map(|host| format!("{path}.perNode.{host}")));
@@ -174,6 +184,9 @@ impl Cluster {
             control_plane_gib: 4,
             control_plane_hosts: [HOSTS[0]].into(),
             has_addon: rng.u8(..4) == 0,
+            has_cni: false,
+            has_volumes: false,
+            service_addresses: 0,
             files: (rng.u8(..6) == 0).then_some(('a', 1)).into_iter().collect(),
             starts_on_boot: rng.u8(..4) > 0,
             renewal: (rng.u8(..3) == 0).then_some("false"),
@@ -275,7 +288,13 @@ fn write_cluster(f: &mut fmt::Formatter<'_>, name: &str, cluster: &Cluster) -> f
     if let Some(count) = cluster.vmids {
         writeln!(f, "    vmidRange: {vmid}-{}", vmid + count - 1)?;
     }
-    let network = "cni: none, bridge: vmbr0, subnet: 192.0.2.0/24, gateway: 192.0.2.1, dns: 192.0.2.1";
+    let mut network = "bridge: vmbr0, subnet: 192.0.2.0/24, gateway: 192.0.2.1, dns: 192.0.2.1".to_owned();
+    if !cluster.has_cni {
+        network += ", cni: none";
+    } else if cluster.service_addresses > 0 {
+        let first = 200 + 10 * index;
+        write!(network, ", loadBalancer: {{addresses: 192.0.2.{first}-{}}}", first + cluster.service_addresses - 1)?;
+    }
     writeln!(f, "    network: {{{network}, addresses: 192.0.2.{address}-{}}}", address + cluster.addresses - 1)?;
     let (endpoint, replicas, gib) = (2 + index, cluster.control_plane_replicas, cluster.control_plane_gib);
     let renewal = cluster.renewal.map(|value| format!(", renewCertificatesBefore: {value}")).unwrap_or_default();
@@ -324,6 +343,9 @@ fn write_cluster(f: &mut fmt::Formatter<'_>, name: &str, cluster: &Cluster) -> f
                 Size::Autoscaled { min, max } => writeln!(f, "{indent}max: {max}\n{indent}min: {min}")?,
             }
         }
+    }
+    if cluster.has_volumes {
+        writeln!(f, "    volumes: {{region: r, configSecret: csi, classes: {{local: local-lvm}}}}")?;
     }
     if !cluster.files.is_empty() {
         writeln!(f, "    manifests:")?;

@@ -100,7 +100,10 @@ impl Spec {
         let fields = match object.key.kind {
             Kind::KubeadmControlPlane => {
                 let template = &spec["machineTemplate"]["spec"]["infrastructureRef"];
-                json!({"version": spec["version"], "infrastructureRef": template, "config": spec["kubeadmConfigSpec"]})
+                // Every machine here has joined, or is compared as if it had.
+                let mut config = spec["kubeadmConfigSpec"].clone();
+                config.as_object_mut().map(|sections| sections.remove("initConfiguration"));
+                json!({"version": spec["version"], "infrastructureRef": template, "config": config})
             }
             Kind::MachineDeployment => {
                 let spec = &spec["template"]["spec"];

@@ -91,6 +91,12 @@ pub fn omissions(world: &World, desired: &Desired) -> Vec<Omission> {
             add(chart.label(marks::CLUSTER_NAME).unwrap(), chart.recorded_path().unwrap());
         }
     }
+    for cluster in desired.clusters.iter().filter(|cluster| cluster.network.load_balancer.is_empty()) {
+        let live = world.find(Kind::ProxmoxCluster, &cluster.name);
+        if live.is_some_and(|live| live.annotation("labform.dev/load-balancer").is_some()) {
+            add(&cluster.name, cluster.load_balancer_path());
+        }
+    }
     for (cluster, pool) in world.pools_with_bounds() {
         let path = Path::parse("attached").join(cluster);
         match desired.attached.iter().find(|attached| attached.cluster.name == cluster) {
