@@ -26,10 +26,12 @@ const NOTICE_INTERVAL: SignedDuration = SignedDuration::from_secs(10);
 /// `steps` are the cluster's other steps.
 pub fn steps(scope: &Scope, cluster: &BuiltCluster, steps: &[Step]) -> Vec<Step> {
     let group = &cluster.wanted.control_plane;
-    let (Some(list), Some(lab), Some(live)) = (&group.spread, &scope.desired.proxmox, cluster.control_plane(scope))
-    else {
-        return Vec::new();
+    let (Some(lab), Some(live)) = (&scope.desired.proxmox, cluster.control_plane(scope)) else { return Vec::new() };
+    let notices = |moves: &[Step]| -> Vec<Step> {
+        scope.machines.seen(&group.key).iter().filter_map(|machine| notify(scope, group, machine, moves)).collect()
     };
+    // A move that has begun goes on, even if the file no longer spreads the control plane.
+    let Some(list) = &group.spread else { return notices(&[]) };
     let own = steps.iter().filter(|step| step.path == group.path && step.apply().is_some());
     let rollout = own.clone().flat_map(Step::losses).find(|loss| loss.cause == Cause::Replace);
     let candidates = Candidates::new(lab, list.hosts.keys(), group.size.max());
@@ -45,9 +47,7 @@ pub fn steps(scope: &Scope, cluster: &BuiltCluster, steps: &[Step]) -> Vec<Step>
     let is_needed = |step: &&Step| step.writes(Kind::ProxmoxMachineTemplate) || step.writes(Kind::KubeadmControlPlane);
     let earlier: Vec<StepId> = own.filter(is_needed).map(|step| step.id.clone()).collect();
     moves.iter_mut().for_each(|step| step.after.extend(earlier.iter().cloned()));
-    let notices: Vec<Step> =
-        scope.machines.seen(&group.key).iter().filter_map(|machine| notify(scope, group, machine, &moves)).collect();
-    moves.extend(notices);
+    moves.extend(notices(&moves));
     moves
 }
 
