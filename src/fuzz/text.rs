@@ -44,7 +44,7 @@ fn assert_reads_back(value: &Value) {
     assert_eq!(yaml::read::<Value>(&printed).as_ref(), Ok(value), "printed as {printed:?}");
 }
 
-/// A file that decrypts has as many documents as it shows without a key, and they survive being printed.
+/// Nothing decrypts without a key, and what decrypts survives being printed.
 pub fn sops(bytes: &[u8]) {
     let text = &*String::from_utf8_lossy(bytes);
     if let Err(error) = sops::Keys::parse(text) {
@@ -55,7 +55,6 @@ pub fn sops(bytes: &[u8]) {
     assert_eq!(file.decrypt(&sops::Keys::default()).err(), Some(sops::DecryptError::NoKey));
     let keys = sops::Keys::parse(include_str!("../../tests/sops/key.txt")).unwrap();
     if let Ok(plain) = file.decrypt(&keys) {
-        assert_eq!(plain.expose().len(), file.documents().len());
         plain.expose().iter().for_each(assert_reads_back);
     }
 }

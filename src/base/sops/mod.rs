@@ -8,8 +8,6 @@ mod tests;
 mod tree;
 mod value;
 
-use std::convert::Infallible;
-
 use serde_json::Value;
 use sha2::{Digest, Sha256, Sha512};
 
@@ -72,15 +70,6 @@ impl Encrypted {
         &self.metadata.recipients
     }
 
-    /// Without `sops` and comments. An encrypted value is its `ENC[…]` text. Only `decrypt` authenticates any of it.
-    pub fn documents(&self) -> Vec<Value> {
-        let Ok(documents) = self.convert(|leaf| match leaf {
-            Leaf::Clear { value, .. } => Ok::<_, Infallible>(value.clone()),
-            Leaf::Encrypted(value) => Ok(value.text.as_str().into()),
-        });
-        documents
-    }
-
     pub fn decrypt(&self, keys: &Keys) -> Result<Plain, DecryptError> {
         let Metadata { data_keys, mac, mac_only_encrypted, .. } = &self.metadata;
         let cipher = Cipher::new(&keys.data_key(data_keys)?)?;
@@ -88,7 +77,7 @@ impl Encrypted {
         if *mac_only_encrypted {
             hash.update(Sha256::digest("sops"));
         }
-        let documents = self.convert(|leaf| match leaf {
+        let mut plain_value = |leaf: &Leaf| match leaf {
             Leaf::Clear { value, canonical } => {
                 if !mac_only_encrypted {
                     hash.update(canonical);
@@ -100,13 +89,10 @@ impl Encrypted {
                 hash.update(&plain);
                 value.to_json(&plain)
             }
-        })?;
+        };
+        let documents = self.documents.iter().map(|tree| tree.to_json(&mut plain_value)).collect::<Result<_, _>>()?;
         let is_intact = mac.decrypt(&cipher)? == hex::encode_upper(hash.finalize()).as_bytes();
         if is_intact { Ok(Plain(documents)) } else { Err(DecryptError::Altered) }
-    }
-
-    fn convert<E>(&self, mut leaf: impl FnMut(&Leaf) -> Result<Value, E>) -> Result<Vec<Value>, E> {
-        self.documents.iter().map(|document| document.to_json(&mut leaf)).collect()
     }
 }
 

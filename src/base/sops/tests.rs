@@ -42,18 +42,9 @@ fn files_decrypt_to_what_was_encrypted_however_they_were_saved() {
 }
 
 #[test]
-fn without_a_key_the_clear_parts_and_the_recipients_are_known() {
+fn without_a_key_only_the_recipients_are_known() {
     let file = Encrypted::parse(DATA_ONLY).unwrap().unwrap();
     assert_eq!(file.recipients(), [recipient()]);
-    let documents = file.documents();
-    assert_eq!(documents.len(), expected().len());
-    assert_eq!(documents[0]["metadata"], expected()[0]["metadata"]);
-    assert!(documents[0]["stringData"]["password"].as_str().unwrap().starts_with("ENC[AES256_GCM,data:"));
-    assert_eq!(
-        documents[1]["data"]["list"].as_array().map(Vec::len),
-        expected()[1]["data"]["list"].as_array().map(Vec::len)
-    );
-    assert_eq!(documents[0].get("sops"), None);
     assert_eq!(file.decrypt(&Keys::default()).err(), Some(DecryptError::NoKey));
 }
 

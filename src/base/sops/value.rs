@@ -36,8 +36,6 @@ pub enum Type {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EncryptedValue {
-    /// As the file has it.
-    pub text: String,
     pub kind: Type,
     nonce: [u8; 32],
     data_and_tag: Vec<u8>,
@@ -60,7 +58,6 @@ impl EncryptedValue {
         let decode = |part| STANDARD.decode(part).ok();
         let tag = decode(tag).filter(|tag| tag.len() == 16)?;
         Some(Self {
-            text: text.to_owned(),
             kind,
             nonce: decode(nonce)?.try_into().ok()?,
             data_and_tag: [decode(data)?, tag].concat(),
