@@ -20,11 +20,7 @@ spec:
       serviceAccountName: ${name}
       priorityClassName: system-cluster-critical
       nodeSelector: ${nodeSelector}
-      # A small management cluster is often one tainted control-plane node.
-      tolerations:
-        - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
-        - {key: node-role.kubernetes.io/master, operator: Exists, effect: NoSchedule}
-        - ...: ${tolerations}
+      tolerations: ${tolerations}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -35,6 +31,7 @@ spec:
           image: ${image}
           command: [/cluster-autoscaler]
           args: ${args}
+          env: ${providerEnv}
           ports:
             - {name: http, containerPort: 8085, protocol: TCP}
           livenessProbe:

@@ -2,7 +2,6 @@ apiVersion: addons.cluster.x-k8s.io/v1beta2
 kind: ClusterResourceSet
 spec:
   clusterSelector:
-    matchLabels:
-      labform.dev/cluster: ${cluster}
+    matchLabels: ${selector}
   strategy: Reconcile
   resources: ${resources}

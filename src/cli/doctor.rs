@@ -94,13 +94,7 @@ async fn management(
     kubernetes: &Result<Kubernetes, Unavailable>,
     lab: Option<&Desired>,
 ) -> Result<Management, Unavailable> {
-    let namespace = lab.map_or("default", |lab| &lab.namespace);
-    let secret = lab.and_then(|lab| lab.proxmox.as_ref()?.credentials_secret.as_deref());
-    kubernetes
-        .clone()?
-        .checkup(namespace, lab.map_or("", |lab| &lab.lab), secret)
-        .await
-        .map_err(|error| Unavailable::Unreachable(error.to_string()))
+    kubernetes.clone()?.checkup(lab).await.map_err(|error| Unavailable::Unreachable(error.to_string()))
 }
 
 async fn state(proxmox: &Result<Proxmox, Unavailable>, lab: Option<&Desired>) -> Arc<ProxmoxState> {
@@ -111,7 +105,7 @@ async fn state(proxmox: &Result<Proxmox, Unavailable>, lab: Option<&Desired>) ->
     })
 }
 
-/// What the offline checks, and those of nodes, templates and placement, say.
+/// What the offline checks, and those of nodes, templates, placement and attached clusters, say.
 async fn lab_findings(target: &Target, kubernetes: Option<&Kubernetes>, state: &Arc<ProxmoxState>) -> Vec<Diagnostic> {
     let desired = &target.desired;
     let (listings, record) = match kubernetes {
@@ -124,6 +118,12 @@ async fn lab_findings(target: &Target, kubernetes: Option<&Kubernetes>, state: &
     let live = &Live { proxmox: state.clone(), ..Live::of(listings) };
     let mut findings = plan::proxmox_findings(desired, live);
     findings.extend(placement::findings(desired, live, record.map(|record| record.holder.is_some())));
+    if let Some(kubernetes) = kubernetes.filter(|_| !desired.attached.is_empty()) {
+        let attached = plan::attached_findings(desired, live, &kubernetes.observe_attached(desired).await);
+        findings.extend(
+            attached.into_iter().filter(|found| !target.lab.warnings().iter().any(|it| it.message == found.message)),
+        );
+    }
     findings.extend_from_slice(target.lab.warnings());
     target.lab.locate(&mut findings);
     findings

@@ -2,13 +2,14 @@
 
 use serde_json::{Map, Value, json};
 
+use super::budget::Budget;
 use super::builder::Builder;
 use super::load_balancer;
 use super::template::template;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::footprint;
 use crate::base::path::Path;
-use crate::manifest::spec::{Addon, CILIUM};
+use crate::manifest::spec::{Addon, Addons, CILIUM, release_of};
 use crate::model::chart_values;
 use crate::model::compatibility::CILIUM_VERSION;
 use crate::model::desired::Cluster;
@@ -45,29 +46,84 @@ fn add_chart(
 ) -> Result<(), Diagnostic> {
     // The CNI keeps one path with or without an override, so dropping the override is no removal.
     let path = if is_cni { cluster.path.join("network").join("cni") } else { cluster.path.join("addons").join(name) };
-    let mut values = if is_cni { cilium_values(builder)? } else { json!({}) };
-    if let Some(addon) = addon {
-        if let Some(own) = addon.values.as_ref().filter(|own| own.0.is_object()) {
-            merge(&mut values, &own.0);
-        }
-        spread(builder, &mut values, addon, cluster, &path)?;
-    }
-    let has_values = values.as_object().is_some_and(|values| !values.is_empty());
-    let body = HELM_CHART_PROXY.fill(&json!({
-        "cluster": cluster.name,
-        "release": name,
-        "repo": addon.and_then(|addon| addon.repo.as_deref()).unwrap_or(CILIUM_REPO),
-        "chart": addon.and_then(|addon| addon.chart.as_deref()).unwrap_or(CILIUM),
-        "version": addon.and_then(|addon| addon.version.as_deref()).unwrap_or(CILIUM_VERSION),
-        "namespace": addon.and_then(|addon| addon.namespace.as_deref()).unwrap_or(if is_cni { "kube-system" } else { name }),
-        "values": has_values.then(|| chart_values::to_template(&values)),
-    }))?;
-    let object_name = |addon: &str| format!("{}-{addon}", cluster.name);
-    let prerequisites = addon.iter().flat_map(|addon| &addon.after);
-    builder.budget.add_references(prerequisites.clone().count(), &path)?;
-    let after = prerequisites.map(|other| builder.key(Kind::HelmChartProxy, &object_name(other))).collect();
-    builder.add(Kind::HelmChartProxy, &object_name(name), &path, body)?.after = after;
+    let values = if is_cni { cilium_values(builder)? } else { json!({}) };
+    let target = Target {
+        cluster: &cluster.name,
+        label: marks::CLUSTER,
+        addons: &builder.spec.addons,
+        // The scheduler ignores a node that lacks a topology key, so zones count only if every worker has one.
+        has_zones: !cluster.workers.is_empty() && cluster.workers.iter().all(|group| group.only_node().is_some()),
+    };
+    let proxy = target.proxy(&Chart { name, addon, is_cni, path: &path }, values, builder.budget)?;
+    let after = proxy.after.iter().map(|other| builder.key(Kind::HelmChartProxy, other)).collect();
+    builder.add(Kind::HelmChartProxy, &proxy.name, &path, proxy.body)?.after = after;
     Ok(())
+}
+
+/// The cluster that add-ons go to, built or attached.
+pub(super) struct Target<'a> {
+    pub cluster: &'a str,
+    /// The Cluster has this label, with its own name as the value.
+    pub label: &'a str,
+    pub addons: &'a Addons,
+    pub has_zones: bool,
+}
+
+pub(super) struct Chart<'a> {
+    pub name: &'a str,
+    pub addon: Option<&'a Addon>,
+    pub is_cni: bool,
+    pub path: &'a Path,
+}
+
+/// A HelmChartProxy without its metadata, and the names of those that it comes after.
+pub(super) struct Proxy {
+    pub name: String,
+    pub body: Value,
+    pub after: Vec<String>,
+}
+
+impl Target<'_> {
+    /// The add-on's own values are merged over `values`.
+    pub fn proxy(&self, chart: &Chart, mut values: Value, budget: &mut Budget) -> Result<Proxy, Diagnostic> {
+        let Chart { name, addon, is_cni, path } = *chart;
+        if let Some(addon) = addon {
+            if let Some(own) = addon.values.as_ref().filter(|own| own.0.is_object()) {
+                merge(&mut values, &own.0);
+            }
+            spread(budget, &mut values, addon, self.has_zones, path)?;
+        }
+        let release = release_of(self.addons, name);
+        let is_awaited = || self.addons.values().flat_map(|other| &other.after).any(|awaited| **awaited == *name);
+        let login = addon.and_then(|addon| addon.credentials_secret.as_deref());
+        let authority = addon.and_then(|addon| addon.ca_secret.as_deref());
+        let body = HELM_CHART_PROXY.fill(&json!({
+            "selector": {self.label: self.cluster},
+            "release": release,
+            "repo": addon.and_then(|addon| addon.repo.as_deref()).unwrap_or(CILIUM_REPO),
+            "chart": addon.and_then(|addon| addon.chart.as_deref()).unwrap_or(CILIUM),
+            "version": addon.and_then(|addon| addon.version.as_deref()).unwrap_or(CILIUM_VERSION),
+            "namespace": addon.and_then(|addon| addon.namespace.as_deref()).unwrap_or(if is_cni { "kube-system" } else { release }),
+            "wait": addon.and_then(|addon| addon.wait).unwrap_or_else(is_awaited).then_some(true),
+            "credentials": login.map(|name| json!({"secret": {"name": name}, "key": "config.json"})),
+            "caSecret": authority,
+            "values": values_template(&values, [login, authority]),
+        }))?;
+        // Named after its release, a proxy stays the same object when its add-on is renamed.
+        let object_name = |addon: &str| format!("{}-{}", self.cluster, release_of(self.addons, addon));
+        let prerequisites = addon.iter().flat_map(|addon| &addon.after);
+        budget.add_references(prerequisites.clone().count(), path)?;
+        Ok(Proxy { name: object_name(name), body, after: prerequisites.map(|other| object_name(other)).collect() })
+    }
+}
+
+/// The provider passes new Secrets on to a release only when this text changes too, so a comment names them. Helm
+/// compares the parsed values, and upgrades nothing for a comment.
+fn values_template(values: &Value, secrets: [Option<&str>; 2]) -> Option<String> {
+    let named = ["credentialsSecret", "caSecret"].into_iter().zip(secrets);
+    let comments: String = named.filter_map(|(key, secret)| Some(format!("# {key} is {}\n", secret?))).collect();
+    let has_values = values.as_object().is_some_and(|values| !values.is_empty());
+    (has_values || !comments.is_empty()).then(|| comments + &chart_values::to_template(values))
 }
 
 fn cilium_values(builder: &Builder) -> Result<Value, Diagnostic> {
@@ -88,14 +144,12 @@ pub(super) fn merge(base: &mut Value, overlay: &Value) {
 }
 
 fn spread(
-    builder: &mut Builder,
+    budget: &mut Budget,
     values: &mut Value,
     addon: &Addon,
-    cluster: &Cluster,
+    has_zones: bool,
     path: &Path,
 ) -> Result<(), Diagnostic> {
-    // The scheduler ignores a node that lacks a topology key, so zones count only if every worker has one.
-    let has_zones = !cluster.workers.is_empty() && cluster.workers.iter().all(|group| group.only_node().is_some());
     let keys = ["kubernetes.io/hostname"].into_iter().chain(has_zones.then_some(marks::ZONE_LABEL));
     let mut bytes = 0;
     for (place, labels) in addon.spread.iter() {
@@ -111,7 +165,7 @@ fn spread(
         let parents = place.rsplit('.').filter(|key| !key.is_empty());
         let nested = parents.fold(constraints, |inner, key| Map::from_iter([(key.to_owned(), inner)]).into());
         bytes += footprint::of(&nested).bytes;
-        builder.budget.check_object(bytes, path)?;
+        budget.check_object(bytes, path)?;
         merge(values, &nested);
     }
     Ok(())

@@ -1,19 +1,21 @@
-//! Attached clusters: the bounds of their pools, their records, and their autoscalers once the live facts are known.
+//! Attached clusters: their records, bounds, add-ons and manifests, and their autoscalers once the live facts are known.
 
 use std::collections::BTreeMap;
 
 use serde_json::json;
 
+use super::addons::{Chart, Target};
 use super::autoscaler::{self, TemplateKinds, Wiring};
 use super::budget::Budget;
 use super::builder::mark;
+use super::manifests::{self, Destination};
 use super::scaling::{self, Profile};
 use super::template::template;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::base::yaml;
-use crate::manifest::{autoscaler_name, flags, spec};
-use crate::model::attached::{Annotations, Attached, Pool, Reference};
+use crate::manifest::{Lab, autoscaler_name, flags, spec};
+use crate::model::attached::{Annotations, Attached, Pool, RancherAccess, Reference};
 use crate::model::desired::{Desired, Object};
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::marks;
@@ -33,7 +35,8 @@ pub struct Facts {
     pub templates: TemplateKinds,
 }
 
-pub(super) fn add(lab: &spec::Lab, desired: &mut Desired, budget: &mut Budget) -> Result<(), Diagnostic> {
+pub(super) fn add(whole: &Lab, desired: &mut Desired, budget: &mut Budget) -> Result<(), Diagnostic> {
+    let lab = whole.spec();
     for (name, spec) in lab.attached.iter() {
         let namespace = spec.namespace.as_deref().unwrap_or(lab.namespace());
         let cluster =
@@ -47,11 +50,24 @@ pub(super) fn add(lab: &spec::Lab, desired: &mut Desired, budget: &mut Budget) -
         let provider = if cluster.is_rancher { "rancher" } else { "clusterapi" };
         let body = RECORD.fill(&json!({"cluster": name, "namespace": namespace, "provider": provider}))?;
         budget.add_object(desired.objects.push_mut(object(&lab.name, name, record.clone(), &path, body)))?;
-        let block = spec.autoscaler.as_ref();
+        let first = desired.objects.len();
+        let label = &marks::attached_label(&lab.name);
+        let to = Destination { lab: &lab.name, namespace, cluster: name, label, path: &path };
+        for object in manifests::objects(&to, Vec::new(), whole.payloads(&path))? {
+            budget.add_object(desired.objects.push_mut(object))?;
+        }
+        add_addons(spec, &cluster, desired, budget)?;
+        let installs = desired.objects[first..].iter().map(|object| object.key.kind).collect();
+        let policy = || flags::policy(spec.autoscaler.as_ref(), &path);
         let attached = desired.attached.push_mut(Attached {
             pools: spec.pools.iter().map(|(name, spec)| pool(name, spec, &cluster)).collect(),
-            autoscaler: flags::is_enabled(block).then(|| flags::policy(block, &path)),
-            rancher_secret: spec.rancher.as_ref().map(|rancher| rancher.config_secret.to_string()),
+            autoscaler: spec.has_own_autoscaler().then(policy),
+            existing: spec.has_existing_autoscaler().then(policy),
+            rancher: spec.rancher.as_ref().map(|rancher| RancherAccess {
+                secret: rancher.config_secret.to_string(),
+                is_trusted: rancher.trust_secret != Some(false),
+            }),
+            installs,
             cluster,
             record,
         });
@@ -59,6 +75,25 @@ pub(super) fn add(lab: &spec::Lab, desired: &mut Desired, budget: &mut Budget) -
         for object in autoscaler_objects(&lab.name, attached, &Facts::default())? {
             budget.add_object(&object)?;
         }
+    }
+    Ok(())
+}
+
+fn add_addons(
+    spec: &spec::Attached,
+    cluster: &Reference,
+    desired: &mut Desired,
+    budget: &mut Budget,
+) -> Result<(), Diagnostic> {
+    let label = &marks::attached_label(&desired.lab);
+    let target = Target { cluster: &cluster.name, label, addons: &spec.addons, has_zones: false };
+    let key = |name: &String| ObjectKey::new(Kind::HelmChartProxy, &cluster.namespace, name);
+    for (name, addon) in spec.addons.iter() {
+        let path = &cluster.path().join("addons").join(name);
+        let proxy = target.proxy(&Chart { name, addon: Some(addon), is_cni: false, path }, json!({}), budget)?;
+        let mut chart = object(&desired.lab, &cluster.name, key(&proxy.name), path, proxy.body);
+        chart.after = proxy.after.iter().map(key).collect();
+        budget.add_object(desired.objects.push_mut(chart))?;
     }
     Ok(())
 }
@@ -140,7 +175,7 @@ pub fn autoscaler_objects(lab: &str, attached: &Attached, facts: &Facts) -> Resu
         namespace,
         minor,
         templates: &facts.templates,
-        rancher_secret: attached.rancher_secret.as_deref(),
+        rancher: attached.rancher.as_ref(),
         has_pool_labels: false,
         // We do not know its CNI, and naming a taint that no node has does no harm. Old releases lack the flag.
         may_have_cilium: minor >= *flags::MINORS.start(),
@@ -151,11 +186,20 @@ pub fn autoscaler_objects(lab: &str, attached: &Attached, facts: &Facts) -> Resu
     Ok(autoscaler::bodies(policy, &wiring)?.into_iter().map(finish).collect())
 }
 
-/// The bounds as a comment, since they edit objects that labform does not own, and the autoscaler as far as it is known.
+/// The edits of objects that labform does not own as a comment, and the autoscaler as far as it is known.
 pub(super) fn render(lab: &str, attached: &Attached) -> String {
     let Reference { name, namespace, .. } = &attached.cluster;
     let pools: BTreeMap<_, _> = attached.pools.iter().map(|pool| (&pool.name, &pool.annotations)).collect();
-    let mut note = format!("The pools of {namespace}/{name} get these annotations:\n{}", yaml::print(&json!(pools)));
+    let mut note = String::new();
+    if !attached.installs.is_empty() {
+        note += &format!("The Cluster {namespace}/{name} gets the label {}={name}.\n", marks::attached_label(lab));
+    }
+    if attached.existing.is_some() {
+        note += &format!("The existing autoscaler of {namespace}/{name} gets its nodeSelector and tolerations set.\n");
+    }
+    if !pools.is_empty() {
+        note += &format!("The pools of {namespace}/{name} get these annotations:\n{}", yaml::print(&json!(pools)));
+    }
     // Only a broken built-in template could fail here, and a plan reports that.
     let objects = autoscaler_objects(lab, attached, &Facts::default()).unwrap_or_default();
     if !objects.is_empty() {

@@ -10,6 +10,7 @@ use super::template::template;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::digest;
 use crate::manifest::{autoscaler_name, flags};
+use crate::model::attached::RancherAccess;
 use crate::model::autoscaler::{Flags, Policy, canonical};
 use crate::model::desired::{Cluster, Size};
 use crate::model::kind::Kind;
@@ -34,8 +35,8 @@ pub(super) struct Wiring<'a> {
     pub namespace: &'a str,
     pub minor: u32,
     pub templates: &'a TemplateKinds,
-    /// The Secret with the configuration of the `rancher` provider, where that is the one to use.
-    pub rancher_secret: Option<&'a str>,
+    /// Set where the `rancher` provider is the one to use.
+    pub rancher: Option<&'a RancherAccess>,
     /// Whether each node names its pool, so that the groups of a pool can be balanced.
     pub has_pool_labels: bool,
     pub may_have_cilium: bool,
@@ -55,7 +56,7 @@ pub(super) fn add(builder: &mut Builder, cluster: &Cluster) -> Result<(), Diagno
         namespace: builder.lab.namespace(),
         minor: cluster.control_plane.version.minor,
         templates: &[(template.group.to_owned(), [template.plural.to_owned()].into())].into(),
-        rancher_secret: None,
+        rancher: None,
         has_pool_labels: true,
         may_have_cilium: builder.spec.network.has_cilium(),
         shapes: shapes(builder),
@@ -72,23 +73,25 @@ pub(super) fn bodies(policy: &Policy, wiring: &Wiring) -> Result<Vec<(Kind, Valu
     let name = autoscaler_name(wiring.cluster);
     let mut bodies = vec![(Kind::ServiceAccount, SERVICE_ACCOUNT.fill(&json!({}))?)];
     // Rancher's provider goes through Rancher, with a token of its own.
-    if wiring.rancher_secret.is_none() {
+    if wiring.rancher.is_none() {
         let rule = |(group, resources)| json!({"apiGroups": [group], "resources": resources, "verbs": ["get", "list", "watch"]});
         let rules: Value = wiring.templates.iter().map(rule).collect();
         bodies.push((Kind::Role, ROLE.fill(&json!({"templateRules": rules}))?));
         bodies.push((Kind::RoleBinding, ROLE_BINDING.fill(&json!({"name": name, "namespace": wiring.namespace}))?));
     }
-    let rancher = wiring.rancher_secret;
+    let rancher = wiring.rancher;
     let deployment = DEPLOYMENT.fill(&json!({
         "name": name,
         "image": policy.image.clone().unwrap_or_else(|| format!("{IMAGE}:{}", flags::release(wiring.minor))),
         "args": arguments(policy, wiring),
         "nodeSelector": policy.node_selector,
-        "tolerations": policy.tolerations,
+        "tolerations": policy.all_tolerations(),
         "shapes": digest::of_json(&wiring.shapes)[..16],
         "kubeconfigSecret": format!("{}-kubeconfig", wiring.cluster),
+        // That provider has no setting for a certificate authority. Go reads every file in these folders.
+        "providerEnv": rancher.filter(|access| access.is_trusted).map(|_| json!([{"name": "SSL_CERT_DIR", "value": "/etc/rancher:/etc/ssl/certs"}])),
         "providerMounts": rancher.map(|_| json!([{"name": "rancher", "mountPath": "/etc/rancher", "readOnly": true}])),
-        "providerVolumes": rancher.map(|secret| json!([{"name": "rancher", "secret": {"secretName": secret, "defaultMode": 0o644}}])),
+        "providerVolumes": rancher.map(|access| json!([{"name": "rancher", "secret": {"secretName": access.secret, "defaultMode": 0o644}}])),
     }))?;
     bodies.push((Kind::Deployment, deployment));
     Ok(bodies)
@@ -103,7 +106,7 @@ fn derived_flags(wiring: &Wiring, minor: u32) -> Flags {
         ("expander", "least-waste"),
         ("balance-similar-node-groups", "true"),
     ];
-    ours.extend(match wiring.rancher_secret {
+    ours.extend(match wiring.rancher {
         // With these it reaches the workload cluster by kubeconfig, and needs only a Role in this one.
         None => [
             ("cloud-provider", "clusterapi"),

@@ -10,6 +10,7 @@ use crate::base::diagnostic::{Diagnostic, Findings};
 use crate::manifest::{Lab, spec};
 use crate::model::desired::{Cluster, Object};
 use crate::model::kind::Kind;
+use crate::model::marks;
 
 template! {
     CLUSTER = "cluster.yaml";
@@ -93,14 +94,21 @@ fn resources(builder: &mut Builder, cluster: &Cluster) -> Result<(), Diagnostic>
     if resources.is_empty() {
         return Ok(());
     }
-    let body = manifests::RESOURCE_SET.fill(&json!({"cluster": cluster.name, "resources": resources}))?;
+    let body =
+        manifests::RESOURCE_SET.fill(&json!({"selector": {marks::CLUSTER: cluster.name}, "resources": resources}))?;
     let name = format!("{}-resources", cluster.name);
     builder.add(Kind::ClusterResourceSet, &name, &cluster.path.join("resources"), body).map(drop)
 }
 
 fn entries(builder: &mut Builder, lab: &Lab, cluster: &Cluster) -> Result<(), Diagnostic> {
     let Cluster { name, path, .. } = cluster;
-    let to = manifests::Destination { lab: &lab.spec().name, namespace: lab.spec().namespace(), cluster: name, path };
+    let to = manifests::Destination {
+        lab: &lab.spec().name,
+        namespace: lab.spec().namespace(),
+        cluster: name,
+        label: marks::CLUSTER,
+        path,
+    };
     let announced = load_balancer::objects(builder.spec, &cluster.network.load_balancer)?;
     let generated = (!announced.is_empty()).then(|| manifests::generated(&cluster.load_balancer_path(), &announced));
     manifests::objects(&to, Vec::from_iter(generated), lab.payloads(path))?

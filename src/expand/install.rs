@@ -116,11 +116,12 @@ fn rights(desired: &Desired) -> Result<BTreeMap<Option<&str>, Rights>, Diagnosti
     }
     for cluster in desired.attached.iter().map(|attached| &attached.cluster) {
         let there = rights.entry(Some(&cluster.namespace)).or_default();
-        for &kind in cluster.kinds() {
+        for &kind in cluster.kinds().iter().chain(&[Kind::Cluster, Kind::ClusterResourceSet, Kind::HelmChartProxy]) {
             there.on_kinds([kind], if kind.holds_pools() { &["list", "patch", "watch"] } else { MANAGE });
         }
         there.on_kinds(cluster.machine_kinds(), &["list", "watch"]);
         there.on_kinds(Kind::FOR_ATTACHED, &["list"]);
+        there.on_kinds([Kind::ClusterResourceSetBinding], &["list", "watch"]);
         if !cluster.is_rancher {
             there.include(&autoscaler::ROLE.fill(&json!({"templateRules": null}))?);
             // Only the live cluster tells which kinds of machine templates its autoscaler must read.

@@ -23,6 +23,8 @@ pub struct Destination<'a> {
     pub lab: &'a str,
     pub namespace: &'a str,
     pub cluster: &'a str,
+    /// The Cluster has this label, with its own name as the value.
+    pub label: &'a str,
     pub path: &'a Path,
 }
 
@@ -63,7 +65,7 @@ pub fn objects(
     }
     let resources: Vec<Value> =
         secrets.iter().map(|secret| json!({"kind": "Secret", "name": secret.key.name})).collect();
-    let mut body = RESOURCE_SET.fill(&json!({"cluster": to.cluster, "resources": resources}))?;
+    let mut body = RESOURCE_SET.fill(&json!({"selector": {to.label: to.cluster}, "resources": resources}))?;
     mark(&mut body, &key, to.lab, to.cluster, &path);
     let mut set = Object::new(key, &path, body);
     set.set_hash();

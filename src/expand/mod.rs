@@ -69,7 +69,7 @@ pub fn expand(lab: &Lab) -> Result<Desired, Vec<Diagnostic>> {
         desired.clusters.push(resolved);
     }
     if !budget.is_exceeded() {
-        errors.extend(attached::add(spec, &mut desired, &mut budget).err());
+        errors.extend(attached::add(lab, &mut desired, &mut budget).err());
     }
     if errors.is_empty() {
         errors.extend(patched_facts::update(&mut desired).err());

@@ -62,7 +62,15 @@ fn hashes(text: &str) -> Vec<String> {
                 json!([spec["version"], machines, spec["kubeadmConfigSpec"]])
             }
             Kind::MachineDeployment => json!([spec["selector"], spec["template"]["spec"]]),
-            Kind::HelmChartProxy => spec.clone(),
+            Kind::HelmChartProxy => {
+                let mut release = spec.clone();
+                // The provider upgrades no release for these.
+                json_patch::merge(
+                    &mut release["options"],
+                    &json!({"upgrade": null, "wait": null, "waitForJobs": null}),
+                );
+                release
+            }
             _ => return None,
         };
         Some(format!("{} {}", object.key, &digest::of_json(&content)[..10]))

@@ -11,9 +11,16 @@ use super::{Error, Kubernetes, MERGE, versioned_path};
 use crate::model::attached::Attachments;
 use crate::model::desired::Desired;
 use crate::model::kind::{Kind, ObjectKey};
-use crate::model::live::{Live, Verdict};
+use crate::model::live::{Listing, Live, Verdict};
 use crate::model::marks;
 use crate::model::plan::Patch;
+
+/// The ClusterResourceSets of a Cluster API that lacks `v1beta2`. Their spec is the same, so only the client knows.
+pub(super) const OLD_SETS: &str = "addons.cluster.x-k8s.io/v1beta1";
+
+pub(super) fn is_old(cluster_api_version: &str) -> bool {
+    cluster_api_version.ends_with("/v1beta1")
+}
 
 impl Kubernetes {
     /// Never fails. It costs a lab without attached clusters one request.
@@ -43,9 +50,24 @@ impl Kubernetes {
                     Err(error) => return (kind, self.unlisted(&query, error).await),
                 }
             }
+            if kind == Kind::ClusterResourceSet && version.as_deref().is_ok_and(is_old) {
+                OLD_SETS.clone_into(&mut query.api_version);
+            }
             (kind, self.listing_of(&query, lab).await)
         });
-        Live::of(join_all(lists).await.into_iter().collect())
+        let mut live = Live::of(join_all(lists).await.into_iter().collect());
+        self.add_entries(lab, namespace, &mut live.listings).await;
+        if let Some(Listing::Listed(sets)) = live.listings.get_mut(&Kind::ClusterResourceSet) {
+            sets.values_mut().for_each(|set| set.body["apiVersion"] = set.key.kind.api().api_version().into());
+        }
+        // KubeKey's hosts serve one warning, so a failure to list them is no fault.
+        let hosts = Kind::KubeKeyCluster;
+        if live.all(Kind::Cluster).any(|cluster| cluster.text("/spec/infrastructureRef/kind") == Some(hosts.name()))
+            && let listed @ Listing::Listed(_) = self.listing_of(&Query::new(hosts, namespace), lab).await
+        {
+            live.listings.insert(hosts, listed);
+        }
+        live
     }
 
     /// Such as `cluster.x-k8s.io/v1beta1`.
@@ -54,6 +76,14 @@ impl Kubernetes {
         let unusable =
             || Error::Unreachable { server: self.server.clone(), reason: "its reply names no version".into() };
         group["preferredVersion"]["groupVersion"].as_str().map(str::to_owned).ok_or_else(unusable)
+    }
+
+    /// The API version in which to write an object, and its path there.
+    pub(super) async fn locate(&self, key: &ObjectKey) -> Result<(String, String), Error> {
+        let is_old = key.kind == Kind::ClusterResourceSet && is_old(&self.cluster_api_version().await?);
+        let version = if is_old { OLD_SETS.to_owned() } else { key.kind.api().api_version() };
+        let path = format!("{}/{}", versioned_path(key.kind, &version, &key.namespace), key.name);
+        Ok((version, path))
     }
 
     pub async fn dry_run_patch(&self, key: &ObjectKey, patch: &Patch) -> Verdict {

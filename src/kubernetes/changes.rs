@@ -10,6 +10,7 @@ use kube::runtime::watcher::Event;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
+use super::attached::{OLD_SETS, is_old};
 use super::{Kubernetes, api_resource, events};
 use crate::model::desired::Desired;
 use crate::model::kind::Kind;
@@ -60,12 +61,9 @@ fn subjects(desired: &Desired) -> BTreeSet<Subject> {
     }
     for attached in &desired.attached {
         subjects.insert(subject(Kind::ConfigMap, &desired.namespace, true));
+        let is_theirs = |kind: Kind| kind.holds_pools() || (kind == Kind::Deployment && attached.existing.is_some());
         subjects.extend(
-            attached
-                .cluster
-                .kinds()
-                .iter()
-                .map(|&kind| subject(kind, &attached.cluster.namespace, !kind.holds_pools())),
+            attached.kinds().into_iter().map(|kind| subject(kind, &attached.cluster.namespace, !is_theirs(kind))),
         );
     }
     subjects
@@ -84,10 +82,13 @@ impl Kubernetes {
     /// An attached cluster is watched in the API version that the management cluster prefers.
     pub(super) async fn resource_to_watch(&self, kind: Kind, is_attached: bool) -> ApiResource {
         let mut resource = api_resource(kind);
-        while is_attached && resource.group == Kind::Cluster.api().group {
+        let is_set = kind == Kind::ClusterResourceSet;
+        while is_set || (is_attached && resource.group == Kind::Cluster.api().group) {
             if let Ok(preferred) = self.cluster_api_version().await {
-                resource.version = preferred.rsplit('/').next().unwrap_or_default().into();
-                resource.api_version = preferred;
+                if !is_set || is_old(&preferred) {
+                    resource.api_version = if is_set { OLD_SETS.to_owned() } else { preferred };
+                    resource.version = resource.api_version.rsplit('/').next().unwrap_or_default().into();
+                }
                 break;
             }
             tokio::time::sleep(DISCOVERY_RETRY).await;

@@ -3,25 +3,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use futures::future::try_join_all;
-use http::Method;
-use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Error, JSON, Kubernetes};
+use super::{Error, Kubernetes};
 use crate::base::json::{items, text};
 use crate::model::checkup::{CAPMOX, Controller, Credentials, Management, PROVIDER_LABEL, manager};
+use crate::model::desired::Desired;
 use crate::model::kind::Kind;
 use crate::model::live::Known;
-use crate::model::marks;
+use crate::model::providers::HELM;
 use crate::model::proxmox::rights::is_token_id;
 
 /// A Secret's keys and values.
 type Data = BTreeMap<String, String>;
 
 impl Kubernetes {
-    /// `secret` is the lab's `credentialsSecret`.
-    pub async fn checkup(&self, namespace: &str, lab: &str, secret: Option<&str>) -> Result<Management, Error> {
+    pub async fn checkup(&self, lab: Option<&Desired>) -> Result<Management, Error> {
+        let namespace = lab.map_or("default", |lab| &lab.namespace);
+        let secret = lab.and_then(|lab| lab.proxmox.as_ref()?.credentials_secret.as_deref());
         let (version, served) = tokio::try_join!(self.version(), self.served())?;
         let deployments = known(self.providers().await);
         let providers = deployments
@@ -37,12 +36,17 @@ impl Kubernetes {
             Some(name) => known(self.secret(namespace, name).await),
             None => Ok(None),
         };
+        let helm = providers.as_ref().ok().and_then(|all| all.get(HELM).or(all.get("helm")).copied());
+        let helm_on_rancher = self.helm_on_rancher(lab, helm).await.map(known);
+        let (denied, denied_in_attached) = self.denied(namespace, lab).await;
         Ok(Management {
             version,
             served,
             controllers: providers
                 .map(|all| all.into_iter().map(|(label, found)| (label, Controller::of(found))).collect()),
-            denied: known(self.denied(namespace, lab).await),
+            denied,
+            denied_in_attached,
+            helm_on_rancher,
             manager_credentials,
             lab_credentials: lab_secret.map(|data| data.as_ref().map(secret_credentials)),
         })
@@ -81,41 +85,6 @@ impl Kubernetes {
             }
         }
         Ok(served)
-    }
-
-    async fn denied(&self, namespace: &str, lab: &str) -> Result<Vec<(&'static str, String)>, Error> {
-        let ask = async |group: &str, resource: &str, verb: &'static str| {
-            // A Role may grant this on the lab's own Lease only, so the review names it.
-            let object = (resource == "leases" && verb != "create").then(|| marks::own_name(lab));
-            let attributes = ResourceAttributes {
-                namespace: Some(namespace.into()),
-                group: Some(group.into()),
-                resource: Some(resource.into()),
-                name: object,
-                verb: Some(verb.into()),
-                ..ResourceAttributes::default()
-            };
-            let name = format!("{resource}.{group}").trim_end_matches('.').to_owned();
-            Ok::<_, Error>((!self.is_allowed(attributes).await?).then_some((verb, name)))
-        };
-        let on = |kind: Kind, verbs: &'static [&'static str]| (kind.api().group, kind.api().plural, verbs);
-        let mut needs = Vec::from(Kind::MANAGED.map(|kind| on(kind, &["list", "create", "patch", "delete"])));
-        needs.extend(Kind::DERIVED.map(|kind| on(kind, &["list"])));
-        needs.push(("coordination.k8s.io", "leases", &["get", "create", "update", "patch"]));
-        let mut denied = Vec::new();
-        for (group, resource, verbs) in needs {
-            denied
-                .extend(try_join_all(verbs.iter().map(|verb| ask(group, resource, verb))).await?.into_iter().flatten());
-        }
-        Ok(denied)
-    }
-
-    pub(super) async fn is_allowed(&self, attributes: ResourceAttributes) -> Result<bool, Error> {
-        let mut review = SelfSubjectAccessReview::default();
-        review.spec.resource_attributes = Some(attributes);
-        let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
-        review = self.typed(self.send(Method::POST, path, JSON, Some(&json!(review))).await?)?;
-        Ok(review.status.is_some_and(|status| status.allowed))
     }
 
     async fn secret(&self, namespace: &str, name: &str) -> Result<Option<Data>, Error> {

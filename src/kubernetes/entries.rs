@@ -8,7 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use super::list::Query;
-use super::{Error, Kubernetes, MERGE, object_path};
+use super::{Error, Kubernetes, MERGE};
 use crate::base::json::text;
 use crate::model::entry::{self, DATA_KEY, Payload, Record};
 use crate::model::kind::{Kind, ObjectKey};
@@ -68,7 +68,7 @@ impl Kubernetes {
 
     pub(super) async fn set_record(&self, secret: &ObjectKey, record: Option<&Record>) -> Result<(), Error> {
         let Some((set, patch)) = Record::patch(secret, record) else { return Ok(()) };
-        let path = format!("{}?fieldManager={}-entries", object_path(&set), marks::FIELD_MANAGER);
+        let path = format!("{}?fieldManager={}-entries", self.locate(&set).await?.1, marks::FIELD_MANAGER);
         self.send(Method::PATCH, &path, MERGE, Some(&patch)).await.map(drop)
     }
 }

@@ -18,6 +18,7 @@ mod list;
 mod login;
 mod mirror;
 mod ownership;
+mod rights;
 mod unlisted;
 mod wire;
 mod workload;

@@ -1,5 +1,7 @@
 //! Writes. Each carries the version of the object that the plan saw, so none acts on a state that has passed.
 
+use std::borrow::Cow;
+
 use http::Method;
 use k8s_openapi::api::autoscaling::v1::{Scale, ScaleSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -29,7 +31,7 @@ impl Kubernetes {
                 let policy = if *orphan { "Orphan" } else { "Background" };
                 let options = json!({"preconditions": preconditions, "propagationPolicy": policy});
                 let unless_gone = |error: Error| if error.is_not_found() { Ok(()) } else { Err(error) };
-                self.send(Method::DELETE, &object_path(key), JSON, Some(&options))
+                self.send(Method::DELETE, &self.locate(key).await?.1, JSON, Some(&options))
                     .await
                     .map(drop)
                     .or_else(unless_gone)?;
@@ -44,7 +46,7 @@ impl Kubernetes {
     async fn apply(&self, key: &ObjectKey, apply: &Apply) -> Result<(), Error> {
         let mut version = apply.resource_version.clone().unwrap_or_else(|| VERSION_OF_NOTHING.to_owned());
         if apply.adopt || apply.release_replicas {
-            let managed_fields = ownership::rewrite(&self.get(&object_path(key)).await?, apply.adopt);
+            let managed_fields = ownership::rewrite(&self.get(&self.locate(key).await?.1).await?, apply.adopt);
             version = self.patch_metadata(key, &version, "managedFields", managed_fields).await?;
         }
         let mut body = Value::clone(&apply.body);
@@ -89,16 +91,21 @@ impl Kubernetes {
     }
 
     pub(super) async fn server_side_apply(&self, key: &ObjectKey, body: &Value, options: &str) -> Result<Value, Error> {
-        let path =
-            format!("{}?fieldManager={FIELD_MANAGER}&force=true&fieldValidation=Strict{options}", object_path(key));
-        let reply = self.exchange(Method::PATCH, &path, APPLY, Some(body)).await?;
-        Ok(self.parse::<wire::Object>(&reply)?.body)
+        let ((version, path), mut sent) = (self.locate(key).await?, Cow::Borrowed(body));
+        if body["apiVersion"] != version {
+            sent.to_mut()["apiVersion"] = version.into();
+        }
+        let path = format!("{path}?fieldManager={FIELD_MANAGER}&force=true&fieldValidation=Strict{options}");
+        let reply = self.exchange(Method::PATCH, &path, APPLY, Some(&sent)).await?;
+        let mut applied = self.parse::<wire::Object>(&reply)?.body;
+        applied["apiVersion"] = body["apiVersion"].clone();
+        Ok(applied)
     }
 
     /// Returns the object's new version.
     async fn patch_metadata(&self, key: &ObjectKey, version: &str, field: &str, value: Value) -> Result<String, Error> {
         let patch = json!({"metadata": {"resourceVersion": version, field: value}});
-        let path = format!("{}?fieldManager={FIELD_MANAGER}", object_path(key));
+        let path = format!("{}?fieldManager={FIELD_MANAGER}", self.locate(key).await?.1);
         self.send(Method::PATCH, &path, MERGE, Some(&patch)).await.map(|patched| version_of(&patched))
     }
 }

@@ -21,7 +21,8 @@ pub fn check(lab: &spec::Lab) -> Result<(), Diagnostic> {
     within_nodes(nodes)?;
     let vmids = lab.templates.values().map(|template| template.vmids.len()).sum();
     within("templates", vmids, MAX_TEMPLATE_VMIDS, "template VMIDs")?;
-    let addons = lab.clusters.values().map(|cluster| cluster.addons.len()).max().unwrap_or(0);
+    let addons = lab.clusters.values().map(|cluster| cluster.addons.len());
+    let addons = addons.chain(lab.attached.values().map(|cluster| cluster.addons.len())).max().unwrap_or(0);
     within("clusters", addons, MAX_ADDONS, "add-ons in one cluster")?;
 
     let control_planes = lab.clusters.values().map(|cluster| cluster.control_plane.nodes.len());

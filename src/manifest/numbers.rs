@@ -15,10 +15,12 @@ type Found = Vec<(Diagnostic, Position)>;
 
 pub fn find(tree: &Node) -> Found {
     let mut found = Vec::new();
-    for (name, cluster) in entry(tree, "clusters").into_iter().flat_map(entries) {
-        for (addon, spec) in entry(cluster, "addons").into_iter().flat_map(entries) {
-            let mut path = ["clusters", name, "addons", addon, "values"].map(str::to_owned).into();
-            entry(spec, "values").inspect(|values| visit(values, &mut path, &mut found));
+    for section in ["clusters", "attached"] {
+        for (name, cluster) in entry(tree, section).into_iter().flat_map(entries) {
+            for (addon, spec) in entry(cluster, "addons").into_iter().flat_map(entries) {
+                let mut path = [section, name, "addons", addon, "values"].map(str::to_owned).into();
+                entry(spec, "values").inspect(|values| visit(values, &mut path, &mut found));
+            }
         }
     }
     found

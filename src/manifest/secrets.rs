@@ -24,7 +24,7 @@ const PLACES: [(&str, &str); 7] = [
     ("patches", "put it in a Secret, and let the patch name that, as `contentFrom` and `secretKeyRef` do"),
     ("flags", "put it in a Secret, and mount that with a patch on the autoscaler's Deployment"),
     ("url", "use a URL that needs no credential"),
-    ("repo", "use a URL without it, and set the HelmChartProxy's `credentials` with a patch"),
+    ("repo", "use a URL without it, and give an OCI registry's login in `credentialsSecret`"),
 ];
 
 pub struct Secret {

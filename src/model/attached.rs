@@ -1,6 +1,6 @@
 //! Clusters that something else builds: what the manifest wants of them, and where their pools are found.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -11,6 +11,9 @@ use super::marks;
 use crate::base::path::Path;
 
 pub type Annotations = BTreeMap<String, String>;
+
+/// The kinds with which a lab installs something in an attached cluster.
+pub const INSTALL_KINDS: [Kind; 3] = [Kind::ClusterResourceSet, Kind::Secret, Kind::HelmChartProxy];
 
 /// Says which cluster is meant. The lab keeps one for each attached cluster, to find it once it has left the file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,6 +49,11 @@ impl Reference {
         ObjectKey::new(if self.is_rancher { Kind::RancherCluster } else { Kind::Cluster }, &self.namespace, &self.name)
     }
 
+    /// Its Cluster in Cluster API. Rancher makes one of the same name.
+    pub fn capi_key(&self) -> ObjectKey {
+        ObjectKey::new(Kind::Cluster, &self.namespace, &self.name)
+    }
+
     /// The kinds that tell which machines its pools have.
     pub fn machine_kinds(&self) -> [Kind; 3] {
         [self.key().kind, Kind::MachineDeployment, Kind::Machine]
@@ -61,6 +69,11 @@ impl Reference {
     }
 }
 
+/// Whether Magnum's Cluster API driver has made this Cluster.
+pub fn is_magnums(cluster: &LiveObject) -> bool {
+    cluster.label("cluster-uuid").is_some() && cluster.body["spec"]["topology"].is_object()
+}
+
 pub fn is_attached(path: &Path) -> bool {
     path.segments().first().is_some_and(|section| section == "attached")
 }
@@ -70,10 +83,32 @@ pub struct Attached {
     pub cluster: Reference,
     /// The ConfigMap that records it.
     pub record: ObjectKey,
-    pub rancher_secret: Option<String>,
+    pub rancher: Option<RancherAccess>,
     pub pools: Vec<Pool>,
-    /// None with `enabled: false`.
+    /// Set if labform runs an autoscaler for it.
     pub autoscaler: Option<Policy>,
+    /// Set if its owner runs one, which labform only places.
+    pub existing: Option<Policy>,
+    /// The kinds with which the lab installs something in it. Those objects are among the lab's, and select it by a
+    /// label of ours.
+    pub installs: BTreeSet<Kind>,
+}
+
+impl Attached {
+    /// The kinds that labform needs to read and write in the cluster's namespace, apart from Secrets.
+    pub fn kinds(&self) -> BTreeSet<Kind> {
+        let for_installs =
+            self.installs.iter().filter(|kind| **kind != Kind::Secret).flat_map(|kind| [*kind, Kind::Cluster]);
+        self.cluster.kinds().iter().copied().chain(for_installs).collect()
+    }
+}
+
+/// How an autoscaler reaches Rancher.
+#[derive(Clone, Debug)]
+pub struct RancherAccess {
+    pub secret: String,
+    /// Whether it trusts the certificates in that Secret.
+    pub is_trusted: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -104,6 +139,11 @@ impl Attachments {
 
     pub fn records(&self) -> impl Iterator<Item = (&LiveObject, Reference)> {
         self.home.all(Kind::ConfigMap).filter_map(|record| Some((record, Reference::recorded(record)?)))
+    }
+
+    /// The lists that hold a declared object: those of its attached cluster's namespace, or else `lab`.
+    pub fn lists_of<'a>(&'a self, path: &Path, key: &ObjectKey, lab: &'a Live) -> &'a Live {
+        self.namespaces.get(&key.namespace).filter(|_| is_attached(path)).unwrap_or(lab)
     }
 
     /// How many lists failed.

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::kind::ObjectKey;
 use super::live::LiveObject;
+use super::marks;
 use crate::base::json::items;
 use crate::base::path::Path;
 use crate::base::version::Version;
@@ -30,6 +32,12 @@ impl Policy {
     pub fn value(&self, flag: &str) -> Option<&str> {
         let stated = self.flags.iter().find(|(name, _)| canonical(name) == flag).map(|(_, values)| values);
         stated.or(self.keyed.get(flag))?.last().map(String::as_str)
+    }
+
+    /// Its tolerations, after those that are always there: a small management cluster is often one tainted node.
+    pub fn all_tolerations(&self) -> Vec<Value> {
+        let of_role = |role| json!({"key": format!("node-role.kubernetes.io/{role}"), "operator": "Exists", "effect": "NoSchedule"});
+        ["control-plane", "master"].map(of_role).into_iter().chain(self.tolerations.iter().cloned()).collect()
     }
 
     /// The minor version of the image that it names, if the tag tells.
@@ -81,6 +89,26 @@ impl<'a> Container<'a> {
     }
 }
 
+/// The cluster that a value of `node-group-auto-discovery` names.
+pub fn discovered_cluster(spec: &str) -> Option<&str> {
+    let mut terms = spec.strip_prefix("clusterapi:")?.split(',');
+    terms.find_map(|term| term.strip_prefix("clusterName=").filter(|name| !name.is_empty()))
+}
+
+/// Among `deployments`, the autoscaler beside this cluster that no lab has made. It has the name that ours would have,
+/// or else names the cluster in its flags.
+pub fn existing<'a>(cluster: &ObjectKey, deployments: impl Iterator<Item = &'a LiveObject>) -> Option<&'a LiveObject> {
+    let has_name = |live: &LiveObject| live.key.name.strip_suffix("-autoscaler") == Some(&cluster.name);
+    let serves_it = |live: &&LiveObject| {
+        Container::of(&live.body).is_some_and(|container| {
+            let mut specs = container.values("node-group-auto-discovery").iter();
+            has_name(live) || specs.any(|spec| discovered_cluster(spec) == Some(&cluster.name))
+        })
+    };
+    let beside = deployments.filter(|live| live.key.namespace == cluster.namespace && !live.is_terminating());
+    beside.filter(|live| live.label(marks::LAB).is_none()).filter(serves_it).min_by_key(|live| !has_name(live))
+}
+
 /// The command that takes away an autoscaler that is not ours.
 pub fn retirement(deployment: &LiveObject) -> String {
     let (namespace, name) = (&deployment.key.namespace, &deployment.key.name);
@@ -129,7 +157,6 @@ pub fn secrets(deployment: &Value) -> impl Iterator<Item = &str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use serde_json::json;
 
     #[test]
     fn only_a_version_tag_tells_the_minor() {

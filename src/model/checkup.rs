@@ -23,12 +23,29 @@ pub struct Management {
     pub served: BTreeMap<String, BTreeSet<String>>,
     /// By clusterctl's label for the provider, such as `infrastructure-proxmox`.
     pub controllers: Known<BTreeMap<String, Controller>>,
-    /// What labform needs and may not do, as a verb and `plural.group`.
-    pub denied: Known<Vec<(&'static str, String)>>,
+    /// In the lab's namespace.
+    pub denied: Known<Denied>,
+    /// In each namespace of an attached cluster.
+    pub denied_in_attached: BTreeMap<String, Known<Denied>>,
+    /// Asked only if the lab has an add-on on a cluster of Rancher's.
+    pub helm_on_rancher: Option<Known<HelmAccess>>,
     /// What CAPMOX's manager was started with; none if there is no manager, or it has no full set.
     pub manager_credentials: Known<Option<Credentials>>,
     /// What `proxmox.credentialsSecret` holds; none if the lab names no Secret, or that does not exist.
     pub lab_credentials: Known<Option<Credentials>>,
+}
+
+/// What labform needs and may not do, as a verb and `plural.group`.
+pub type Denied = Vec<(&'static str, String)>;
+
+/// The Helm provider reads each cluster's control plane and infrastructure, and its role lacks Rancher's kinds.
+pub const RANCHER_KINDS: (&str, [&str; 2]) = ("rke.cattle.io", ["rkeclusters", "rkecontrolplanes"]);
+
+#[derive(Clone, Debug)]
+pub struct HelmAccess {
+    /// Its ServiceAccount, as `namespace:name`.
+    pub account: String,
+    pub is_allowed: bool,
 }
 
 impl Management {

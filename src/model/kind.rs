@@ -30,6 +30,7 @@ pub enum Kind {
     ConfigMap,
     ClusterClass,
     RancherCluster,
+    KubeKeyCluster,
     Secret,
     KubeadmConfig,
     ClusterResourceSetBinding,
@@ -94,7 +95,9 @@ impl Kind {
     ];
 
     /// The kinds that are read in the namespace of an attached cluster.
-    pub const FOR_ATTACHED: [Kind; 9] = [
+    pub const FOR_ATTACHED: [Kind; 11] = [
+        Kind::ClusterResourceSet,
+        Kind::HelmChartProxy,
         Kind::Cluster,
         Kind::ClusterClass,
         Kind::Machine,
@@ -154,6 +157,7 @@ impl Kind {
                 ("ClusterResourceSetBinding", ADDONS, "v1beta2", "clusterresourcesetbindings")
             }
             Kind::ClusterClass => ("ClusterClass", CORE, "v1beta2", "clusterclasses"),
+            Kind::KubeKeyCluster => ("KKCluster", INFRASTRUCTURE, "v1beta1", "kkclusters"),
             // Named as kubectl names it, to tell it from Cluster API's.
             Kind::RancherCluster => ("Cluster.provisioning.cattle.io", "provisioning.cattle.io", "v1", "clusters"),
         };
@@ -195,6 +199,7 @@ impl Kind {
             | Kind::Pod
             | Kind::ClusterClass
             | Kind::RancherCluster
+            | Kind::KubeKeyCluster
             | Kind::KubeadmConfig
             | Kind::ClusterResourceSetBinding => KindRole::ReadOnly,
         }

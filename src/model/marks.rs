@@ -24,6 +24,8 @@ pub const PROCESS: &str = "labform.dev/process";
 pub const WAKE: &str = "labform.dev/wake";
 /// On a pool of an attached cluster: which lab wrote which of its annotations.
 pub const BOUNDS: &str = "labform.dev/bounds";
+/// On an autoscaler that a cluster's owner runs: the placement that a lab wrote, and the owner's, as JSON.
+pub const PLACEMENT: &str = "labform.dev/placement";
 /// On a Cluster that `labform pause` has paused: who did it and when, as JSON.
 pub const PAUSE: &str = "labform.dev/pause";
 /// On the IPAddressClaims of a machine that was given up with its host: its VM, as JSON.
@@ -93,6 +95,12 @@ pub const KUBE_VIP_FILE: &str = "/etc/kubernetes/manifests/kube-vip.yaml";
 /// The Proxmox tag on a cluster's VMs. Names hold no dots, so it is unambiguous.
 pub fn vm_tag(lab: &str, cluster: &str) -> String {
     format!("labform.{lab}.{cluster}")
+}
+
+/// On an attached Cluster, with its name as the value, for this lab's add-ons to select it by. Each lab has its own,
+/// since taking one away uninstalls all that selects it.
+pub fn attached_label(lab: &str) -> String {
+    format!("attached.labform.dev/{lab}")
 }
 
 /// The name of the lab's Lease, and of the objects that run `watch` for it.

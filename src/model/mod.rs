@@ -3,6 +3,7 @@
 #![deny(clippy::wildcard_enum_match_arm)]
 
 pub mod abandoned;
+pub mod addon;
 pub mod approval;
 pub mod attached;
 pub mod autoscaler;

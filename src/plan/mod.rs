@@ -23,7 +23,7 @@ pub use self::inputs::Inputs;
 pub use self::propose::PROXMOX_UNREACHABLE;
 pub use self::verify::VerifiedPlan;
 use crate::base::diagnostic::Diagnostic;
-use crate::model::attached::Attachments;
+use crate::model::attached::{Attachments, is_attached};
 use crate::model::desired::Desired;
 use crate::model::live::{DryRuns, Live};
 
@@ -37,7 +37,17 @@ pub fn plan(inputs: &Inputs) -> VerifiedPlan {
 
 /// The plan for the clusters that the lab builds, with no dry runs and no certificate near its end.
 pub fn built_clusters(desired: &Desired, live: &Live) -> VerifiedPlan {
-    let attachments = &Attachments::none();
+    predicted(desired, live, &Attachments::none())
+}
+
+/// What the checks of attached clusters find.
+pub fn attached_findings(desired: &Desired, live: &Live, attachments: &Attachments) -> Vec<Diagnostic> {
+    let mut findings = predicted(desired, live, attachments).into_plan().diagnostics;
+    findings.retain(|finding| is_attached(&finding.path));
+    findings
+}
+
+fn predicted(desired: &Desired, live: &Live, attachments: &Attachments) -> VerifiedPlan {
     plan(&Inputs {
         desired,
         live,

@@ -9,7 +9,7 @@ use crate::model::kind::Kind;
 use crate::model::ledger::Ledger;
 use crate::model::live::Live;
 use crate::model::outcome::{Applied, Event};
-use crate::model::plan::Step;
+use crate::model::plan::{Action, Step};
 use crate::model::proxmox::ProxmoxState;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +23,7 @@ pub enum Wait {
 /// How long a server that cannot be read may be a passing fault, such as a restart.
 const GRACE: Duration = Duration::from_secs(30);
 const MAX_PLAN_AGE: Duration = Duration::from_secs(1);
+const SECOND_LOOK: Duration = Duration::from_secs(1);
 
 /// Runs the steps of `shown` and no others. Ending early, by `stop` or the time limit, loses nothing.
 pub async fn converge(
@@ -40,7 +41,8 @@ pub async fn converge(
         () = stop => {}
     }
     run.note_results();
-    let unhealthy = health::first_unhealthy(target, &run.last.live).filter(|_| wait == Wait::Healthy);
+    let unhealthy =
+        health::first_unhealthy(target, &run.last.live, &run.last.attachments).filter(|_| wait == Wait::Healthy);
     let PlannedPass { plan, live, attachments, .. } = run.last;
     Applied {
         steps: run.ledger.outcomes(&plan, &live, &attachments),
@@ -65,6 +67,9 @@ impl Run<'_> {
             return;
         }
         let mut last_progress = Instant::now();
+        // For a moment after it has passed a change on, the Helm provider still reports the old release as ready.
+        let upgrades = |step: &Step| step.action == Action::Update && step.writes(Kind::HelmChartProxy);
+        let mut looks_twice = self.wait == Wait::Healthy && self.last.plan.steps.iter().any(upgrades);
         loop {
             let has_changed = self.reconciler.executor.run(&self.last.plan, |step| self.ledger.may_run(step)).await;
             self.note_results();
@@ -74,6 +79,7 @@ impl Run<'_> {
                 let awaited = self.awaited();
                 let executor = &mut self.reconciler.executor;
                 match awaited {
+                    None if std::mem::take(&mut looks_twice) => sleep(SECOND_LOOK).await,
                     None if !executor.is_busy() => return,
                     None => executor.next_finished().await,
                     Some(reason) => {
@@ -126,9 +132,9 @@ impl Run<'_> {
         let waiting = plan.steps.iter().filter(is_awaited).find_map(|step| step.gate().waiting());
         let can_get_healthy =
             self.wait == Wait::Healthy && stuck.is_empty() && !plan.has_errors() && !self.ledger.has_failures();
-        waiting
-            .map(ToString::to_string)
-            .or_else(|| health::first_unhealthy(self.target, &self.last.live).filter(|_| can_get_healthy))
+        waiting.map(ToString::to_string).or_else(|| {
+            health::first_unhealthy(self.target, &self.last.live, &self.last.attachments).filter(|_| can_get_healthy)
+        })
     }
 }
 

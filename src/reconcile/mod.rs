@@ -232,7 +232,8 @@ impl Reconciler {
             let resource_version = patch.body["metadata"]["resourceVersion"].as_str().map(str::to_owned);
             (key, DryRun { body: patch.body, resource_version, verdict })
         });
-        self.dry_runs.extend(tried.buffer_unordered(CONCURRENT_REQUESTS).collect::<Vec<_>>().await);
+        // Of two patches of one object, the verdict on the later is kept.
+        self.dry_runs.extend(tried.buffered(CONCURRENT_REQUESTS).collect::<Vec<_>>().await);
         has_any
     }
 

@@ -13,10 +13,16 @@ use crate::model::packed::Packed;
 use crate::model::plan::{Edit, Side};
 
 /// By how the field's pointer ends.
-const NAMES: [(&str, &str); 9] = [
+const NAMES: [(&str, &str); 15] = [
     ("/initConfiguration/skipPhases", "skipPhases"),
     ("/labform.dev~1kube-proxy", "kubeProxy"),
     ("/labform.dev~1load-balancer", "loadBalancer addresses"),
+    ("/options/upgrade/resetValues", "Helm option resetValues"),
+    ("/options/wait", "wait"),
+    ("/options/waitForJobs", "Helm option waitForJobs"),
+    ("/credentials/secret/name", "credentialsSecret"),
+    ("/credentials/key", "credentialsSecret key"),
+    ("/caSecret/name", "caSecret"),
     ("/apiServer/certSANs", "certSANs"),
     ("/ipv6Config/addresses", "ipv6 addresses"),
     ("/ipv6Config/gateway", "ipv6 gateway"),

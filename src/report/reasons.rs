@@ -32,6 +32,11 @@ impl Display for Blocker {
             Self::AfterOmission(Omission { path, .. }) => {
                 write!(f, "`{path}` is missing from the file, which may have been cut short")
             }
+            Self::SecondCopy { release, path } => write!(
+                f,
+                "the release {release} has the same chart, and has left the file; if this is a rename, add \
+                 `release: {release}` here; to uninstall that one first, list `{path}` under `removed`"
+            ),
             Self::ControlPlaneLost(key, path) => write!(
                 f,
                 "{key} is gone, and a new one would start with an empty etcd; restore it from a backup, \
@@ -118,7 +123,7 @@ impl Display for Omission {
             Missing::Group(None) => ("a group that may have machines".to_owned(), "delete"),
             Missing::Chart => ("this chart".to_owned(), "delete"),
             Missing::LoadBalancer => ("`loadBalancer`".to_owned(), "remove"),
-            Missing::AttachedCluster => ("this cluster".to_owned(), "stop scaling"),
+            Missing::AttachedCluster => ("this cluster".to_owned(), "detach"),
             Missing::AttachedPool => ("this pool".to_owned(), "stop scaling"),
             Missing::Room { machines, room } => {
                 let (has, path) = (count(machines, "machine"), &self.path);

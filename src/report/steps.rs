@@ -15,6 +15,7 @@ use crate::model::proxmox::ProxmoxWork;
 pub fn summary(step: &Step) -> Option<String> {
     Some(match &step.purpose {
         Purpose::Converge => return left_behind(step).or_else(|| renewal(step)),
+        Purpose::KeepRelease(release) => format!("renamed, and keeps the release {release}"),
         Purpose::Adopt => format!("adopt {} {}", step.kind, step.name),
         Purpose::CreateCluster { version, endpoint } => format!("Kubernetes {version} at {endpoint}"),
         Purpose::CreateGroup { size, cores, memory_mib, disk_gib, templates } => {
@@ -50,6 +51,10 @@ pub fn summary(step: &Step) -> Option<String> {
         Purpose::Attach(cluster) => format!("attach {} in the namespace {}", cluster.key(), cluster.namespace),
         Purpose::Detach(cluster) => format!("detach {}, and leave its machines as they are", cluster.key()),
         Purpose::ClaimBounds => "note which of its bounds are this lab's".to_owned(),
+        Purpose::LabelCluster => "label it, for what labform installs there".to_owned(),
+        Purpose::UnlabelCluster => "take labform's label off it".to_owned(),
+        Purpose::PlaceAutoscaler => format!("set where {} may run, which restarts it", step.name),
+        Purpose::RestoreAutoscaler => format!("give {} its owner's placement back", step.name),
         Purpose::CreatePool => format!("create resource pool {}", step.name),
         Purpose::CopyTemplate { storage } => {
             let ProxmoxWork::Copy(copy) = step.proxmox_work()? else { return None };
@@ -214,7 +219,10 @@ pub fn step_line(step: &Step) -> String {
     let changes = changes(step);
     let mut notes: Vec<String> = changes.iter().take(MOST_CHANGES).map(change_phrase).collect();
     notes.extend((changes.len() > MOST_CHANGES).then(|| format!("and {} more", changes.len() - MOST_CHANGES)));
-    notes.extend(summary(step).filter(|_| step.is_move() || (step.patch().is_some() && !is_attached(&step.path))));
+    let is_label = matches!(step.purpose, Purpose::LabelCluster | Purpose::UnlabelCluster);
+    notes.extend(
+        summary(step).filter(|_| step.is_move() || is_label || (step.patch().is_some() && !is_attached(&step.path))),
+    );
     notes.extend(step.replicas_written().map(|replicas| format!("now {}", count(replicas, "machine"))));
     let replaced = step.losses().filter(|loss| loss.cause == Cause::Replace).filter_map(|loss| loss.at_most);
     notes.extend(

@@ -59,6 +59,18 @@ impl Crds {
     }
 }
 
+/// Installs a permissive CRD for a kind that only some labs need, unless it has one.
+pub async fn serve(client: &Client, kind: Kind) -> Result<(), Error> {
+    let (api, name) = (kinds::CRD.api(client, None), name(kind));
+    let action = format!("install the CRD {name}");
+    if api.get_opt(&name).await.map_err(Error::step(&action))?.is_none() {
+        let crd = permissive(kind);
+        api.patch(&name, &client::patch_params(), &Patch::Apply(&crd)).await.map_err(Error::step(&action))?;
+        discovery::wait_for(client, [&crd].into_iter()).await?;
+    }
+    until_served(client, kind).await
+}
+
 /// Waits until the watch cache serves the kind. Before that, the API server tells clients to retry after a second.
 async fn until_served(client: &Client, kind: Kind) -> Result<(), Error> {
     let (api, started) = (kind.api(client, None), Instant::now());

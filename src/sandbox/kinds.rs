@@ -39,6 +39,9 @@ pub const RESOURCE_SET: Kind =
     kind("ClusterResourceSet", ("addons.cluster.x-k8s.io", "v1beta2"), "clusterresourcesets");
 pub const BINDING: Kind =
     kind("ClusterResourceSetBinding", ("addons.cluster.x-k8s.io", "v1beta2"), "clusterresourcesetbindings");
+pub const RANCHER_CLUSTER: Kind = kind("Cluster", ("provisioning.cattle.io", "v1"), "clusters");
+pub const NAMESPACE: Kind = kind("Namespace", ("", "v1"), "namespaces");
+pub const APPS_DEPLOYMENT: Kind = kind("Deployment", ("apps", "v1"), "deployments");
 pub const ISSUER: Kind = kind("Issuer", ("cert-manager.io", "v1"), "issuers");
 pub const CERTIFICATE: Kind = kind("Certificate", ("cert-manager.io", "v1"), "certificates");
 pub const SECRET: Kind = kind("Secret", ("", "v1"), "secrets");

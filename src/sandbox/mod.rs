@@ -11,6 +11,7 @@ mod error;
 mod hardware;
 mod images;
 mod kinds;
+mod owners;
 mod proxmox;
 mod releases;
 mod servers;
@@ -22,7 +23,7 @@ use std::path::{Path, PathBuf};
 use kube::Client;
 use tokio::task::JoinSet;
 
-use crate::manifest::Lab;
+use crate::manifest::{Lab, spec};
 use crds::Crds;
 use directory::Directory;
 pub use directory::shell_quoted;
@@ -77,7 +78,7 @@ impl Sandbox {
             }
         };
         let mut sandbox = Self { tasks: JoinSet::new(), kubernetes, client, simulator, directory };
-        match sandbox.set_up(crds, options.controllers).await {
+        match sandbox.set_up(lab, crds, options.controllers).await {
             Ok(()) => Ok(sandbox),
             Err(error) => {
                 sandbox.stop().await;
@@ -86,7 +87,7 @@ impl Sandbox {
         }
     }
 
-    async fn set_up(&mut self, crds: Option<Crds>, controllers: bool) -> Result<(), Error> {
+    async fn set_up(&mut self, lab: &spec::Lab, crds: Option<Crds>, controllers: bool) -> Result<(), Error> {
         let kubeconfig = self.kubeconfig();
         self.simulator
             .set_management_kubeconfig(std::fs::read_to_string(&kubeconfig).map_err(Error::file("read", &kubeconfig))?);
@@ -100,6 +101,7 @@ impl Sandbox {
             releases::write(&providers)?;
             if controllers {
                 self.tasks.spawn(controllers::providers::run(self.client()));
+                owners::build(&self.client, lab).await?;
             }
         }
         if controllers {

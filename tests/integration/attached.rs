@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::autoscaler::{arguments, assert_finds, findings, foreign_autoscaler, is_allowed, offline, rendered};
 use crate::support::{HOMELAB, Kube, MAX_SIZE, Running, Sandbox, Signal, Site, TestLab, eventually, labform, scratch};
 
-const ATTACHED: &str = include_str!("../../labs/attached.yaml");
+const ATTACHED: &str = include_str!("fixtures/attached-lab.yaml");
 const CLUSTERS: &str = include_str!("fixtures/attached-clusters.yaml");
 const MIN: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";
 const RANCHER_MAX: &str = "cluster.provisioning.cattle.io/autoscaler-max-size";
@@ -25,8 +25,8 @@ struct Fleet {
 }
 
 /// A CRD that accepts any field, so that every list in it is atomic.
-fn install_crd(kube: &Kube, group: &str, version: &str, kind: &str) {
-    let plural = format!("{}s", kind.to_lowercase());
+pub fn install_crd(kube: &Kube, group: &str, version: &str, kind: &str) {
+    let plural = format!("{}s", kind.to_lowercase()).replace("xys", "xies");
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let scale = json!({"scale": {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}});
     kube.apply(&json!({
@@ -321,6 +321,36 @@ fn a_fault_in_one_attached_cluster_holds_only_what_it_concerns() {
 }
 
 #[test]
+fn case_p3_a_pool_whose_entry_sets_replicas_is_held_alone() {
+    let fleet = Fleet::start();
+    fleet.lab.edit("      default-worker:", "      batch: {min: 1, max: 2}\n      default-worker:");
+    let report = fleet.lab.run(&["apply", "--yes", "-o", "json"]).exits(1).json();
+    assert_finds(&report, &["error attached-pool", "sets `replicas` for batch", "remove `replicas`"]);
+    assert_eq!((fleet.maxima(), &fleet.pool(TOPOLOGY, "batch")["metadata"]), (json!(["3", "5", "4"]), &Value::Null));
+}
+
+#[test]
+fn case_p2_an_autoscaler_of_ours_on_magnum_runs_on_with_a_warning_until_existing_deletes_it() {
+    let fleet = Fleet::start();
+    let (lab, kube) = (&fleet.lab, fleet.kube(TOPOLOGY));
+    lab.apply();
+    fleet.edit(TOPOLOGY, |cluster| cluster["metadata"]["labels"]["cluster-uuid"] = json!("1"));
+    let plan = lab.plan();
+    assert_finds(&plan, &["warning owner-autoscaler", "next upgrade of kube-a1b2c may fail", "existing: true"]);
+    assert_eq!(plan["steps"], json!([]));
+
+    lab.edit("      nodeSelector:", "      existing: true\n      nodeSelector:");
+    lab.apply().says("delete Deployment kube-a1b2c-autoscaler");
+    assert_eq!(["Deployment", "RoleBinding", "Role", "ServiceAccount"].map(|kind| kube.names(kind).len()), [0; 4]);
+    assert_finds(&lab.plan(), &["warning autoscaler-missing", "auto_scaling_enabled=true", "magnum-conductor"]);
+
+    lab.edit("      existing: true\n", "");
+    let report = lab.run(&["apply", "--yes", "-o", "json"]).exits(1).json();
+    assert_finds(&report, &["error owner-autoscaler", "Magnum builds kube-a1b2c"]);
+    assert_eq!((&report["steps"], kube.names("ServiceAccount").len()), (&json!([]), 0));
+}
+
+#[test]
 fn the_rights_that_install_prints_suffice_to_attach_and_detach() {
     let fleet = Fleet::start();
     let lab = &fleet.lab;
@@ -388,10 +418,31 @@ fn a_v1beta1_management_cluster_without_capmox_or_proxmox_works() {
     assert_eq!((&group()["metadata"]["annotations"][MAX_SIZE], &group()["spec"]["replicas"]), (&json!("3"), &json!(3)));
     assert_eq!(kube.get("Role", "capkk-1-autoscaler")["rules"][3]["apiGroups"], json!(["infrastructure.example.org"]));
 
+    let lab = std::fs::read_to_string(home.join("lab.yaml")).unwrap();
+    start(&["doctor"]).wait().exits(0).says("Cluster API serves v1beta1");
+    let addon =
+        "    addons: {a: {repo: 'https://charts.example.org', chart: a, version: 1.0.0}}\n    manifests: [team.yaml]\n";
+    std::fs::write(home.join("team.yaml"), "{apiVersion: v1, kind: Namespace, metadata: {name: team}}\n").unwrap();
+    std::fs::write(home.join("lab.yaml"), lab + addon).unwrap();
+    start(&["doctor"]).wait().exits(1).says("clusterctl init --addon helm:v0.4.2");
+    install_crd(&kube, "addons.cluster.x-k8s.io", "v1alpha1", "HelmChartProxy");
+    install_crd(&kube, "addons.cluster.x-k8s.io", "v1beta1", "ClusterResourceSet");
+    start(&["apply", "--yes"])
+        .wait()
+        .exits(0)
+        .says("create HelmChartProxy capkk-1-a")
+        .says("create ClusterResourceSet");
+    start(&["plan", "--exit-code"]).wait().exits(0);
+    let cluster = kube.request("GET", &format!("{root}/clusters/capkk-1"), &Value::Null).ok();
+    assert_eq!(cluster["metadata"]["labels"], json!({"attached.labform.dev/fleet": "capkk-1"}));
+
     let mut watch = start(&["watch", "-f", "lab.yaml"]);
     watch.wait_for_output("converged");
     kube.request("PATCH", &path, &json!({"metadata": {"annotations": {MAX_SIZE: null}}})).ok();
     eventually("the bound is back", || group()["metadata"]["annotations"][MAX_SIZE] == "3");
+    let set = "/apis/addons.cluster.x-k8s.io/v1beta1/namespaces/default/clusterresourcesets/capkk-1-manifests";
+    kube.request("PATCH", set, &json!({"spec": {"resources": []}})).ok();
+    eventually("the entry is back", || kube.request("GET", set, &Value::Null).ok()["spec"]["resources"] != json!([]));
 }
 
 #[test]

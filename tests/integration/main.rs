@@ -13,6 +13,7 @@ mod day_two;
 mod demo;
 mod doctor;
 mod faults;
+mod fleet;
 mod import;
 mod init;
 mod inputs;

@@ -10,15 +10,23 @@ use crate::support::{FULL, HOMELAB, Kube, Output, Running, Sandbox, eventually, 
 
 const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
 
-struct Management {
-    sandbox: Sandbox,
-    kube: Kube,
+pub struct Management {
+    pub sandbox: Sandbox,
+    pub kube: Kube,
 }
 
 impl Management {
     fn start() -> Self {
         let dir = scratch();
         let sandbox = Sandbox::start(&dir, Sandbox::command(&dir, &["--no-controllers"]).env_remove("LABFORM_CRDS"));
+        Self { kube: Kube::new(&sandbox.env["KUBECONFIG"], "default"), sandbox }
+    }
+
+    /// With the stand-ins, and so with the lab's attached clusters.
+    pub fn for_lab(manifest: &str) -> Self {
+        let dir = scratch();
+        std::fs::write(dir.join("hardware.yaml"), manifest).unwrap();
+        let sandbox = Sandbox::start(&dir, Sandbox::command(&dir, &["-f"]).arg(dir.join("hardware.yaml")));
         Self { kube: Kube::new(&sandbox.env["KUBECONFIG"], "default"), sandbox }
     }
 
@@ -37,7 +45,7 @@ impl Management {
         self.kube.patch("Node", name, json!({"spec": {"taints": taints}}));
     }
 
-    fn add_control_plane(&self) {
+    pub fn add_control_plane(&self) {
         self.add_node(
             "boss",
             json!({CONTROL_PLANE_ROLE: ""}),
@@ -46,7 +54,7 @@ impl Management {
         );
     }
 
-    fn start_scheduler(&self) -> Running {
+    pub fn start_scheduler(&self) -> Running {
         let beside_the_api_server =
             std::env::var_os("KUBEBUILDER_ASSETS").map(|dir| PathBuf::from(dir).join("kube-scheduler"));
         let program = beside_the_api_server.filter(|program| program.exists());
@@ -57,7 +65,7 @@ impl Management {
     }
 
     /// Makes a pod, as no controller does here, and waits for the scheduler's verdict: a node, or none.
-    fn schedule(&self, name: &str, template: &Value) -> Option<String> {
+    pub fn schedule(&self, name: &str, template: &Value) -> Option<String> {
         self.kube.apply(&json!({"kind": "ServiceAccount", "metadata": {"name": "default"}}));
         let metadata = json!({"name": name, "labels": template["metadata"]["labels"]});
         self.kube.apply(&json!({"kind": "Pod", "metadata": metadata, "spec": template["spec"]}));

@@ -74,6 +74,9 @@ fn addon<'a>(source: &Source, chart: &'a LiveObject) -> Result<(&'a str, Value),
         "version": spec["version"],
         "namespace": spec["namespace"].as_str().unwrap_or(default_namespace),
         "values": values,
+        "wait": (spec["options"]["wait"] == true && spec["options"]["waitForJobs"] == true).then_some(true),
+        "credentialsSecret": spec["credentials"]["secret"]["name"],
+        "caSecret": spec["tlsConfig"]["caSecret"]["name"],
     });
     Ok((release, compact(keys)))
 }

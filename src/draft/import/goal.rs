@@ -48,8 +48,13 @@ fn defaults(kind: Kind) -> Vec<(&'static str, Value)> {
 }
 
 /// Settings that a cluster gains in place when it is adopted, unless it has its own.
-const SAFEGUARDS: [&str; 4] =
-    [RENEWAL_DAYS, NODE_DELETION_SECONDS, "/spec/remediation/maxInFlight", "/spec/remediation/triggerIf"];
+const SAFEGUARDS: [&str; 5] = [
+    RENEWAL_DAYS,
+    NODE_DELETION_SECONDS,
+    "/spec/remediation/maxInFlight",
+    "/spec/remediation/triggerIf",
+    "/spec/options/upgrade/resetValues",
+];
 
 /// The beginnings of the labels and annotations by which other tools keep track of an object.
 const TRACKING_PREFIXES: [&str; 11] = [

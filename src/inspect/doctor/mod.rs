@@ -5,6 +5,7 @@ mod hosts;
 pub mod placement;
 mod prerequisites;
 mod providers;
+mod rights;
 
 use crate::base::diagnostic::Diagnostic;
 use crate::model::checkup::{Checkup, Finding, Management, Verdict};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::prerequisites::{INIT, INSTALL_PROVIDERS, UP};
-use super::{Inputs, Unavailable, with_commands};
+use super::{Inputs, Unavailable, rights, with_commands};
 use crate::base::text::list;
 use crate::base::version::Version;
 use crate::model::checkup::{CAPMOX, CORE, Controller, Finding, Management, Verdict};
@@ -11,6 +11,10 @@ use crate::model::compatibility::{self, Purpose};
 use crate::model::kind::Kind;
 use crate::model::providers::{COMPONENTS, Component, HELM, IPAM};
 use crate::model::proxmox::VmidState;
+
+const CLUSTERS: &str = "clusters.cluster.x-k8s.io";
+/// The last release of the Helm provider for Cluster API's `v1beta1`, as clusterctl takes it after the name.
+const OLD_HELM: &str = ":v0.4.2";
 
 pub fn check(inputs: &Inputs<'_>) -> Vec<Finding> {
     let management = match &inputs.management {
@@ -30,11 +34,18 @@ pub fn check(inputs: &Inputs<'_>) -> Vec<Finding> {
         (HELM, Some(desired)) => desired.objects.iter().any(|object| object.key.kind == Kind::HelmChartProxy),
         (_, Some(_)) => inputs.needs_proxmox(),
     };
-    let install = [if inputs.management_vm().is_some() { UP } else { INSTALL_PROVIDERS }.to_owned()];
+    let install = [match inputs.management_vm() {
+        Some(_) => UP.to_owned(),
+        // A management cluster that others run needs neither CAPMOX nor labform's version of Cluster API.
+        None if !inputs.needs_proxmox() && management.served.contains_key(CLUSTERS) => {
+            format!("clusterctl init --addon helm{}", if has_old_core(management) { OLD_HELM } else { "" })
+        }
+        None => INSTALL_PROVIDERS.to_owned(),
+    }];
     let mut findings = vec![Finding::ok("kubernetes", format!("Kubernetes {} answers", management.version))];
     let (missing, installed): (Vec<_>, Vec<_>) =
         COMPONENTS.iter().filter(is_needed).partition(|provider| served(management, provider).is_none());
-    findings.extend(installed.iter().map(|provider| installed_provider(management, provider, &install)));
+    findings.extend(installed.iter().map(|provider| installed_provider(management, provider, &install, inputs)));
     findings.extend(missing_providers(management, &missing, &install));
     match &management.controllers {
         Ok(controllers) if controllers.is_empty() && !installed.is_empty() => findings.push(Finding::warning(
@@ -49,7 +60,8 @@ pub fn check(inputs: &Inputs<'_>) -> Vec<Finding> {
         }
         Err(reason) => findings.push(Finding::unknown("provider-version", format!("providers' versions: {reason}"))),
     }
-    findings.push(rights(management));
+    findings.extend(helm_for_old_core(management, inputs));
+    findings.extend(rights::check(management));
     findings
 }
 
@@ -82,7 +94,12 @@ fn served<'a>(management: &'a Management, provider: &Component) -> Option<&'a BT
     management.served.get(resource.as_deref().unwrap_or("inclusterippools.ipam.cluster.x-k8s.io"))
 }
 
-fn installed_provider(management: &Management, provider: &Component, install: &[String]) -> Finding {
+fn installed_provider(
+    management: &Management,
+    provider: &Component,
+    install: &[String],
+    inputs: &Inputs<'_>,
+) -> Finding {
     let controllers = management.controllers.as_ref().ok();
     let controller = controllers.and_then(|controllers| controllers.get(provider.label));
     let title = match controller.and_then(|controller| controller.version.as_ref()) {
@@ -90,7 +107,9 @@ fn installed_provider(management: &Management, provider: &Component, install: &[
         None => provider.title.to_owned(),
     };
     let versions = served(management, provider).cloned().unwrap_or_default();
-    let needed = kind(provider).map(|kind| kind.api().version);
+    // Attached clusters are read in whichever version is preferred.
+    let needed =
+        kind(provider).filter(|_| provider.label != CORE || inputs.needs_proxmox()).map(|kind| kind.api().version);
     if let Some(needed) = needed.filter(|needed| !versions.contains(*needed)) {
         let message = format!("{title} serves only {}, and labform writes {needed}", list(&versions));
         return match provider.label {
@@ -115,6 +134,21 @@ fn installed_provider(management: &Management, provider: &Component, install: &[
             Finding::ok("provider", format!("{title} serves {}", needed.map_or_else(|| list(&versions), str::to_owned)))
         }
     }
+}
+
+fn has_old_core(management: &Management) -> bool {
+    management.served.get(CLUSTERS).is_some_and(|versions| !versions.contains(Kind::Cluster.api().version))
+}
+
+fn helm_for_old_core(management: &Management, inputs: &Inputs<'_>) -> Option<Finding> {
+    inputs.desired?.objects.iter().find(|object| object.key.kind == Kind::HelmChartProxy)?;
+    let version = management.controllers.as_ref().ok()?.get(HELM)?.release()?;
+    (has_old_core(management) && (version.major, version.minor) >= (0, 5)).then(|| {
+        let message =
+            format!("the Helm add-on provider {version} needs Cluster API's v1beta2, so it installs nothing here");
+        let commands = ["clusterctl delete --addon helm".to_owned(), format!("clusterctl init --addon helm{OLD_HELM}")];
+        Finding::error("provider-version", message, with_commands("replace it:", &commands))
+    })
 }
 
 /// CAPMOX cannot go from 0.7 to 0.9 in one step, and 0.8 needs Cluster API 1.11.
@@ -186,36 +220,4 @@ fn untested_kubernetes(core: &Version, management: &Management, inputs: &Inputs<
     let clusters = clusters.filter_map(|cluster| compatibility::check_cluster(core, cluster));
     let all = own.into_iter().chain(clusters.map(|found| (found.message, found.fix.unwrap_or_default())));
     all.map(|(message, fix)| Finding::warning("untested-version", message, fix)).collect()
-}
-
-fn rights(management: &Management) -> Finding {
-    let denied = match &management.denied {
-        Ok(denied) if denied.is_empty() => return Finding::ok("kubernetes-rights", "this context can plan and apply"),
-        Ok(denied) => denied,
-        Err(reason) => return Finding::unknown("kubernetes-rights", format!("this context's rights: {reason}")),
-    };
-    let verbs: BTreeSet<&str> = denied.iter().map(|(verb, _)| *verb).collect();
-    let resources = Vec::from_iter(denied.iter().map(|(_, resource)| resource.as_str()).collect::<BTreeSet<_>>());
-    let commands = [
-        format!(
-            "kubectl create clusterrole labform --verb={} --resource={}",
-            Vec::from_iter(verbs.iter().copied()).join(","),
-            resources.join(",")
-        ),
-        "kubectl create clusterrolebinding labform --clusterrole=labform --user=USER  # see `kubectl auth whoami`"
-            .into(),
-    ];
-    let fix = with_commands("as an administrator, run:", &commands);
-    let plurals = |verb: Option<&str>| {
-        let concerned = denied.iter().filter(|(denied, _)| verb.is_none_or(|verb| verb == *denied));
-        list(concerned.filter_map(|(_, resource)| resource.split('.').next()).collect::<BTreeSet<_>>())
-    };
-    if verbs.contains("list") {
-        return Finding::error(
-            "kubernetes-rights",
-            format!("this context may not list {}", plurals(Some("list"))),
-            fix,
-        );
-    }
-    Finding::warning("kubernetes-rights", format!("this context can plan, but may not change {}", plurals(None)), fix)
 }

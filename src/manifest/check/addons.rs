@@ -2,6 +2,7 @@
 
 use super::Findings;
 use super::order::Order;
+use crate::base::credentials::masked;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::base::version::Version;
@@ -15,13 +16,12 @@ const LONGEST_RELEASE_NAME: usize = 53;
 /// A minor version of Cilium, and the newest of Kubernetes that it is tested with.
 const CILIUM_TESTED: (u32, u32) = (19, 35);
 
-pub fn check(cluster: &spec::Cluster, cluster_path: &Path, found: &mut Vec<Diagnostic>) {
-    let is_cni = |name: &str| name == CILIUM && cluster.network.has_cilium();
+pub fn check(addons: &spec::Addons, has_cni: bool, cluster_path: &Path, found: &mut Vec<Diagnostic>) {
+    let is_cni = |name: &str| name == CILIUM && has_cni;
     let section = cluster_path.join("addons");
-    let order = Order::new(
-        cluster.addons.iter().flat_map(|(name, addon)| addon.after.iter().map(|other| (name.as_str(), &**other))),
-    );
-    for (name, addon) in cluster.addons.iter() {
+    let order =
+        Order::new(addons.iter().flat_map(|(name, addon)| addon.after.iter().map(|other| (name.as_str(), &**other))));
+    for (name, addon) in addons.iter() {
         let path = section.join(name);
         let required =
             [("repo", addon.repo.is_none()), ("chart", addon.chart.is_none()), ("version", addon.version.is_none())];
@@ -33,9 +33,11 @@ pub fn check(cluster: &spec::Cluster, cluster_path: &Path, found: &mut Vec<Diagn
                 "an add-on states its `repo`, `chart` and `version`",
             );
         }
-        if name.len() > LONGEST_RELEASE_NAME {
-            found.error("name-too-long", &path, "Helm takes release names of up to 53 characters", "shorten it");
+        if spec::release_of(addons, name).len() > LONGEST_RELEASE_NAME {
+            let fix = "shorten it, or give a shorter `release`";
+            found.error("name-too-long", &path, "Helm takes release names of up to 53 characters", fix);
         }
+        check_source(addon, &path, found);
         if addon.values.as_ref().is_some_and(|values| !values.0.is_object() && !values.0.is_null()) {
             found.error(
                 "wrong-type",
@@ -72,8 +74,8 @@ pub fn check(cluster: &spec::Cluster, cluster_path: &Path, found: &mut Vec<Diagn
                     "no add-on gets ready without the CNI, so the CNI cannot wait for one",
                     "remove `after`",
                 );
-            } else if !cluster.addons.contains_key(&**other) && !is_cni(other) {
-                found.add(unknown_reference(&at, other, &section.to_string(), cluster.addons.keys()));
+            } else if !addons.contains_key(&**other) && !is_cni(other) {
+                found.add(unknown_reference(&at, other, &section.to_string(), addons.keys()));
             } else if later.contains(&**other) {
                 found.error(
                     "addon-cycle",
@@ -83,6 +85,31 @@ pub fn check(cluster: &spec::Cluster, cluster_path: &Path, found: &mut Vec<Diagn
                 );
             }
         }
+    }
+}
+
+fn check_source(addon: &spec::Addon, path: &Path, found: &mut Vec<Diagnostic>) {
+    let oci = addon.repo.as_deref().filter(|repo| repo.starts_with("oci://")).map(|repo| repo.trim_end_matches('/'));
+    // The provider puts the chart's name into an object's name, and reports nothing when the API server refuses that.
+    if let Some((prefix, name)) = addon.chart.as_deref().and_then(|chart| {
+        chart.trim_end_matches('/').rsplit_once('/').or(chart.split_once('/').map(|(name, _)| ("", name)))
+    }) {
+        let repo = match oci {
+            _ if prefix.starts_with("oci://") => Some(prefix.to_owned()),
+            Some(repo) if !prefix.is_empty() && !repo.ends_with(&format!("/{prefix}")) => {
+                Some(format!("{repo}/{prefix}"))
+            }
+            _ => None,
+        };
+        let repo = repo.map(|repo| format!("`repo: {}` and ", masked(&repo))).unwrap_or_default();
+        let message = "a chart's name has no `/`, and the Helm provider would never install this one";
+        found.error("invalid-value", &path.join("chart"), message, format!("write {repo}`chart: {}`", masked(name)));
+    }
+    let secrets = [("credentialsSecret", &addon.credentials_secret), ("caSecret", &addon.ca_secret)];
+    for (key, _) in secrets.into_iter().filter(|(_, secret)| secret.is_some() && oci.is_none()) {
+        let message = format!("the Helm provider uses `{key}` only for an OCI registry");
+        let fix = "push the chart to one with `helm push`, and give its `oci://` URL as `repo`";
+        found.error("conflicting-keys", &path.join(key), message, fix);
     }
 }
 

@@ -1,6 +1,6 @@
 //! Attached clusters, as far as they can be judged without their version and form.
 
-use super::{Findings, machines};
+use super::{Findings, addons, machines};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::manifest::{autoscaler_name, flags, spec};
@@ -19,18 +19,44 @@ pub fn check(lab: &spec::Lab, found: &mut Vec<Diagnostic>) {
             let message = format!("`{name}` is under `clusters` too, so labform builds it");
             found.error("name-collision", &path, message, "keep one of the two");
         }
-        if cluster.pools.is_empty() {
-            let fix = "name what to autoscale, such as `pools: {default-worker: {min: 1, max: 5}}`";
-            found.error("missing-key", &path, format!("`{path}` lacks `pools`"), fix);
+        if cluster.has_existing_autoscaler() {
+            cluster.autoscaler.iter().for_each(|block| check_existing(block, &path.join("autoscaler"), found));
+        } else if cluster.pools.is_empty()
+            && cluster.autoscaler.is_some()
+            && flags::is_enabled(cluster.autoscaler.as_ref())
+        {
+            let fix = "name what to scale, such as `pools: {workers: {min: 1, max: 5}}`; \
+                       or set `autoscaler.existing: true` if the cluster's owner runs the autoscaler";
+            found.error("missing-key", &path, format!("`{path}` has an `autoscaler` and no `pools`"), fix);
+        } else if cluster.pools.is_empty() && cluster.addons.is_empty() && cluster.manifests.is_empty() {
+            let fix = "give it `pools`, `addons`, `manifests` or `autoscaler: {existing: true}`";
+            found.error("missing-key", &path, format!("`{path}` states nothing for labform to do"), fix);
         }
+        addons::check(&cluster.addons, false, &path, found);
         for (name, pool) in cluster.pools.iter() {
             check_pool(pool, cluster.rancher.is_some(), &path.join("pools").join(name), found);
         }
         let policy = flags::policy(cluster.autoscaler.as_ref(), &path);
         found.add_all(flags::check(&policy, None));
-        if flags::is_enabled(cluster.autoscaler.as_ref()) {
+        if cluster.has_own_autoscaler() {
             found.add_all(flags::check_scan(&policy, cluster.pools.len()));
         }
+    }
+}
+
+fn check_existing(block: &spec::Autoscaler, path: &Path, found: &mut Vec<Diagnostic>) {
+    let stated = [
+        ("enabled", block.enabled == Some(false)),
+        ("expander", !block.expander.is_empty()),
+        ("scanInterval", block.scan_interval.is_some()),
+        ("scaleDown", block.scale_down.is_some()),
+        ("image", block.image.is_some()),
+        ("flags", !block.flags.is_empty()),
+    ];
+    for (key, _) in stated.into_iter().filter(|(_, is_stated)| *is_stated) {
+        let message = format!("`{key}` has no effect on an existing autoscaler");
+        let fix = "remove it: labform sets only `nodeSelector` and `tolerations` there";
+        found.error("conflicting-keys", &path.join(key), message, fix);
     }
 }
 
@@ -58,7 +84,9 @@ pub fn is_declared(lab: &spec::Lab, name: &str, within: &[&str]) -> Option<bool>
     let cluster = lab.attached.get(name);
     match within {
         [] => Some(cluster.is_some()),
-        ["autoscaler"] => Some(cluster.is_some_and(|cluster| flags::is_enabled(cluster.autoscaler.as_ref()))),
+        ["autoscaler"] => Some(cluster.is_some_and(|it| it.has_own_autoscaler() || it.has_existing_autoscaler())),
+        ["manifests"] => Some(cluster.is_some_and(|cluster| !cluster.manifests.is_empty())),
+        ["addons", addon] => Some(cluster.is_some_and(|cluster| cluster.addons.contains_key(*addon))),
         ["pools", pool] => Some(cluster.is_some_and(|cluster| cluster.pools.contains_key(*pool))),
         _ => None,
     }

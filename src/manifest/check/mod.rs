@@ -45,7 +45,7 @@ pub fn lab(lab: &spec::Lab) -> (Vec<desired::Cluster>, Vec<Diagnostic>) {
         machines::check(lab, cluster, &path, &mut found);
         control_plane::check(&cluster.control_plane, &path.join("controlPlane"), &mut found);
         load_balancer::check(cluster, &path, &mut found);
-        addons::check(cluster, &path, &mut found);
+        addons::check(&cluster.addons, cluster.network.has_cilium(), &path, &mut found);
         if let Some(resolved) = resolve::cluster(lab, name, cluster, &mut found) {
             stages::check(cluster, &resolved, &mut found);
             found.add_all(control_plane::check_hosts(&resolved.control_plane));

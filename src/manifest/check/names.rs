@@ -18,7 +18,7 @@ const LONGEST_KEPT_WHOLE: usize = 51;
 pub fn check(lab: &spec::Lab, clusters: &[Cluster], found: &mut Vec<Diagnostic>) {
     // A control plane and a group cannot share a name either, since their health checks and templates would.
     let mut groups = BTreeMap::new();
-    let mut addons = BTreeMap::new();
+    let mut addons: BTreeMap<&str, _> = BTreeMap::new();
     for cluster in clusters {
         if autoscaler_name(&cluster.name).len() > LONGEST {
             let longest = LONGEST - autoscaler_name("").len();
@@ -43,20 +43,32 @@ pub fn check(lab: &spec::Lab, clusters: &[Cluster], found: &mut Vec<Diagnostic>)
         }
         let Some(spec) = lab.clusters.get(&cluster.name) else { continue };
         let cni = Some(CILIUM).filter(|_| spec.network.has_cilium() && !spec.addons.contains_key(CILIUM));
-        for addon in
-            spec.addons.keys().map(String::as_str).chain(cni).chain(spec.volumes.as_ref().map(|_| volumes::CHART))
-        {
-            let (name, path) = (format!("{}-{addon}", cluster.name), cluster.path.join("addons").join(addon));
-            if name.len() > LONGEST {
-                found.error(
-                    "name-too-long",
-                    &path,
-                    format!("`{name}` is longer than {LONGEST} characters"),
-                    "shorten it",
-                );
-            }
-            claim(&mut addons, name, &path, "rename one", found);
+        let built_in = cni.into_iter().chain(spec.volumes.as_ref().map(|_| volumes::CHART));
+        let proxies = addons.entry(lab.namespace()).or_default();
+        claim_addons(proxies, &cluster.name, &cluster.path, &spec.addons, built_in, found);
+    }
+    for (name, cluster) in lab.attached.iter() {
+        let proxies = addons.entry(cluster.namespace.as_deref().unwrap_or(lab.namespace())).or_default();
+        claim_addons(proxies, name, &Path::parse("attached").join(name), &cluster.addons, None, found);
+    }
+}
+
+/// A HelmChartProxy is named after its cluster and its release.
+fn claim_addons<'a>(
+    taken: &mut BTreeMap<String, Path>,
+    cluster: &str,
+    cluster_path: &Path,
+    addons: &'a spec::Addons,
+    built_in: impl IntoIterator<Item = &'a str>,
+    found: &mut Vec<Diagnostic>,
+) {
+    for addon in built_in.into_iter().chain(addons.keys().map(String::as_str)) {
+        let (name, path) =
+            (format!("{cluster}-{}", spec::release_of(addons, addon)), cluster_path.join("addons").join(addon));
+        if name.len() > LONGEST {
+            found.error("name-too-long", &path, format!("`{name}` is longer than {LONGEST} characters"), "shorten it");
         }
+        claim(taken, name, &path, "give one another name or `release`", found);
     }
 }
 

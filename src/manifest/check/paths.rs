@@ -39,7 +39,7 @@ pub fn check(lab: &spec::Lab, found: &mut Vec<Diagnostic>) {
 
 const SHAPES: &str = "name a cluster, pool, group, add-on or CNI: `clusters.C`, then perhaps `.pools.P`, \
                       `.pools.P.perNode.N`, `.addons.A`, `.volumes`, `.network.cni` or `.network.loadBalancer`; \
-                      or `attached.C`, then perhaps `.pools.P`";
+                      or `attached.C`, then perhaps `.pools.P` or `.addons.A`";
 
 /// These permit a loss, and stand for nothing that can be declared.
 fn is_permission(path: &Path) -> bool {

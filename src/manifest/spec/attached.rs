@@ -1,10 +1,10 @@
-//! Clusters that something else builds, and whose autoscaling alone is ours.
+//! Clusters that something else builds.
 
 use super::*;
 use crate::manifest::input::{Count, Named, Text, record};
 
 record! {
-    /// A Cluster API cluster that something else builds. labform owns the bounds of its pools and its autoscaler.
+    /// A Cluster API cluster that something else builds. labform owns only what this entry states.
     pub struct Attached {
         /// The namespace of the Cluster in the management cluster. Default: the lab's.
         #[example = "magnum-system"]
@@ -19,6 +19,8 @@ record! {
         /// Files or folders of Kubernetes objects to install in it, from the folder of lab.yaml. SOPS files are decrypted.
         #[example = "[manifests]"]
         pub manifests: Vec<Text<ListedPath>>,
+        /// Helm charts to install in it.
+        pub addons: Named<Name, Addon>,
     }
 
     /// How the autoscaler reaches Rancher.
@@ -27,6 +29,9 @@ record! {
         /// `clusterNamespace`, as YAML.
         #[example = "rancher-autoscaler"]
         pub config_secret: Text<ObjectName>,
+        /// Whether the autoscaler also trusts the certificates in that Secret, such as a `ca.crt`. Default: true.
+        #[example = "false"]
+        pub trust_secret: Option<bool>,
     }
 
     /// The bounds of a pool, and what the autoscaler must know to grow it from zero. Nothing here changes a node.
@@ -51,5 +56,17 @@ record! {
         pub taints: Vec<Taint>,
         /// The autoscaler's policy for this pool, where it differs from the cluster's.
         pub scale_down: Option<PoolScaleDown>,
+    }
+}
+
+impl Attached {
+    /// Whether labform runs an autoscaler for it.
+    pub fn has_own_autoscaler(&self) -> bool {
+        let is_off = self.autoscaler.as_ref().is_some_and(|block| block.enabled == Some(false));
+        !self.pools.is_empty() && !is_off && !self.has_existing_autoscaler()
+    }
+
+    pub fn has_existing_autoscaler(&self) -> bool {
+        self.autoscaler.as_ref().is_some_and(|block| block.existing == Some(true))
     }
 }

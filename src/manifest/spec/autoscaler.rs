@@ -11,6 +11,10 @@ record! {
         /// With `false` no autoscaler runs, but the bounds are still written, for one of your own.
         #[example = "false"]
         pub enabled: Option<bool>,
+        /// For an attached cluster whose owner runs an autoscaler, as Magnum does. labform starts none, and sets only
+        /// the `nodeSelector` and `tolerations` of that one.
+        #[example = "true"]
+        pub existing: Option<bool>,
         /// How it picks a group to grow; later entries break ties. Default: `least-waste`.
         #[example = "least-waste"]
         pub expander: Vec<Text<Expander>>,

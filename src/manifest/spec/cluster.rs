@@ -42,7 +42,7 @@ record! {
         pub pools: Partial<Name, Pool>,
         /// The policy of cluster-autoscaler, which runs when any group has a `max`.
         pub autoscaler: Option<Autoscaler>,
-        /// Helm charts to install in it, by release name. One named `cilium` overrides the CNI's version and values.
+        /// Helm charts to install in it. One named `cilium` overrides the CNI's version and values.
         pub addons: Named<Name, Addon>,
         /// Proxmox disks as persistent volumes.
         pub volumes: Option<Volumes>,
@@ -169,13 +169,16 @@ record! {
         /// The chart repository, over https or oci.
         #[example = "https://kedacore.github.io/charts"]
         pub repo: Option<Text<ChartUrl>>,
-        /// The chart's name.
+        /// The chart's name, without its repository.
         #[example = "keda"]
         pub chart: Option<Text<Word>>,
         /// The chart's version.
         #[example = "2.20.2"]
         pub version: Option<Text<Word>>,
-        /// The namespace in the cluster, which is created if missing. Default: the add-on's name.
+        /// The name of its Helm release. Default: the add-on's name. State the old name here when you rename the add-on.
+        #[example = "keda"]
+        pub release: Option<Text<Name>>,
+        /// The namespace in the cluster, which is created if missing. Default: the release's name.
         #[example = "keda"]
         pub namespace: Option<Text<Name>>,
         /// Helm values, passed on exactly as written.
@@ -184,6 +187,15 @@ record! {
         /// Add-ons that must be ready before this one is first installed.
         #[example = "[keda]"]
         pub after: Vec<Text<Name>>,
+        /// Whether it is ready only once its pods run and its jobs are done. Default: true if an `after` names it.
+        #[example = "true"]
+        pub wait: Option<bool>,
+        /// For a private OCI registry: a Secret beside the Cluster, whose key `config.json` holds a Docker configuration.
+        #[example = "registry-login"]
+        pub credentials_secret: Option<Text<ObjectName>>,
+        /// For an OCI registry with a private certificate authority: a Secret beside the Cluster, with the key `ca.crt`.
+        #[example = "registry-ca"]
+        pub ca_secret: Option<Text<ObjectName>>,
         /// Spreads pods over nodes and Proxmox hosts. Each key is a place in the values (`.` for the top) that takes
         /// `topologySpreadConstraints`, and holds the labels of those pods.
         #[example = "{interceptor: {app.kubernetes.io/component: interceptor}}"]
@@ -211,6 +223,13 @@ impl Cluster {
         let mounts = group.only_node().is_some() && (group.pool.is_some() || self.control_plane.runs_pods());
         self.volumes.as_ref().filter(|_| mounts).map(|volumes| &*volumes.region)
     }
+}
+
+pub type Addons = Named<Name, Addon>;
+
+/// The Helm release of the add-on with this name, which may be one that labform adds.
+pub fn release_of<'a>(addons: &'a Addons, name: &'a str) -> &'a str {
+    addons.get(name).and_then(|addon| addon.release.as_deref()).unwrap_or(name)
 }
 
 impl Pool {

@@ -32,6 +32,11 @@ pub enum Blocker {
     Omitted(Omission),
     /// Something else is omitted, so the file may be truncated.
     AfterOmission(Omission),
+    /// A new add-on has the chart of this release, which has left the file at this path.
+    SecondCopy {
+        release: String,
+        path: Path,
+    },
     /// A cluster that has run has lost its control plane. The path is the one that permits a new one.
     ControlPlaneLost(ObjectKey, Path),
     /// Its cluster is declared, and cannot do without an object of this kind.
@@ -234,6 +239,7 @@ pub enum Invariant {
     ControlPlaneIsSpread,
     ManagementIsKept,
     EntriesAreRecorded,
+    InstallsAreSound,
 }
 
 /// Of a step's blockers, the one that it reports is the first of the highest rank.
@@ -263,6 +269,7 @@ impl Blocker {
             | Self::Refused(_)
             | Self::InvalidEntry(_)
             | Self::Omitted(_)
+            | Self::SecondCopy { .. }
             | Self::ControlPlaneLost(..)
             | Self::Essential(_)
             | Self::PoolWouldEmpty

@@ -31,6 +31,8 @@ pub enum Purpose {
     },
     /// It writes or deletes the Secret of one file under `manifests`.
     Entry(Box<EntryChange>),
+    /// An add-on has a new name, and this release stays installed.
+    KeepRelease(String),
     /// Without an image when that depends on a cluster which was not read.
     RunAutoscaler {
         image: Option<String>,
@@ -52,6 +54,12 @@ pub enum Purpose {
     Detach(Reference),
     /// It changes only the record of which bounds of an attached pool are ours.
     ClaimBounds,
+    /// It gives an attached Cluster the label that add-ons select it by, or takes that away.
+    LabelCluster,
+    UnlabelCluster,
+    /// It sets where an autoscaler of the cluster's owner may run, or puts the owner's settings back.
+    PlaceAutoscaler,
+    RestoreAutoscaler,
     CreatePool,
     /// `storage` is where the manifest wants it, which Proxmox cannot always migrate it into.
     CopyTemplate {

@@ -227,7 +227,8 @@ impl Step {
             | Impact::ChangesAddresses
             | Impact::DiscardsUnfinishedVm => false,
         };
-        self.action == Action::Delete || self.is_move() || self.impacts.iter().any(is_harmful)
+        let takes_back = matches!(self.purpose, Purpose::UnlabelCluster | Purpose::RestoreAutoscaler);
+        self.action == Action::Delete || takes_back || self.is_move() || self.impacts.iter().any(is_harmful)
     }
 }
 

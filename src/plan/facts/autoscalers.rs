@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
 
-use crate::model::autoscaler::{Container, secrets};
-use crate::model::kind::Kind;
+use crate::manifest::autoscaler_name;
+use crate::model::autoscaler::{self, Container, discovered_cluster, secrets};
+use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{Live, LiveObject};
 use crate::model::marks;
 
@@ -15,18 +16,21 @@ pub struct Autoscalers<'a> {
     by_name: HashMap<String, Vec<&'a LiveObject>>,
     /// Those that may scale any cluster.
     general: Vec<&'a LiveObject>,
+    /// The Deployments on which a lab has set a placement.
+    pub placed: Vec<&'a LiveObject>,
 }
 
 impl<'a> Autoscalers<'a> {
     pub fn new(live: &'a Live) -> Self {
         let mut all = Self::default();
         for deployment in live.all(Kind::Deployment) {
+            all.placed.extend(deployment.annotation(marks::PLACEMENT).map(|_| deployment));
             let Some(container) = Container::of(&deployment.body) else { continue };
             let names: Option<Vec<&str>> = if container.value("cloud-provider") == Some("rancher") {
                 Some(secrets(&deployment.body).collect())
             } else {
                 let specs = container.values("node-group-auto-discovery");
-                specs.iter().map(|spec| cluster_name(spec)).collect::<Option<_>>().filter(|_| !specs.is_empty())
+                specs.iter().map(|spec| discovered_cluster(spec)).collect::<Option<_>>().filter(|_| !specs.is_empty())
             };
             match names {
                 Some(names) => {
@@ -38,15 +42,16 @@ impl<'a> Autoscalers<'a> {
         all
     }
 
+    /// The one beside this Cluster that no lab has made.
+    pub fn existing(&self, live: &'a Live, cluster: &ObjectKey) -> Option<&'a LiveObject> {
+        let by_name = live.get(&cluster.sibling(Kind::Deployment, &autoscaler_name(&cluster.name))).present();
+        autoscaler::existing(cluster, self.by_name.get(&cluster.name).into_iter().flatten().copied().chain(by_name))
+    }
+
     /// Those that may scale the same cluster as this Deployment of ours, and perhaps a few more.
     pub fn beside(&self, ours: &Value) -> impl Iterator<Item = &'a LiveObject> + use<'a> {
         let names = ours["metadata"]["labels"][marks::CLUSTER_NAME].as_str().into_iter().chain(secrets(ours));
         let found = names.filter_map(|name| self.by_name.get(name)).flatten().chain(&self.general);
         found.map(|live| (&live.key, *live)).collect::<BTreeMap<_, _>>().into_values()
     }
-}
-
-fn cluster_name(spec: &str) -> Option<&str> {
-    let mut terms = spec.strip_prefix("clusterapi:")?.split(',');
-    terms.find_map(|term| term.strip_prefix("clusterName=").filter(|name| !name.is_empty()))
 }

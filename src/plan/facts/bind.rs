@@ -49,18 +49,45 @@ fn keep_selected_labels(live: &LiveObject, objects: &mut [Cow<Object>]) {
     }
 }
 
+/// For the objects that a lab installs in an attached cluster.
+pub fn bind_installs<'a>(scope: &Scope, cluster: Option<&LiveObject>, objects: &[&'a Object]) -> Vec<Cow<'a, Object>> {
+    let mut bound: Vec<Cow<Object>> = objects.iter().map(|object| Cow::Borrowed(*object)).collect();
+    cluster.inspect(|cluster| bind_charts(scope, cluster, &mut bound));
+    bound.iter_mut().for_each(|object| keep_selector(scope, object));
+    bound
+}
+
 /// A second proxy for a release would fight the first, so the cluster's own proxy for it is used in place of ours.
+/// An add-on with a new `release` keeps its proxy too, and that change is then refused.
 fn bind_charts(scope: &Scope, cluster: &LiveObject, objects: &mut [Cow<Object>]) {
+    let is_chart = |object: &Object| object.key.kind == Kind::HelmChartProxy;
+    let is_unbound = |object: &Object| is_chart(object) && scope.find(&object.key).is_none();
+    if !objects.iter().any(|object| is_unbound(object)) {
+        return;
+    }
+    let taken: HashSet<&ObjectKey> = objects.iter().map(|object| &object.key).collect();
+    let mut free: Vec<&LiveObject> =
+        scope.live.all(Kind::HelmChartProxy).filter(|live| !taken.contains(&live.key)).collect();
+    let path_of_ours = |live: &LiveObject| live.recorded_path().filter(|_| live.belongs_to(&scope.desired.lab));
+    let has_release = |chart: &Object, live: &LiveObject| {
+        let is_ours = || path_of_ours(live).is_some_and(|path| path.truncated(2) == chart.path.truncated(2));
+        live.body["spec"]["releaseName"] == chart.body["spec"]["releaseName"]
+            && (is_ours() || (live.label(marks::LAB).is_none() && live.serves_only(cluster, scope.live)))
+    };
+    let has_path = |chart: &Object, live: &LiveObject| {
+        live.label(marks::CLUSTER_NAME) == Some(&cluster.key.name)
+            && !live.is_terminating()
+            && path_of_ours(live).as_ref() == Some(&chart.path)
+    };
     let mut names = HashMap::new();
-    for chart in objects.iter_mut().filter(|object| object.key.kind == Kind::HelmChartProxy) {
-        let is_same = |live: &&LiveObject| {
-            let was_this = live.belongs_to(&scope.desired.lab) && live.recorded_path().as_ref() == Some(&chart.path);
-            live.body["spec"]["releaseName"] == chart.body["spec"]["releaseName"]
-                && (was_this || (live.label(marks::LAB).is_none() && live.serves_only(cluster, scope.live)))
-        };
-        if scope.find(&chart.key).is_none()
-            && let Some(live) = scope.live.all(Kind::HelmChartProxy).find(is_same)
-        {
+    for is_same in [&has_release as &dyn Fn(&Object, &LiveObject) -> bool, &has_path] {
+        for chart in objects.iter_mut().filter(|object| is_unbound(object)) {
+            let Some(position) =
+                free.iter().position(|live| live.key.namespace == chart.key.namespace && is_same(chart, live))
+            else {
+                continue;
+            };
+            let live = free.remove(position);
             names.insert(chart.key.clone(), live.key.clone());
             *chart = Cow::Owned(renamed(chart, live));
         }

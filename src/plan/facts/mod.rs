@@ -15,7 +15,10 @@ mod usage;
 
 use std::collections::{HashMap, HashSet};
 
-pub use self::attached::{AttachedCluster, Autoscaler, PoolEdit, UNREADABLE, first_annotations, unreadable_kind};
+pub use self::attached::{
+    AttachedCluster, Autoscaler, Placement, PlacementEdit, PoolEdit, UNREADABLE, first_annotations, first_placement,
+    unreadable_kind,
+};
 pub use self::bind::{drop_empty, normalized_spec};
 pub use self::budget::{Budget, memory_limit, spread};
 pub use self::built::{BuiltCluster, UndeclaredCluster};
@@ -61,7 +64,7 @@ impl<'a> Facts<'a> {
             records: Scope::new(inputs, &attachments.home),
             built: built.collect(),
             undeclared: undeclared.map(|path| UndeclaredCluster::new(&lab, path)).collect(),
-            attached: attached::all(inputs),
+            attached: attached::all(inputs, &objects),
             is_file_changing,
             lab,
         }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::autoscalers::Autoscalers;
 use crate::base::path::Path;
-use crate::model::attached::is_attached;
+use crate::model::attached::{INSTALL_KINDS, is_attached};
 use crate::model::capi::{Machine, MachineIndex, named_templates};
 use crate::model::desired::Desired;
 use crate::model::host_list::HostList;
@@ -27,7 +27,7 @@ pub struct Scope<'a> {
     pub machines: Rc<MachineIndex<'a>>,
     pub now: Timestamp,
     pub autoscalers: Rc<Autoscalers<'a>>,
-    /// The MachineDeployments and Machines, by the name of their cluster.
+    /// The MachineDeployments, the Machines and what installs something, by the name of their cluster.
     members: Rc<HashMap<&'a str, Vec<&'a LiveObject>>>,
     dry_runs: &'a DryRuns,
     /// The objects with this lab's mark, by the path of the built cluster that they belong to.
@@ -46,7 +46,9 @@ impl<'a> Scope<'a> {
             }
         }
         let mut members: HashMap<_, Vec<_>> = HashMap::new();
-        for object in live.all(Kind::MachineDeployment).chain(live.all(Kind::Machine)) {
+        for object in
+            [Kind::MachineDeployment, Kind::Machine].into_iter().chain(INSTALL_KINDS).flat_map(|kind| live.all(kind))
+        {
             let cluster = object.text("/spec/clusterName").or(object.label(marks::CLUSTER_NAME));
             cluster.into_iter().for_each(|cluster| members.entry(cluster).or_default().push(object));
         }
@@ -54,7 +56,7 @@ impl<'a> Scope<'a> {
         Self { desired, live, dry_runs, now, machines, autoscalers, members: members.into(), marked: marked.into() }
     }
 
-    /// The MachineDeployments or the Machines of a cluster, whoever made them.
+    /// A cluster's MachineDeployments, Machines or objects of one of `INSTALL_KINDS`, whoever made them.
     pub fn members(&self, kind: Kind, cluster: &str) -> impl Iterator<Item = &'a LiveObject> {
         self.members.get(cluster).into_iter().flatten().copied().filter(move |object| object.key.kind == kind)
     }

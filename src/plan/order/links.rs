@@ -26,12 +26,6 @@ pub fn link_objects(scope: &Scope, cluster: &BuiltCluster, steps: &mut [Step]) {
         } else if key.kind == Kind::Deployment {
             earlier.push(key.sibling(Kind::RoleBinding, &key.name));
         }
-        for addon in object.after.iter().filter(|_| is_create) {
-            let is_ready =
-                scope.live.is_offline() || scope.find(addon).is_some_and(|live| live.is("Ready") && !live.is_behind());
-            step.block((!is_ready).then(|| Need::AddonReady(addon.name.clone())));
-            earlier.push(addon.clone());
-        }
         for other in &earlier {
             // What cannot be seen has no step, and may be missing or foreign.
             if let Presence::Unknown(reason) = scope.live.get(other) {

@@ -115,13 +115,13 @@ fn fixed_fields(scope: &Scope, built: &BuiltCluster) -> Vec<Diagnostic> {
 }
 
 /// The add-on provider uninstalls a release whose chart, repository, name or namespace changes.
-fn reinstall(step: &Step) -> Option<Diagnostic> {
+pub fn reinstall(step: &Step) -> Option<Diagnostic> {
     let key =
         step.impacts.iter().find_map(|impact| if let Impact::Reinstalls(key) = impact { Some(*key) } else { None })?;
     let noun = match key {
         "chartName" => "chart",
         "repoURL" => "repo",
-        "releaseName" => "release name",
+        "releaseName" => "release",
         other => other,
     };
     let before = step.comparison.as_ref().map(|sides| sides.before.value()).unwrap_or_default();

@@ -66,14 +66,14 @@ pub fn review(facts: &Facts, proposal: &mut Proposal) -> Capacity {
         lost::undeclared(lab, cluster, review);
         vms::check(lab, &cluster.key, review);
     }
-    let (mut faulty, omitted_pools) = (Vec::new(), omission::attached_pools(facts));
+    let (mut faulty, omitted_parts) = (Vec::new(), omission::attached_parts(facts));
     for (cluster, steps) in facts.attached.iter().zip(attached.iter_mut()) {
         let mut findings = cluster.findings.clone();
         let review = &mut Review::new(steps, &mut findings);
         ownership::attached(&facts.records, cluster, review);
         server::check(&cluster.scope, review);
         entries::check(&cluster.scope, review);
-        let first = missing_cluster(&cluster.path).or(omitted_pools.get(&cluster.path).copied());
+        let first = missing_cluster(&cluster.path).or(omitted_parts.get(&cluster.path).copied());
         omissions.extend(omission::attached(cluster, first, review));
         attached::check(lab, cluster, &faulty, review);
         faulty.extend(findings.iter().any(|finding| finding.is_error()).then_some(&cluster.path));

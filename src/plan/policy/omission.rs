@@ -47,10 +47,11 @@ pub fn undeclared(cluster: &UndeclaredCluster, review: &mut Review) {
     review.block(cluster.omission.clone().map(Blocker::Omitted), every_step);
 }
 
-/// The first omitted pool of each entry under `attached`. One with a new `namespace` stands for two clusters.
-pub fn attached_pools<'f>(facts: &'f Facts) -> HashMap<&'f Path, &'f Omission> {
+/// The first omitted pool or add-on of each entry under `attached`. One with a new `namespace` stands for two clusters.
+pub fn attached_parts<'f>(facts: &'f Facts) -> HashMap<&'f Path, &'f Omission> {
     let omitted = |cluster: &'f AttachedCluster| {
-        Some((&cluster.path, cluster.edits.iter().find_map(|edit| edit.omission.as_ref())?))
+        let pools = cluster.edits.iter().filter_map(|edit| edit.omission.as_ref());
+        Some((&cluster.path, pools.chain(cluster.installs.omitted.iter().map(|(_, omission)| omission)).next()?))
     };
     facts.attached.iter().rev().filter_map(omitted).collect()
 }

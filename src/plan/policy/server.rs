@@ -9,7 +9,7 @@ use crate::base::path::Path;
 use crate::model::attached::is_attached;
 use crate::model::kind::Kind;
 use crate::model::live::{Listing, Verdict};
-use crate::model::plan::Step;
+use crate::model::plan::{Purpose, Step};
 use crate::plan::facts::Scope;
 
 pub fn check(scope: &Scope, review: &mut Review) {
@@ -33,7 +33,12 @@ fn rejection(scope: &Scope, step: &Step) -> Option<Diagnostic> {
     let (key, body) = (step.key()?, step.apply().map(|apply| &apply.body).or(step.patch().map(|patch| &patch.body))?);
     let Verdict::Rejected(reason) = scope.verdict(key, body)? else { return None };
     let (subject, fix) = match step.patch() {
-        Some(_) if !is_attached(&step.path) => ("a change of ", "check the admission policies that touch it"),
+        Some(_)
+            if !is_attached(&step.path)
+                || !matches!(step.purpose, Purpose::Converge | Purpose::ClaimBounds | Purpose::Clamp) =>
+        {
+            ("a change of ", "check the admission policies that touch it")
+        }
         Some(_) => ("the bounds on ", "mend that with the tool that builds the cluster"),
         None => {
             ("", "see the object with `labform render`, and check the patches and admission policies that touch it")

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::object::{self, Siblings};
-use super::{handover, prune};
+use super::{addons, handover, prune};
 use crate::base::json::text;
 use crate::model::desired::{Cluster, Group, Object, Size};
 use crate::model::kind::{Kind, ObjectKey};
@@ -17,6 +17,7 @@ pub fn steps(scope: &Scope, cluster: &BuiltCluster, plans_handovers: bool, budge
     let siblings: Siblings = objects.iter().map(|object| (&object.key, &**object)).collect();
     let mut steps: Vec<Step> = objects.iter().filter_map(|object| object::converge(scope, object, &siblings)).collect();
     state_purposes(cluster.wanted, &mut steps);
+    addons::complete(scope, &objects, &cluster.leftovers, &mut steps);
     let unmoved = cluster.wanted.workers.iter().filter(|group| !cluster.is_in_handover(&group.key));
     steps.extend(unmoved.filter_map(|group| clamp(scope, group)));
     for each in cluster.handovers.iter().filter(|_| plans_handovers) {
@@ -36,8 +37,6 @@ fn state_purposes(cluster: &Cluster, steps: &mut [Step]) {
             Purpose::CreateGroup { size, cores, memory_mib, disk_gib, templates: group.vmids().collect() }
         } else if key.kind == Kind::Cluster {
             Purpose::CreateCluster { version: cluster.control_plane.version.clone(), endpoint: cluster.endpoint }
-        } else if key.kind == Kind::HelmChartProxy {
-            Purpose::InstallChart { chart: text(&spec["chartName"]).into(), version: text(&spec["version"]).into() }
         } else if key.kind == Kind::Deployment {
             Purpose::RunAutoscaler { image: Some(text(&spec["template"]["spec"]["containers"][0]["image"]).into()) }
         } else {

@@ -1,5 +1,6 @@
 //! Phase 2: the steps that would take the lab to the manifest, each with its write and its impact.
 
+mod addons;
 mod attached;
 mod cluster;
 mod handover;

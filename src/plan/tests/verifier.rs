@@ -475,3 +475,42 @@ fn load_balancer_addresses_go_only_under_removed() {
         assert_eq!(broken_by(&world, &removed, id, |_| {}), []);
     }
 }
+
+const CHART: &str = "repo: 'https://example.org', chart: x, version: '1'";
+
+/// A converged lab with these keys on one attached cluster, whose owner runs an autoscaler.
+fn attached(keys: &str) -> (World, String) {
+    let text = format!("version: 1\nname: fleet\nattached:\n  k: {{namespace: fleet, {keys}}}\n");
+    let mut world = World::default();
+    world.add_attached("k", world::AttachedForm::Deployments);
+    world.install_owners_autoscaler("k");
+    world.converge(&desired(&text));
+    (world, text)
+}
+
+#[test]
+fn a_second_copy_of_a_chart_is_refused() {
+    let text = format!("{HOMELAB}    addons: {{a: {{{CHART}}}}}\n");
+    let (world, renamed) = (running(&text, &[]), edited(&text, "{a: ", "{b: "));
+    assert_eq!(broken_by(&world, &renamed, "create lab1-b", unblock), [Invariant::InstallsAreSound]);
+}
+
+#[test]
+fn an_attached_clusters_addon_and_label_go_only_when_meant_and_in_order() {
+    let (world, text) = attached(&format!("autoscaler: {{existing: true}}, addons: {{a: {{{CHART}}}}}"));
+    let omitted = edited(&text, &format!(", addons: {{a: {{{CHART}}}}}"), "");
+    let broken = broken_by(&world, &omitted, "delete k-a", unblock);
+    assert_eq!(broken, [Invariant::RemovalIsMeant, Invariant::OmissionHoldsLosses]);
+    let removed = format!("{omitted}removed: [attached.k.addons.a]\n");
+    assert_eq!(broken_by(&world, &removed, "update k#metadata.labels", unblock), [Invariant::InstallsAreSound]);
+}
+
+#[test]
+fn only_the_placement_of_an_owners_autoscaler_is_patched() {
+    let (world, text) = attached("autoscaler: {existing: true, nodeSelector: {tier: a}}");
+    let broken = broken_by(&world, &edited(&text, "tier: a", "tier: b"), "update #placement", |step| {
+        let Work::Kubernetes(_, Write::Patch(patch)) = &mut step.work else { panic!("no patch") };
+        std::sync::Arc::make_mut(&mut patch.body)["spec"]["template"]["spec"]["containers"] = json!([]);
+    });
+    assert_eq!(broken, [Invariant::InstallsAreSound]);
+}

@@ -5,6 +5,7 @@
 
 mod abandon;
 mod access;
+mod addons;
 mod counts;
 mod entries;
 mod lab;
@@ -48,7 +49,7 @@ impl Deref for VerifiedPlan {
 /// Whether a step that is not held breaks the invariant.
 type Check = fn(&Lab, &Step) -> bool;
 
-const CHECKS: [(Invariant, Check, &str); 15] = [
+const CHECKS: [(Invariant, Check, &str); 16] = [
     (Invariant::LossesAreNamed, losses::are_unnamed, "a plan names every machine that it loses"),
     (Invariant::RemovalIsMeant, removal::is_unmeant, "nothing goes without `removed` or a successor"),
     (Invariant::OmissionHoldsLosses, removal::harms_during_omission, "an omission holds its cluster's losses"),
@@ -64,6 +65,7 @@ const CHECKS: [(Invariant, Check, &str); 15] = [
     (Invariant::ControlPlaneIsSpread, spread::is_unsound, "a control plane keeps its spread"),
     (Invariant::ManagementIsKept, seeds::is_unsound, "no step disturbs the management VM or shares an address"),
     (Invariant::EntriesAreRecorded, entries::is_unsound, "a file's Secret has its content and its set"),
+    (Invariant::InstallsAreSound, addons::is_unsound, "nothing is installed twice, or taken from an attached cluster"),
 ];
 
 pub fn verify(inputs: &Inputs, plan: Plan) -> VerifiedPlan {

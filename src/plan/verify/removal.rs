@@ -4,11 +4,12 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
+use super::addons;
 use super::lab::{Frozen, Lab, LiveGroup, count, count_written, is_delete, number, write_of};
 use super::losses::cost;
 use crate::base::json::{follow, items};
 use crate::base::path::Path;
-use crate::model::attached::{AttachedPool, Form};
+use crate::model::attached::{AttachedPool, Form, is_attached};
 use crate::model::desired::{Group, Object};
 use crate::model::kind::{Kind, KindRole};
 use crate::model::live::LiveObject;
@@ -22,7 +23,8 @@ pub fn is_unmeant(lab: &Lab, step: &Step) -> bool {
         return restarts_etcd(lab, step);
     }
     if let Owner::Attached(name) = Owner::of(&step.path) {
-        return detaches_unasked(lab, step, name);
+        let uninstalls = key.kind.role() == KindRole::Payload && is_delete(step) && lab.target(step).is_some();
+        return detaches_unasked(lab, step, name) || (uninstalls && !lab.desired.is_removed(&step.path));
     }
     let Some(live) = lab.target(step) else { return false };
     if step.apply().is_some() && lacks_load_balancer(lab, live) {
@@ -204,14 +206,16 @@ fn clusters_with_omissions(lab: &Lab) -> HashSet<Path> {
         let is_original = live.annotation(marks::HASH).is_some_and(|hash| !hashes.contains(hash));
         was_applied && is_original && !live.is_terminating() && !desired.is_removed(path)
     };
-    let is_declared =
-        |kind, path: &Path| desired.objects.iter().any(|object| object.key.kind == kind && object.path == *path);
     let groups = lab.ours(Kind::MachineDeployment).filter(has_left).filter(|(live, _)| {
         let is_occupied = count(&live.body) > 0 || !lab.machines(&live.key).is_empty();
         !lab.declared.contains_key(&live.key) && is_occupied && matches!(fate(lab, live), Fate::Omitted)
     });
-    let charts =
-        lab.ours(Kind::HelmChartProxy).filter(has_left).filter(|(_, path)| !is_declared(Kind::HelmChartProxy, path));
+    let elsewhere = lab.inputs.attachments.namespaces.values().flat_map(|live| live.all(Kind::HelmChartProxy));
+    let of_attached = elsewhere
+        .filter(|live| live.belongs_to(&desired.lab))
+        .filter_map(|live| Some((live, live.recorded_path().filter(is_attached)?)));
+    let charts = lab.ours(Kind::HelmChartProxy).filter(|(_, path)| !is_attached(path)).chain(of_attached);
+    let charts = charts.filter(has_left).filter(|(live, _)| !addons::is_declared(lab, live));
     let balancers = lab.ours(Kind::ProxmoxCluster).filter(|(live, _)| lacks_load_balancer(lab, live));
     let mut found: HashSet<Path> = groups.chain(charts).chain(balancers).map(|(_, path)| path.truncated(2)).collect();
 

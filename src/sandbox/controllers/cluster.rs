@@ -1,12 +1,10 @@
-//! Cluster, and its parts that make no machines: ProxmoxCluster and HelmChartProxy.
+//! Cluster, and ProxmoxCluster.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use super::object::{Object, merged};
-use super::queries::{
-    self, control_plane, infrastructure, is_initialized, is_provisioned, part_has_condition, selected_by,
-};
+use super::queries::{self, control_plane, infrastructure, is_initialized, is_provisioned, part_has_condition};
 use super::status::{self, Condition, Tally};
 use super::world::{CLUSTER_LABEL, Result, World};
 use super::{addresses, workload};
@@ -144,19 +142,4 @@ pub async fn reconcile_infrastructure(world: &mut World, mut infrastructure: Obj
         Condition::new("Paused", false),
     ];
     status::report(world, &infrastructure, fields, conditions).await
-}
-
-/// Nothing is installed. A chart is ready once every cluster that it selects has a control plane.
-pub async fn reconcile_chart(world: &mut World, chart: Object) -> Result {
-    let clusters = selected_by(world, &chart);
-    let ready = clusters.iter().all(|cluster| is_initialized(world, cluster));
-    let reference = |cluster: &Object| {
-        let api_version = kinds::CLUSTER.resource().api_version;
-        json!({"apiVersion": api_version, "kind": "Cluster", "name": cluster.name(), "namespace": cluster.namespace()})
-    };
-    let matching: Vec<_> = clusters.iter().map(reference).collect();
-    let fields = json!({"observedGeneration": chart["metadata"]["generation"], "matchingClusters": matching});
-    let conditions = ["Ready", "HelmReleaseProxiesReady"].map(|name| Condition::new(name, ready));
-    status::report(world, &chart, fields, conditions.into_iter().chain([Condition::new("Paused", false)]).collect())
-        .await
 }

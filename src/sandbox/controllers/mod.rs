@@ -4,6 +4,7 @@
 //! a VM starts or stops.
 
 mod addresses;
+mod chart;
 mod cluster;
 mod collector;
 mod control_plane;
@@ -172,6 +173,6 @@ async fn reconcile(world: &mut World, hypervisor: &mut Hypervisor, object: Objec
         kinds::MACHINE => machine::reconcile(world, object).await,
         kinds::HEALTH_CHECK => health_check::reconcile(world, object).await,
         kinds::RESOURCE_SET => resource_set::reconcile(world, object).await,
-        _ => cluster::reconcile_chart(world, object).await,
+        _ => chart::reconcile(world, object).await,
     }
 }

@@ -34,11 +34,20 @@ fn without_later_defaults(manifest: &str) -> String {
         cluster["startOnBoot"] = false.into();
         cluster["controlPlane"]["renewCertificatesBefore"] = false.into();
         cluster["controlPlane"]["nodeDeletionTimeout"] = "10s".into();
+        if cluster["network"]["cni"] != "none" || !cluster["addons"].is_null() {
+            let patch = json!({"kind": "HelmChartProxy", "merge": {"spec": {"options": {"upgrade": null}}}});
+            let patches = cluster["patches"].as_sequence().into_iter().flatten().cloned();
+            cluster["patches"] = patches.chain([serde_yaml::to_value(patch).unwrap()]).collect();
+        }
         let pools = cluster.get_mut("pools").and_then(|pools| pools.as_mapping_mut());
         for pool in pools.into_iter().flat_map(|pools| pools.values_mut()).filter(|pool| pool["healthCheck"] != false) {
             pool["healthCheck"]["maxInFlight"] = "100%".into();
             pool["healthCheck"]["maxUnhealthy"] = "100%".into();
         }
+    }
+    let attached = lab.get_mut("attached").and_then(|attached| attached.as_mapping_mut());
+    for rancher in attached.into_iter().flat_map(|all| all.values_mut()).filter_map(|it| it.get_mut("rancher")) {
+        rancher["trustSecret"] = false.into();
     }
     serde_yaml::to_string(&lab).unwrap()
 }

@@ -7,6 +7,7 @@
 mod autoscaler;
 mod booted;
 mod changes;
+mod charts;
 mod cloud_init;
 mod helm;
 mod kubelet;

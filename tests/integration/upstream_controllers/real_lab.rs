@@ -250,11 +250,9 @@ impl RealLab {
 
     /// An add-on's `after` waits for this.
     fn mark_charts_ready(&self) {
-        for chart in self.lab.kube.list("HelmChartProxy").iter().filter(|chart| !holds(chart, "Ready")) {
-            let time = &chart["metadata"]["creationTimestamp"];
-            let ready = json!({"type": "Ready", "status": "True", "reason": "Ready", "message": "", "lastTransitionTime": time});
-            let status = json!({"status": {"conditions": [ready]}});
-            self.lab.kube.patch("HelmChartProxy", &format!("{}/status", name_of(chart)), status);
+        let is_behind = |chart: &&Value| chart["status"]["observedGeneration"] != chart["metadata"]["generation"];
+        for chart in self.lab.kube.list("HelmChartProxy").iter().filter(is_behind) {
+            crate::addons::report_ready(&self.lab.kube, name_of(chart), json!({}));
         }
     }
 }

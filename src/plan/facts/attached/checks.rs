@@ -7,7 +7,7 @@ use crate::base::path::Path;
 use crate::base::text::{closest, list};
 use crate::base::version::Version;
 use crate::expand::attached::{Facts, missing_resources};
-use crate::model::attached::{Annotations, AttachedPool, Form, Pool, Reference};
+use crate::model::attached::{Annotations, AttachedPool, Form, Pool, Reference, is_magnums};
 use crate::model::kind::Kind;
 use crate::model::live::{Live, LiveObject};
 use crate::model::marks;
@@ -54,14 +54,14 @@ fn minor(scope: &Scope, cluster: &LiveObject, pools: &[AttachedPool]) -> Option<
 }
 
 /// Why a cluster cannot be planned at all, if a list has failed.
-pub fn unreadable(live: &Live, cluster: &Reference) -> Option<Diagnostic> {
-    cluster.kinds().iter().find_map(|kind| Some(unreadable_kind(&cluster.path(), *kind, live.failure(&[*kind])?)))
+pub fn unreadable(live: &Live, path: &Path, kinds: &[Kind]) -> Option<Diagnostic> {
+    kinds.iter().find_map(|kind| Some(unreadable_kind(path, *kind, live.failure(&[*kind])?)))
 }
 
 pub fn unreadable_kind(path: &Path, kind: Kind, reason: &str) -> Diagnostic {
     let message = format!("the plan leaves out `{path}`, since {kind} objects are unknown: {reason}");
     Diagnostic::error(UNREADABLE, path, message)
-        .with_fix("check KUBECONFIG and --context, and the rights in docs/autoscaling.md")
+        .with_fix("check KUBECONFIG and --context, and the rights in docs/attached.md")
 }
 
 /// Why a live cluster cannot be attached as the manifest has it.
@@ -125,10 +125,6 @@ pub fn check_pool(
         );
     }
     match (found.form, found.count()) {
-        (Form::Topology, _) if !entry["replicas"].is_null() => warn(
-            format!("the topology sets `replicas` for {name}, which overrides the autoscaler"),
-            "remove `replicas` from that entry, with the tool that builds the cluster".into(),
-        ),
         (Form::Rancher, None) => {
             warn(format!("{name} has no `quantity`, which stops the autoscaler"), "set one in Rancher".into())
         }
@@ -137,6 +133,18 @@ pub fn check_pool(
             format!("labform never writes `quantity`: lower it to {} in Rancher, or wait", pool.max),
         ),
         _ => {}
+    }
+    // Cluster API's webhook would refuse the write, and with it the bounds of every other pool.
+    if found.form == Form::Topology && !entry["replicas"].is_null() {
+        let fix = match is_magnums(found.holder) {
+            true => {
+                "Magnum sets it unless the cluster has the label `auto_scaling_enabled=true`; \
+                     with that label, use `autoscaler.existing: true` in place of `pools`"
+            }
+            false => "remove `replicas` from that entry, with the tool that builds the cluster",
+        };
+        let message = format!("the topology sets `replicas` for {name}, and Cluster API allows no bounds beside that");
+        findings.push(Diagnostic::error("attached-pool", &pool.path, message).with_fix(fix));
     }
     if found.form == Form::Rancher && !entry["autoscalingMaxSize"].is_null() {
         let own = Diagnostic::error(

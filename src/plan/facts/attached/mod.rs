@@ -1,20 +1,27 @@
-//! A cluster that something else builds: how its pools' annotations and its autoscaler should change.
+//! A cluster that something else builds: how its pools' annotations, its autoscaler and its add-ons should change.
 
+mod autoscaler;
 mod checks;
 mod claim;
+mod installs;
+mod kubekey;
+mod placement;
 
 use std::collections::{HashMap, HashSet};
 
+pub use self::autoscaler::Autoscaler;
 pub use self::checks::{UNREADABLE, unreadable_kind};
 use self::claim::Claim;
+use self::installs::Installs;
+pub use self::placement::{Placement, PlacementEdit};
 use super::scope::Scope;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
-use crate::expand::attached::autoscaler_objects;
-use crate::model::attached::{Annotations, Attached, AttachedPool, Pool, Reference};
+use crate::model::attached::{Annotations, Attached, AttachedPool, INSTALL_KINDS, Pool, Reference, is_magnums};
 use crate::model::autoscaler::Policy;
 use crate::model::desired::Object;
 use crate::model::kind::{Kind, ObjectKey};
+use crate::model::live::LiveObject;
 use crate::model::plan::{Blocker, Blockers, Missing, Omission};
 use crate::plan::inputs::Inputs;
 
@@ -33,6 +40,9 @@ pub struct AttachedCluster<'a> {
     pub pools: Vec<AttachedPool<'a>>,
     pub edits: Vec<PoolEdit<'a>>,
     pub autoscaler: Autoscaler<'a>,
+    /// For the owner's autoscalers that we no longer place.
+    pub restorations: Vec<PlacementEdit<'a>>,
+    pub installs: Installs<'a>,
     /// Set if the whole cluster has left the file without being under `removed`.
     pub omission: Option<Omission>,
     pub findings: Vec<Diagnostic>,
@@ -51,19 +61,8 @@ pub struct PoolEdit<'a> {
     pub blockers: Blockers,
 }
 
-pub enum Autoscaler<'a> {
-    Off,
-    On {
-        policy: &'a Policy,
-        objects: Vec<Object>,
-        /// Of the cluster's Kubernetes.
-        minor: Option<u32>,
-    },
-    /// A finding says why its objects cannot be worked out. What runs stays as it is.
-    Undecided,
-}
-
-pub fn all<'a>(inputs: &Inputs<'a>) -> Vec<AttachedCluster<'a>> {
+/// `objects` are the lab's, by the path of their cluster.
+pub fn all<'a>(inputs: &Inputs<'a>, objects: &HashMap<Path, Vec<&'a Object>>) -> Vec<AttachedCluster<'a>> {
     let Inputs { desired, attachments, .. } = *inputs;
     if attachments.home.failure(&[Kind::ConfigMap]).is_some() {
         return Vec::new();
@@ -72,8 +71,6 @@ pub fn all<'a>(inputs: &Inputs<'a>) -> Vec<AttachedCluster<'a>> {
     let left = attachments.records().map(|(record, reference)| (reference, None, &record.key));
     let records: HashSet<&ObjectKey> = desired.attached.iter().map(|attached| &attached.record).collect();
     let left = left.filter(|(_, _, record)| !records.contains(record));
-    let objects = desired.objects.iter().filter(|object| object.key.kind == Kind::ConfigMap);
-    let objects: HashMap<&ObjectKey, &Object> = objects.map(|object| (&object.key, object)).collect();
     let names: HashSet<&str> = desired.attached.iter().map(|attached| attached.cluster.name.as_str()).collect();
     let scopes: HashMap<&String, Scope> =
         attachments.namespaces.iter().map(|(namespace, live)| (namespace, Scope::new(inputs, live))).collect();
@@ -83,8 +80,12 @@ pub fn all<'a>(inputs: &Inputs<'a>) -> Vec<AttachedCluster<'a>> {
         // An entry with a new `namespace` is still declared, and leaves the old one without `removed`.
         let is_declared = names.contains(reference.name.as_str());
         let is_omitted = !is_declared && !desired.is_removed(&path);
+        let own = objects.get(&path).filter(|_| wanted.is_some()).into_iter().flatten().copied();
+        let (wanted_record, installed): (Vec<_>, Vec<_>) = own.partition(|object| object.key == *record);
         let mut cluster = AttachedCluster {
             is_usable: false,
+            installs: Installs::new(&scope, &reference, &installed),
+            restorations: Vec::new(),
             pools: AttachedPool::among(scope.live, &reference, scope.members(Kind::MachineDeployment, &reference.name)),
             scope,
             edits: Vec::new(),
@@ -95,7 +96,7 @@ pub fn all<'a>(inputs: &Inputs<'a>) -> Vec<AttachedCluster<'a>> {
             path,
             wanted,
             record,
-            wanted_record: objects.get(record).copied(),
+            wanted_record: wanted_record.first().copied(),
         };
         cluster.examine(inputs.live.is_offline());
         Some(cluster)
@@ -107,17 +108,20 @@ impl<'a> AttachedCluster<'a> {
     fn examine(&mut self, is_offline: bool) {
         let (live, reference) = (self.scope.live, &self.reference);
         let unfit = || self.wanted.and_then(|_| checks::unfit(live, reference));
-        if let Some(error) = checks::unreadable(live, reference).or_else(unfit) {
+        // Only a lab that installs something needs the right to list these. Its label on the Cluster tells if it has.
+        let mut kinds = reference.kinds().to_vec();
+        kinds.extend((self.wanted.is_none() || self.installs.is_used()).then_some(Kind::Cluster));
+        kinds.extend(INSTALL_KINDS.into_iter().filter(|_| self.installs.is_used()));
+        if let Some(error) = checks::unreadable(live, &self.path, &kinds).or_else(unfit) {
             return self.findings.push(error);
         }
         self.is_usable = true;
         if let Some(wanted) = self.wanted {
             wanted.pools.iter().for_each(|pool| self.set_bounds(pool, is_offline));
-            self.autoscaler = self.find_autoscaler(wanted, is_offline).unwrap_or_else(|error| {
-                self.findings.push(error);
-                Autoscaler::Undecided
-            });
+            self.findings.extend(kubekey::check_hosts(&self.scope, wanted, &self.pools));
+            self.autoscaler = autoscaler::find(&self.scope, wanted, &self.pools, &mut self.findings);
         }
+        self.restorations = autoscaler::restorations(&self.scope, &self.reference, &self.autoscaler);
         let is_edited = |pool: &&AttachedPool| self.edits.iter().any(|edit| std::ptr::eq(edit.pool.entry, pool.entry));
         let releases: Vec<_> =
             self.pools.iter().filter(|pool| !is_edited(pool)).filter_map(|pool| self.release(pool)).collect();
@@ -131,8 +135,13 @@ impl<'a> AttachedCluster<'a> {
         let (desired, path, mut blockers) = (self.scope.desired, wanted.path.clone(), Blockers::default());
         let claim::Edit { annotations, conflict } = claim::edit(&desired.lab, &pool, Some(wanted));
         if let Some(conflict) = conflict.as_ref().filter(|_| !desired.is_adopted(&path)) {
-            let fix =
-                format!("stop that, or give the same values here. To overwrite them, list `{path}` under `adopt`");
+            let fix = match is_magnums(pool.holder) {
+                true => "take the pool out here, and set `min_node_count` and `max_node_count` on Magnum's node group"
+                    .into(),
+                false => {
+                    format!("stop that, or give the same values here. To overwrite them, list `{path}` under `adopt`")
+                }
+            };
             let finding = Diagnostic::warning("bounds-conflict", &path, conflict).with_fix(fix);
             blockers.add(Blocker::Refused(finding.clone()));
             self.findings.push(finding);
@@ -172,23 +181,14 @@ impl<'a> AttachedCluster<'a> {
             path,
         })
     }
-
-    fn find_autoscaler(&self, wanted: &'a Attached, is_offline: bool) -> Result<Autoscaler<'a>, Diagnostic> {
-        let Some((policy, cluster)) = wanted.autoscaler.as_ref().zip(self.scope.find(&self.reference.key())) else {
-            return Ok(Autoscaler::Off);
-        };
-        let facts = checks::gather(&self.scope, cluster, &self.pools);
-        if facts.minor.is_none() && policy.image.is_none() && !is_offline {
-            let message = format!("no object of {} states its Kubernetes version", self.reference.name);
-            let fix = "name the autoscaler for that version in `autoscaler.image`";
-            return Err(Diagnostic::error("autoscaler-version", &policy.path, message).with_fix(fix));
-        }
-        let objects = autoscaler_objects(&self.scope.desired.lab, wanted, &facts)?;
-        Ok(Autoscaler::On { policy, objects, minor: facts.minor })
-    }
 }
 
 /// The annotations that this lab would write on a pool that has none.
 pub fn first_annotations(lab: &str, blank: &AttachedPool, wanted: &Pool) -> Annotations {
     claim::edit(lab, blank, Some(wanted)).annotations
+}
+
+/// A Deployment that has no placement, once this lab has placed it.
+pub fn first_placement(lab: &str, cluster: &str, blank: &LiveObject, policy: &Policy) -> serde_json::Value {
+    PlacementEdit::new(lab, cluster, blank, Some(policy)).outcome()
 }

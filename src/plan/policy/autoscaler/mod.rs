@@ -9,6 +9,7 @@ use serde_json::Value;
 use self::conflicts::Subject;
 use super::review::Review;
 use crate::base::diagnostic::Diagnostic;
+use crate::manifest::flags;
 use crate::model::autoscaler::{Container, image_minor};
 use crate::model::desired::Object;
 use crate::model::kind::Kind;
@@ -22,7 +23,14 @@ const SPARES_ROLLOUTS: u32 = 35;
 
 pub fn built(scope: &Scope, cluster: &BuiltCluster, review: &mut Review) {
     let of_kind = |kind| cluster.objects.iter().map(|object| &**object).filter(move |object| object.key.kind == kind);
-    let Some(ours) = of_kind(Kind::Deployment).next() else { return };
+    let Some(ours) = of_kind(Kind::Deployment).next() else {
+        if let Some(live) = scope.autoscalers.existing(scope.live, &cluster.key) {
+            let theirs = Object::new(live.key.clone(), &cluster.wanted.path.join("autoscaler"), live.body.clone());
+            let advice = Some("labform does not edit it, so make this change in its Deployment:");
+            check_other(scope.live, &theirs, Some(cluster.wanted.control_plane.version.minor), advice, review);
+        }
+        return;
+    };
     let groups: Vec<&Object> = of_kind(Kind::MachineDeployment)
         .filter(|group| group.body["metadata"]["annotations"][marks::MAX_SIZE].is_string())
         .collect();
@@ -49,6 +57,22 @@ pub fn check_surroundings<'a>(
     }
     Subject { ours, groups }.refuse_conflicts(deployments, review);
     review.note(placement::check(live, ours));
+}
+
+/// Whether an autoscaler that labform has not made can run, and fits the cluster's `minor`. `advice` comes before the
+/// fix for its placement, where the manifest's keys do not reach it.
+pub fn check_other(live: &Live, theirs: &Object, minor: Option<u32>, advice: Option<&str>, review: &mut Review) {
+    let mut unplaced = placement::check(live, theirs);
+    if let Some((finding, advice)) = unplaced.as_mut().zip(advice) {
+        finding.fix = finding.fix.as_ref().map(|fix| format!("{advice}\n{fix}"));
+    }
+    review.note(unplaced);
+    let own = Container::of(&theirs.body).and_then(|container| image_minor(container.image));
+    review.note(own.zip(minor).filter(|(own, minor)| own != minor).map(|(own, minor)| {
+        let message = format!("{} is for Kubernetes 1.{own}, and the cluster runs 1.{minor}", theirs.key.name);
+        Diagnostic::warning("autoscaler-version", &theirs.path, message)
+            .with_fix(format!("give it the image {} with the tool that installs it", flags::release(minor)))
+    }));
 }
 
 /// The autoscaler that matters is the one that runs now: it is upgraded after the machines.

@@ -132,7 +132,7 @@ fn set_annotations(holder: &mut Value, change: &PoolEdit) {
     }
 }
 
-fn patch(scope: &Scope, object: &LiveObject, mut body: Value) -> Patch {
+pub(super) fn patch(scope: &Scope, object: &LiveObject, mut body: Value) -> Patch {
     body["metadata"]["resourceVersion"] = object.resource_version().into();
     Patch {
         api_version: object.text("/apiVersion").unwrap_or_default().to_owned(),

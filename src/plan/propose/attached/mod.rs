@@ -1,8 +1,10 @@
-//! Clusters that something else builds. We write the bounds of their pools and run their autoscaler, and can take both back.
+//! Clusters that something else builds. We set their pools' bounds, their autoscaler and their add-ons, and can take all that back.
 //!
 //! A record in the lab's namespace is made first and deleted last, so whatever we wrote can be found without the manifest.
 
 mod bounds;
+mod installs;
+mod placement;
 
 use super::object::{self, Siblings};
 use crate::manifest::autoscaler_name;
@@ -24,14 +26,16 @@ pub fn steps(records: &Scope, cluster: &AttachedCluster) -> Vec<Step> {
 }
 
 fn attach(records: &Scope, cluster: &AttachedCluster) -> Vec<Step> {
-    let mut steps = bounds::steps(cluster);
+    let mut steps = installs::steps(cluster);
+    steps.extend(bounds::steps(cluster));
+    steps.extend(placement::steps(cluster));
     steps.extend(cluster.edits.iter().filter_map(|edit| bounds::clamp(&cluster.scope, edit)));
     match &cluster.autoscaler {
         Autoscaler::On { objects, minor, policy } => {
             steps.extend(run_autoscaler(&cluster.scope, objects, minor.is_some() || policy.image.is_some()));
             steps.extend(delete_autoscaler(cluster, objects));
         }
-        Autoscaler::Off => steps.extend(delete_autoscaler(cluster, &[])),
+        Autoscaler::Off | Autoscaler::Other { .. } => steps.extend(delete_autoscaler(cluster, &[])),
         Autoscaler::Undecided => {}
     }
     steps.iter_mut().for_each(|step| step.after.extend(StepId::applying(cluster.record)));
@@ -47,6 +51,8 @@ fn attach(records: &Scope, cluster: &AttachedCluster) -> Vec<Step> {
 /// The autoscaler goes first, and the record last.
 fn detach(records: &Scope, cluster: &AttachedCluster) -> Vec<Step> {
     let mut steps = delete_autoscaler(cluster, &[]);
+    steps.extend(placement::steps(cluster));
+    steps.extend(installs::steps(cluster));
     for step in bounds::steps(cluster) {
         steps.push_mut(step).after.push(StepId::deleting(&deployment_key(cluster)));
     }

@@ -23,6 +23,10 @@ pub enum Edit {
     Remove,
     Templates,
     Attached,
+    /// Gives an attached cluster an add-on, or renames that with or without its release.
+    Addon,
+    /// Places the autoscaler of an attached cluster's owner, or stops doing so.
+    Placement,
     Truncate,
     StartOnBoot,
     Renewal,
@@ -48,7 +52,7 @@ pub enum Edit {
 
 impl Edit {
     /// With how often each is drawn.
-    pub const WEIGHTED: [(Self, usize); 26] = [
+    pub const WEIGHTED: [(Self, usize); 28] = [
         (Self::Revert, 0),
         (Self::Rename, 5),
         (Self::Split, 3),
@@ -62,6 +66,8 @@ impl Edit {
         (Self::Remove, 2),
         (Self::Templates, 2),
         (Self::Attached, 6),
+        (Self::Addon, 4),
+        (Self::Placement, 4),
         (Self::Truncate, 1),
         (Self::StartOnBoot, 1),
         (Self::Renewal, 2),
@@ -86,6 +92,8 @@ impl Edit {
             Self::Spread => Effect::Placed,
             Self::Rehost => Effect::Relocated,
             Self::Bounds | Self::Attached => Effect::SizeWritten,
+            Self::Addon => Effect::ChartWritten,
+            Self::Placement => Effect::AutoscalerPlaced,
             Self::Add => Effect::GroupCreated,
             Self::Omit | Self::Truncate => Effect::Omitted,
             Self::Remove => Effect::Deleted,
@@ -212,6 +220,16 @@ impl Editor<'_> {
             }
             Edit::Templates => self.edit_templates(),
             Edit::Attached => self.edit_attached(),
+            Edit::Addon | Edit::Placement if self.file.attached.is_empty() => None,
+            Edit::Addon => {
+                self.file.attached_addon = self.rng.choice([("x", "x"), ("y", "x"), ("z", "z")]);
+                Some(ATTACHED.into())
+            }
+            Edit::Placement => {
+                self.file.placement =
+                    Some(self.rng.u8(..3)).filter(|tier| *tier > 0 && self.file.has_owners_autoscaler);
+                Some(ATTACHED.into())
+            }
             Edit::Revert | Edit::Truncate => None,
         }
     }
@@ -351,6 +369,9 @@ impl Editor<'_> {
     fn take_out(&mut self) -> Option<(String, String)> {
         let rng = &mut *self.rng;
         if !self.file.attached.is_empty() && rng.bool() {
+            if let Some((name, _)) = self.file.attached_addon.take_if(|_| rng.bool()) {
+                return Some((format!("attached.{ATTACHED}.addons.{name}"), ATTACHED.into()));
+            }
             let pool = *rng.choice(self.file.attached.keys())?;
             self.file.attached.remove(pool);
             if self.file.attached.is_empty() || rng.u8(..5) == 0 {

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::file::{CLUSTERS, HOSTS};
+use super::file::{ATTACHED, CLUSTERS, HOSTS};
 use crate::model::kind::Kind;
 use crate::plan::tests::world::{Actor, State, World};
 
@@ -36,11 +36,13 @@ pub enum Fault {
     FailedCanary,
     /// A ProxmoxMachine names the VM of another machine.
     WrongVmid,
+    /// The owner of an attached cluster upgrades its autoscaler.
+    RewrittenAutoscaler,
 }
 
 impl Fault {
     /// With the percentage of scenarios that may have it.
-    pub const SHARES: [(Self, u8); 21] = [
+    pub const SHARES: [(Self, u8); 22] = [
         (Self::Crash, 35),
         (Self::LostReply, 25),
         (Self::Race, 40),
@@ -62,6 +64,7 @@ impl Fault {
         (Self::NearExpiry, 25),
         (Self::FailedCanary, 20),
         (Self::WrongVmid, 12),
+        (Self::RewrittenAutoscaler, 60),
     ];
 
     /// A fault that has started ends at one in so many passes.
@@ -85,6 +88,8 @@ impl Fault {
             Self::OfflineHost => world.set_online(HOSTS[rng.usize(..HOSTS.len())], false),
             Self::LostQuorum => rng.choose_multiple(HOSTS, 2).iter().for_each(|host| world.set_online(host, false)),
             Self::UnreachableProxmox => world.proxmox_mut().is_unreachable = true,
+            Self::RewrittenAutoscaler if world.owners_autoscaler().is_none() => return false,
+            Self::RewrittenAutoscaler => world.install_owners_autoscaler(ATTACHED),
             Self::FailedJoin => world.is_join_broken = true,
             Self::BlockedDrain => world.is_drain_blocked = true,
             Self::FullHost => {
@@ -151,6 +156,7 @@ impl Fault {
             | Self::CopiedGroup
             | Self::RestoredGroup
             | Self::ReusedVmid
+            | Self::RewrittenAutoscaler
             | Self::NearExpiry => {}
         }
     }
@@ -177,6 +183,10 @@ impl Fault {
                 world.machines.iter().any(|it| it.state == State::Booting && it.name.starts_with(CANARY))
             }
             Self::WrongVmid => world.machines.iter().any(|machine| machine.is_misdirected()),
+            Self::RewrittenAutoscaler => world.owners_autoscaler().is_some_and(|it| {
+                it.annotation("labform.dev/placement").is_some()
+                    && it.items("/spec/template/spec/tolerations").is_empty()
+            }),
             Self::CopiedGroup => !world.names(COPY).is_empty(),
             Self::Crash | Self::LostReply | Self::Race | Self::KilledTask | Self::Autoscaler => false,
         }

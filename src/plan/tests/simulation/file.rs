@@ -29,6 +29,12 @@ pub struct File {
     /// The form of the cluster that can be attached, if the world has one.
     pub attached_form: Option<AttachedForm>,
     pub attached: BTreeMap<&'static str, (u32, u32)>,
+    /// The name and the release of its add-on.
+    pub attached_addon: Option<(&'static str, &'static str)>,
+    /// Whether its owner runs an autoscaler.
+    pub has_owners_autoscaler: bool,
+    /// The tier of nodes that labform puts that one on.
+    pub placement: Option<u8>,
     pub removed: BTreeSet<String>,
     /// Whether `removed` outlasts a truncation.
     lists_removed_first: bool,
@@ -116,6 +122,9 @@ impl File {
             sources_start_on_boot: rng.bool(),
             attached_form,
             attached,
+            attached_addon: None,
+            has_owners_autoscaler: attached_form.is_some() && rng.bool(),
+            placement: None,
             removed: BTreeSet::new(),
             lists_removed_first: rng.bool(),
         };
@@ -165,6 +174,8 @@ impl File {
             let path = format!("attached.{ATTACHED}");
             declared.extend([format!("{path}.pools.{}", self.attached_pool_name(pool)), path]);
         }
+        let addon = self.attached_addon.filter(|_| !self.attached.is_empty());
+        declared.extend(addon.map(|(name, _)| format!("attached.{ATTACHED}.addons.{name}")));
         self.removed.retain(|path| !declared.contains(path));
     }
 }
@@ -269,10 +280,19 @@ impl fmt::Display for File {
             if self.attached_form == Some(AttachedForm::Rancher) {
                 writeln!(f, "    rancher: {{configSecret: rancher}}")?;
             }
+            match self.placement {
+                Some(tier) => writeln!(f, "    autoscaler: {{existing: true, nodeSelector: {{tier: t{tier}}}}}")?,
+                None if self.has_owners_autoscaler => writeln!(f, "    autoscaler: {{enabled: false}}")?,
+                None => {}
+            }
             writeln!(f, "    pools:")?;
         }
         for (pool, (min, max)) in &self.attached {
             writeln!(f, "      {}:\n        max: {max}\n        min: {min}", self.attached_pool_name(pool))?;
+        }
+        if let Some((name, release)) = self.attached_addon.filter(|_| !self.attached.is_empty()) {
+            let chart = "repo: 'https://example.org', chart: x, version: '1'";
+            writeln!(f, "    addons: {{{name}: {{{chart}, release: {release}}}}}")?;
         }
         f.write_str(last)
     }

@@ -399,6 +399,9 @@ fn build_lab(seed: u64) -> (Commit, World) {
     let mut world = World::default();
     world.proxmox = Some(Proxmox::new(&commit.file.hosts()));
     commit.file.attached_form.iter().for_each(|form| world.add_attached(ATTACHED, *form));
+    if commit.file.has_owners_autoscaler {
+        world.install_owners_autoscaler(ATTACHED);
+    }
     let mut scenario = Scenario::of(rng, world, commit.clone());
     scenario.recover();
     assert!(scenario.finish(Mode::Apply) == Left::Nothing, "new lab is held:\n{}", scenario.story());

@@ -51,6 +51,19 @@ impl World {
         }
     }
 
+    /// A second time it is an upgrade by Helm, which merges its selector into the live one and resets the tolerations.
+    pub fn install_owners_autoscaler(&mut self, cluster: &str) {
+        let discovery = format!("--node-group-auto-discovery=clusterapi:clusterName={cluster}");
+        let pod = json!({"nodeSelector": {"owners": "yes"}, "tolerations": [], "containers": [{"args": ["--cloud-provider=clusterapi", discovery]}]});
+        let key = ObjectKey::new(Kind::Deployment, ATTACHED_NAMESPACE, &format!("{cluster}-autoscaler"));
+        self.create(&key, &json!({"spec": {"template": {"spec": pod}}}));
+    }
+
+    pub fn owners_autoscaler(&self) -> Option<&LiveObject> {
+        self.all(Kind::Deployment)
+            .find(|live| live.key.namespace == ATTACHED_NAMESPACE && live.label(marks::LAB).is_none())
+    }
+
     pub(super) fn propagate_bounds(&mut self, holder: &ObjectKey) {
         let patch = |(pool, annotations): (&str, &Value)| {
             let group = holder.sibling(Kind::MachineDeployment, &format!("{}-{pool}", holder.name));

@@ -47,6 +47,9 @@ impl World {
         let body = self.touch(key);
         let rolling_out = if is_rolling_out { "True" } else { "False" };
         body["status"]["observedGeneration"] = body["metadata"]["generation"].clone();
+        if key.kind == Kind::HelmChartProxy {
+            body["status"]["matchingClusters"] = json!([{"name": body["metadata"]["labels"][marks::CLUSTER_NAME]}]);
+        }
         body["status"]["conditions"] =
             json!([{"type": "Ready", "status": "True"}, {"type": "RollingOut", "status": rolling_out}]);
     }

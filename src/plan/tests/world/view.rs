@@ -46,7 +46,11 @@ impl View {
         }
         let listed =
             self.attachments.namespaces.entry(ATTACHED_NAMESPACE.into()).or_insert_with(|| Live::of(BTreeMap::new()));
-        Kind::FOR_ATTACHED.into_iter().for_each(|kind| world.list(kind, Some(ATTACHED_NAMESPACE), listed));
+        Kind::FOR_ATTACHED
+            .into_iter()
+            .chain([Kind::Secret])
+            .for_each(|kind| world.list(kind, Some(ATTACHED_NAMESPACE), listed));
+        add_records(&desired.lab, listed);
     }
 }
 

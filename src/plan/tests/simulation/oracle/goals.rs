@@ -97,6 +97,7 @@ pub fn has_shape(world: &World, desired: &Desired, group: &ObjectKey) -> bool {
 
 /// For a world whose plan is empty.
 pub fn check_converged(world: &World, desired: &Desired) {
+    super::attached::check_converged(world, desired);
     for wanted in desired.clusters.iter().flat_map(|cluster| cluster.groups()) {
         let group = world.controlled.iter().find(|group| group.key == wanted.key);
         let spec = &group.unwrap_or_else(|| panic!("empty plan, missing group: {}", wanted.key)).spec;

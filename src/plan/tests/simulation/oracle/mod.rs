@@ -2,6 +2,7 @@
 //!
 //! A broken promise is a panic, whose message starts with the name of the rule.
 
+mod attached;
 mod goals;
 mod intent;
 mod machines;
@@ -45,6 +46,8 @@ pub enum Effect {
     Relocated,
     /// The Secret of a file under `manifests` was written or deleted.
     EntryWritten,
+    ChartWritten,
+    AutoscalerPlaced,
     /// It has planned while something was omitted.
     Omitted,
 }
@@ -220,6 +223,7 @@ impl Oracle {
         if key.kind == Kind::Secret {
             self.effects.insert((Effect::EntryWritten, key.name.clone()));
         }
+        self.effects.extend(attached::check_write(world, desired, write).map(|effect| (effect, key.name.clone())));
         if key.kind == Kind::IpPool {
             check_ip_pools(world);
         }
