@@ -23,12 +23,12 @@ spec:
       vmIDRange:
         start: ${firstVmid}
         end: ${lastVmid}
-      numSockets: 1
+      numSockets: ${sockets}
       numCores: ${cores}
       memoryMiB: ${memoryMiB}
       disks:
         bootVolume:
-          disk: scsi0
+          disk: ${bootDisk}
           sizeGb: ${diskGiB}
       network:
         networkDevices:

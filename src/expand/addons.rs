@@ -52,7 +52,9 @@ fn add_chart(
         label: marks::CLUSTER,
         addons: &builder.spec.addons,
         // The scheduler ignores a node that lacks a topology key, so zones count only if every worker has one.
-        has_zones: !cluster.workers.is_empty() && cluster.workers.iter().all(|group| group.only_node().is_some()),
+        has_zones: builder.spec.has_zone_label()
+            && !cluster.workers.is_empty()
+            && cluster.workers.iter().all(|group| group.only_node().is_some()),
     };
     let proxy = target.proxy(&Chart { name, addon, is_cni, path: &path }, values, builder.budget)?;
     let after = proxy.after.iter().map(|other| builder.key(Kind::HelmChartProxy, other)).collect();

@@ -177,7 +177,7 @@ fn vm_numbers(vm: &Value) -> Result<(), Refusal> {
     let range = &vm["vmIDRange"];
     let bounds = [
         ("numCores", &vm["numCores"], 1..=INT32, 1, "use `cores`"),
-        ("numSockets", &vm["numSockets"], 1..=INT32, 1, "give 1 or more"),
+        ("numSockets", &vm["numSockets"], 1..=INT32, 1, "use `sockets`"),
         ("memoryMiB", &vm["memoryMiB"], 0..=INT32, 8, "use `memory`, or give a multiple of 8"),
         ("sizeGb", &vm["disks"]["bootVolume"]["sizeGb"], 5..=INT32, 1, "use `disk`, or give 5 or more"),
         ("vmIDRange", &range["start"], 100..=999_999_999, 1, "use `vmidRange`"),

@@ -30,6 +30,11 @@ const FILL_NODE_ADDRESSES: &str = "device=$(ip -4 route show default | awk '{pri
     address() { ip -o $1 address show dev $device scope global permanent | awk -F '[ /]+' '{print $4; exit}'; }; \
     sed -i s/LABFORM_NODE_ADDRESSES/$(address -4),$(address -6)/ /run/kubeadm/*.yaml";
 
+/// Whether this path, command or flag's value is one of those that a dual-stack cluster gets.
+pub fn is_for_dual_stack(text: &str) -> bool {
+    text.contains(FORWARDING_FILE) || text.contains(NODE_ADDRESSES)
+}
+
 #[derive(Default)]
 pub struct KubeadmConfig<'a> {
     ssh_keys: BTreeSet<&'a str>,

@@ -7,7 +7,7 @@ use super::patches::Patches;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::digest;
 use crate::base::path::Path;
-use crate::manifest::spec;
+use crate::manifest::{Lab, spec};
 use crate::model::desired::Object;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::marks;
@@ -26,8 +26,9 @@ pub struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(lab: &'a spec::Lab, spec: &'a spec::Cluster, name: &str, path: &Path, budget: &'a mut Budget) -> Self {
-        Self { lab, spec, cluster: name.to_owned(), budget, objects: Vec::new(), patches: Patches::of(spec, path) }
+    pub fn new(lab: &'a Lab, spec: &'a spec::Cluster, name: &str, path: &Path, budget: &'a mut Budget) -> Self {
+        let patches = Patches::of(lab, spec, path);
+        Self { lab: lab.spec(), spec, cluster: name.to_owned(), budget, objects: Vec::new(), patches }
     }
 
     pub fn key(&self, kind: Kind, name: &str) -> ObjectKey {
@@ -38,12 +39,12 @@ impl<'a> Builder<'a> {
     pub fn add(&mut self, kind: Kind, name: &str, path: &Path, mut body: Value) -> Result<&mut Object, Diagnostic> {
         let mut key = self.key(kind, name);
         mark(&mut body, &key, &self.lab.name, &self.cluster, path);
-        self.patches.apply(kind, path, &mut body, self.budget)?;
+        let selector_patch = self.patches.apply(kind, path, &mut body, self.budget)?;
         if kind.is_template() {
             key.name = template_name(name, &body);
             body["metadata"]["name"] = json!(key.name);
         }
-        let mut object = Object::new(key, path, body);
+        let mut object = Object { selector_patch, ..Object::new(key, path, body) };
         self.budget.add_object(&object)?;
         object.set_hash();
         Ok(self.objects.push_mut(object))
@@ -60,10 +61,11 @@ impl<'a> Builder<'a> {
         &self.objects
     }
 
-    pub fn finish(self) -> Result<Vec<Object>, Vec<Diagnostic>> {
+    /// The objects, and the warnings about their patches.
+    pub fn finish(self) -> Result<(Vec<Object>, Vec<Diagnostic>), Vec<Diagnostic>> {
         let mut errors = Vec::new();
         self.patches.report_unused(&mut errors);
-        if errors.is_empty() { Ok(self.objects) } else { Err(errors) }
+        if errors.is_empty() { Ok((self.objects, self.patches.into_warnings())) } else { Err(errors) }
     }
 }
 

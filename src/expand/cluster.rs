@@ -23,8 +23,8 @@ pub fn expand(
     spec: &spec::Cluster,
     cluster: &mut Cluster,
     budget: &mut Budget,
-) -> Result<Vec<Object>, Vec<Diagnostic>> {
-    let mut builder = Builder::new(lab.spec(), spec, &cluster.name, &cluster.path, budget);
+) -> Result<(Vec<Object>, Vec<Diagnostic>), Vec<Diagnostic>> {
+    let mut builder = Builder::new(lab, spec, &cluster.name, &cluster.path, budget);
     let mut errors = Vec::new();
     let mut run = |part: &mut dyn FnMut(&mut Builder) -> Result<(), Diagnostic>| {
         if !builder.budget.is_exceeded() && !errors.is_full() {

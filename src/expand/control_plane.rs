@@ -45,10 +45,12 @@ pub fn add(builder: &mut Builder, group: &mut Group) -> Result<(), Diagnostic> {
     let machine_template = machine::add_template(builder, group, Vec::new())?;
 
     let mut config = KubeadmConfig::new(builder.lab, builder.spec, spec.bootstrap.as_ref(), group)?;
-    config.add_default_file(marks::KUBE_VIP_FILE, &kube_vip(spec)?);
-    config.add_last_pre_command(SUPER_ADMIN_FIX);
+    if spec.has_kube_vip() {
+        config.add_default_file(marks::KUBE_VIP_FILE, &kube_vip(spec)?);
+        config.add_last_pre_command(SUPER_ADMIN_FIX);
+    }
     let mut node_labels: BTreeMap<&str, &str> = spec.labels.iter().map(|(key, value)| (&**key, &*value.0)).collect();
-    node_labels.extend(group.only_node().map(|node| (marks::ZONE_LABEL, node)));
+    node_labels.extend(machine::zone_label(builder.spec, group));
     node_labels.extend(builder.spec.region_of(group).map(|region| (marks::REGION_LABEL, region)));
     config.set_node_labels(labels::taking(Route::Kubelet, &node_labels));
     if let Some(taints) = &spec.taints {

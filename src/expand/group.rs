@@ -30,7 +30,7 @@ pub fn add(builder: &mut Builder, group: &mut Group, further: &[PoolNetwork]) ->
 
     let mut node_labels: BTreeMap<&str, &str> = pool.labels.iter().map(|(key, value)| (&**key, &*value.0)).collect();
     node_labels.insert(marks::POOL_LABEL, pool_name);
-    node_labels.extend(group.only_node().map(|node| (marks::ZONE_LABEL, node)));
+    node_labels.extend(machine::zone_label(cluster, group));
     node_labels.extend(cluster.region_of(group).map(|region| (marks::REGION_LABEL, region)));
     // By this label the autoscaler knows to wait for a new node's GPU, instead of adding another node meanwhile.
     let has_pci = builder.lab.templates.get(&group.source.template).is_some_and(|template| !template.pci.is_empty());

@@ -8,7 +8,7 @@ use super::builder::Builder;
 use super::template::template;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::json::whole_number;
-use crate::manifest::spec::{HealthCheck, Portion};
+use crate::manifest::spec::{self, HealthCheck, Portion};
 use crate::model::desired::{Group, Size};
 use crate::model::kind::Kind;
 use crate::model::marks;
@@ -31,6 +31,13 @@ pub fn add_template(
 ) -> Result<String, Diagnostic> {
     let (cluster, network) = (builder.spec, &builder.spec.network);
     let (spread, placed) = (group.spread.as_ref(), Some(&*group).filter(|group| group.spread.is_none()));
+    let control_plane = &cluster.control_plane;
+    let (cores, sockets, memory, disk) = match group.pool.as_ref().and_then(|name| cluster.pools.get(name)) {
+        Some(pool) => (pool.cores, pool.sockets, pool.memory, pool.disk),
+        None => (control_plane.cores, control_plane.sockets, control_plane.memory, control_plane.disk),
+    };
+    let sets_sockets = !sockets.map_or(cores.is_inherited, |sockets| sockets.is_inherited);
+    let sockets = sockets.map_or(1, |sockets| u64::from(sockets.value.0));
     let body = MACHINE_TEMPLATE.fill(&json!({
         "hosts": spread.and_then(|list| serde_json::to_string(list).ok()),
         "paused": spread.map(|_| marks::AWAITS_PLACEMENT),
@@ -42,9 +49,11 @@ pub fn add_template(
         "nodes": placed.filter(|group| group.is_pinned).map(|group| &group.nodes),
         "firstVmid": cluster.vmid_range.as_ref().map(|range| range.0.start()),
         "lastVmid": cluster.vmid_range.as_ref().map(|range| range.0.end()),
-        "cores": group.cores,
-        "memoryMiB": group.memory_mib,
-        "diskGiB": group.disk_gib,
+        "sockets": sets_sockets.then_some(sockets),
+        "cores": cores.own().map(|_| group.cores),
+        "memoryMiB": memory.own().map(|_| group.memory_mib),
+        "bootDisk": disk.own().map(|_| "scsi0"),
+        "diskGiB": disk.own().map(|_| group.disk_gib),
         "bridge": network.bridge,
         "vlan": network.vlan.map(|vlan| vlan.0),
         "mtu": network.mtu.map(|mtu| mtu.0),
@@ -62,8 +71,14 @@ pub fn add_template(
         let hosts = group.spread.iter_mut().flat_map(|list| list.hosts.values_mut());
         hosts.for_each(|host| storage.clone_into(&mut host.storage));
     }
-    group.cores = number(&vm["numCores"]).unwrap_or(group.cores) * number(&vm["numSockets"]).unwrap_or(1);
+    let sockets = number(&vm["numSockets"]).unwrap_or(sockets);
+    group.cores = number(&vm["numCores"]).unwrap_or(group.cores) * sockets;
     Ok(template.key.name.clone())
+}
+
+/// The label by which pods are spread over Proxmox nodes.
+pub fn zone_label<'a>(cluster: &spec::Cluster, group: &'a Group) -> Option<(&'a str, &'a str)> {
+    group.only_node().filter(|_| cluster.has_zone_label()).map(|node| (marks::ZONE_LABEL, node))
 }
 
 /// On a dead host the first deletion hangs, so one repair at a time spares the other machines.

@@ -16,6 +16,7 @@ mod load_balancer;
 mod machine;
 mod manifests;
 mod networks;
+pub mod overrides;
 mod patched_facts;
 mod patches;
 mod proxmox;
@@ -27,7 +28,7 @@ mod tests;
 pub mod user_data;
 mod volumes;
 
-pub use bootstrap::stays_readable;
+pub use bootstrap::{is_for_dual_stack, stays_readable};
 pub use builder::template_name;
 pub use control_plane::SUPER_ADMIN_FIX;
 
@@ -55,6 +56,7 @@ pub fn expand(lab: &Lab) -> Result<Desired, Vec<Diagnostic>> {
         adopt: spec.adopt.iter().map(|entry| entry.0.clone()).collect(),
         replacement: None,
         makes_management: false,
+        warnings: Vec::new(),
     };
     let (mut errors, mut budget) = (Vec::new(), Budget::default());
     for (cluster_spec, resolved) in spec.clusters.values().zip(lab.clusters()) {
@@ -63,7 +65,10 @@ pub fn expand(lab: &Lab) -> Result<Desired, Vec<Diagnostic>> {
         }
         let mut resolved = resolved.clone();
         match cluster::expand(lab, cluster_spec, &mut resolved, &mut budget) {
-            Ok(objects) => desired.objects.extend(objects),
+            Ok((objects, warnings)) => {
+                desired.objects.extend(objects);
+                desired.warnings.add_all(warnings);
+            }
             Err(found) => errors.add_all(found),
         }
         desired.clusters.push(resolved);

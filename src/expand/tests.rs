@@ -405,3 +405,48 @@ fn what_a_baked_template_and_a_management_vm_store_is_frozen() {
     assert_eq!(wanted.management.unwrap().id, crate::base::digest::of_bytes(br#"["home",900]"#)[..16]);
     assert_eq!(wanted.credentials_secret.unwrap(), "labform-home-proxmox");
 }
+
+#[test]
+fn a_key_that_a_patch_leaves_without_effect_gets_a_warning_that_names_both() {
+    let warnings = |text: &str| -> Vec<String> {
+        try_expand(text).unwrap().warnings.iter().map(|found| format!("{} {}", found.path, found.code)).collect()
+    };
+    let patch = |vm: &str, more: &str| {
+        format!("patches: [{{kind: ProxmoxMachineTemplate, merge: {{spec: {{template: {{spec: {vm}}}}}}}, {more}}}]")
+    };
+    let memory = ["clusters.lab1.pools.workers.memory patch-overrides"];
+    for (vm, more, expected) in [
+        ("{memoryMiB: null}", "", &memory[..]),
+        ("{memoryMiB: 8192}", "", &memory),
+        ("{memoryMiB: 8192}", "overrides: {memoryMiB: 1024}", &memory),
+        ("{memoryMiB: 8192}", "overrides: {memoryMiB: 2048}", &[]),
+        ("{memoryMiB: 8192}", "overrides: {/spec/template/spec/memoryMiB: 2048}", &[]),
+        ("{memoryMiB: 2048}", "", &[]),
+        // No key is written for the first, and the second is an exception to a key of the cluster.
+        ("{numSockets: 2}", "", &[]),
+        ("{network: {networkDevices: [{bridge: vmbr1}]}}", "", &[]),
+    ] {
+        assert_eq!(warnings(&in_pool(&patch(vm, more))), expected, "{vm} {more}");
+    }
+    let found = try_expand(in_cluster(&patch("{network: {networkDevices: [{bridge: vmbr1}]}}", ""))).unwrap().warnings;
+    assert!(found.len() == 1 && found[0].message.contains("`clusters.lab1.patches.0`"), "{found:?}");
+}
+
+#[test]
+fn a_size_from_the_vm_template_is_left_out_and_still_counted() {
+    let text = edited(&in_pool("sockets: {template: 2}"), "memory: 2Gi", "memory: {template: 3Gi}");
+    let vm = object(&text, Kind::ProxmoxMachineTemplate, "lab1-workers")["spec"]["template"]["spec"].take();
+    assert_eq!((vm.get("memoryMiB"), vm.get("numSockets"), &vm["numCores"]), (None, None, &json!(2)));
+    let group = try_expand(&text).unwrap().clusters.remove(0).workers.remove(0);
+    assert_eq!((group.memory_mib, group.cores), (3072, 4));
+}
+
+#[test]
+fn labforms_kube_vip_and_zone_label_can_be_left_out() {
+    let text =
+        edited(&in_cluster("zoneLabel: false"), "endpoint: 192.0.2.30", "kubeVip: false\n      endpoint: 198.51.100.9");
+    let objects = rendered(&text);
+    assert!(!objects.contains("kube-vip") && !objects.contains("topology.kubernetes.io/zone"), "{objects}");
+    let errors = try_expand(edited(&text, "kubeVip: false", "kubeVip: false\n      kubeVipImage: a:1")).unwrap_err();
+    assert_eq!(errors[0].code, "conflicting-keys");
+}

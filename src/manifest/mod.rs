@@ -112,6 +112,17 @@ impl Lab {
         &self.warnings
     }
 
+    /// Adds the warnings that only the objects can show.
+    pub(crate) fn add_warnings(&mut self, mut warnings: Vec<Diagnostic>) {
+        self.locate(&mut warnings);
+        self.warnings.append(&mut warnings);
+        self.warnings.sort_by_key(|warning| warning.line().unwrap_or(usize::MAX));
+    }
+
+    pub(crate) fn has_key(&self, path: &Path) -> bool {
+        self.tree.has(path.segments())
+    }
+
     pub(crate) fn spec(&self) -> &spec::Lab {
         &self.spec
     }

@@ -156,9 +156,9 @@ impl<'a> Resolver<'a> {
             pool: None,
             template,
             size: Size::Fixed(spec.replicas.map_or(1, |replicas| replicas.0)),
-            cores: spec.cores.0,
-            memory: spec.memory,
-            disk: spec.disk,
+            cores: spec.cores.value.0,
+            memory: spec.memory.value,
+            disk: spec.disk.value,
             surge: 1,
         })
     }
@@ -179,13 +179,13 @@ impl<'a> Resolver<'a> {
         let group = |resolver: &mut Self, key, path, nodes, size: Option<Size>| {
             let size = size?;
             let surge = if pool.is_on_delete() { 0 } else { pool.max_surge().of(size.max()) };
-            let (memory, disk) = (pool.memory, pool.disk);
+            let (memory, disk) = (pool.memory.value, pool.disk.value);
             resolver.place(Request {
                 key,
                 path,
                 pool: Some(name),
                 template: template?,
-                cores: pool.cores.0,
+                cores: pool.cores.value.0,
                 nodes,
                 size,
                 memory,

@@ -23,6 +23,19 @@ pub const RENEWAL_DAYS: &str = "/spec/rollout/before/certificatesExpiryDays";
 /// How long kubeadm's certificates last.
 const CERTIFICATE_LIFE: SignedDuration = SignedDuration::from_hours(365 * 24);
 
+pub const TEMPLATE_SELECTOR: &str = "/spec/template/spec/templateSelector";
+
+/// Where an object says which machines, clusters or VM template it is for.
+pub fn selector_pointer(kind: Kind) -> Option<&'static str> {
+    const POINTERS: [(Kind, &str); 4] = [
+        (Kind::MachineDeployment, "/spec/selector"),
+        (Kind::HelmChartProxy, "/spec/clusterSelector"),
+        (Kind::ClusterResourceSet, "/spec/clusterSelector"),
+        (Kind::ProxmoxMachineTemplate, TEMPLATE_SELECTOR),
+    ];
+    POINTERS.into_iter().find(|(other, _)| *other == kind).map(|(_, pointer)| pointer)
+}
+
 /// Whether this group keeps its old machines until somebody deletes them.
 pub fn is_on_delete(group: &Value) -> bool {
     group["spec"]["rollout"]["strategy"]["type"] == "OnDelete"

@@ -40,6 +40,8 @@ pub struct Desired {
     pub replacement: Option<Replacement>,
     /// Set by `labform up`. No other plan has a step for the management VM.
     pub makes_management: bool,
+    /// What only the objects show, such as a key that a patch overrides.
+    pub warnings: Vec<Diagnostic>,
 }
 
 /// A person's request to replace machines.
@@ -94,6 +96,8 @@ pub struct Object {
     pub after: Vec<ObjectKey>,
     /// For a Secret: what its content is made from at the write.
     pub payload: Option<Arc<Payload>>,
+    /// The last patch that has changed its selector.
+    pub selector_patch: Option<Path>,
 }
 
 impl Object {
@@ -105,6 +109,7 @@ impl Object {
             forbidden_annotations: Vec::new(),
             after: Vec::new(),
             payload: None,
+            selector_patch: None,
         }
     }
 

@@ -18,6 +18,7 @@ mod verify;
 
 use jiff::Timestamp;
 
+pub use self::facts::sets::order_like;
 pub use self::facts::{drop_empty, normalized_spec};
 pub use self::inputs::Inputs;
 pub use self::propose::PROXMOX_UNREACHABLE;

@@ -26,8 +26,10 @@ impl Target {
 
     /// `files` are those that the lab lists under `manifests`.
     pub fn expand(lab: Lab, files: &Files) -> Result<Self, Vec<Diagnostic>> {
-        let lab = lab.with_files(files)?;
-        Ok(Self { desired: Arc::new(expand(&lab)?), lab })
+        let mut lab = lab.with_files(files)?;
+        let mut desired = expand(&lab)?;
+        lab.add_warnings(std::mem::take(&mut desired.warnings));
+        Ok(Self { desired: Arc::new(desired), lab })
     }
 
     /// The same lab, whose plan has only the steps that replace these machines.

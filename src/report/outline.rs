@@ -190,7 +190,12 @@ fn entry<'a>(path: &Path, steps: &[&'a Step]) -> Entry<'a> {
         }
     }
     if summaries.is_empty() && changes.is_empty() || top == 0 {
-        summaries = main.iter().filter(|step| step.edits.is_empty()).map(|step| step.to_string()).collect();
+        let line = |step: &&Step| {
+            let only_marks =
+                step.action == Action::Update && step.purpose == Purpose::Converge && step.apply().is_some();
+            if only_marks { format!("{step}: only labform's marks on it") } else { step.to_string() }
+        };
+        summaries = main.iter().filter(|step| step.edits.is_empty()).map(line).collect();
     }
     let is_told = |step: &Step, loss: &Loss| !(loss.is_empty() && step.left_behind().is_some());
     let told = steps.iter().flat_map(|step| step.losses().filter(move |loss| is_told(step, loss)));

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::proxmox_scene::findings;
 use crate::support::{HOMELAB, ONE_NODE, Output, Running, TestLab};
 
 const HAND_MADE: &str = include_str!("../fixtures/hand-made.yaml");
@@ -208,6 +209,76 @@ fn a_template_selector_is_kept_and_needs_proxmox() {
     lab.apply();
     assert_eq!(lab.plan()["steps"], json!([]));
     assert_eq!(lab.kube.names("ProxmoxMachineTemplate"), ["attic-control-plane", "attic-worker"]);
+    assert_eq!(findings_of_patches(&lab.plan()), [""; 0]);
+
+    let config = json!({"cpu": "host", "onboot": 1, "tags": "kube;next"});
+    lab.pve.control("PUT", "/templates/136", json!({"node": "pv1-1", "storage": "local-lvm", "config": config}));
+    lab.edit("templates:\n", "templates:\n  next: {kubernetes: v1.36.1, vmids: {pv1-1: 136}}\n");
+    lab.edit("template: kube-1-35-2", "template: next");
+    let are_held = |plan: &Value| {
+        let rollouts = plan["steps"].as_array().unwrap().iter().filter(|step| step["rollout"] == true);
+        rollouts.map(|step| step["held"].is_string()).collect::<Vec<_>>()
+    };
+    let plan = lab.plan();
+    assert_eq!(findings_of_patches(&plan), ["error patch-keeps-image", "warning patch-overrides"]);
+    assert_eq!(are_held(&plan), [true, true]);
+    lab.run(&["plan"]).exits(1).says("clusters.attic.patches.0");
+
+    // New tags that find the old image are no better.
+    lab.edit("matchTags: [noble, kube]", "matchTags: [kube, noble]");
+    assert_eq!(are_held(&lab.plan()), [true, true]);
+    lab.edit("matchTags: [kube, noble]", "matchTags: [kube, next]");
+    lab.edit("templateID: 101", "templateID: 136");
+    let plan = lab.plan();
+    assert_eq!((findings_of_patches(&plan), are_held(&plan)), (vec![], vec![false, false]));
+}
+
+/// Without repeats.
+fn findings_of_patches(plan: &Value) -> Vec<String> {
+    let mut found = findings(plan);
+    found.retain(|finding| finding.contains("patch") || finding.contains("selector"));
+    found.dedup();
+    found
+}
+
+#[test]
+fn sizes_that_came_from_the_vm_template_can_be_set_and_a_second_import_changes_nothing() {
+    let lab = start();
+    for mut object in objects(HAND_MADE) {
+        if object["kind"] == "ProxmoxMachineTemplate" {
+            let sizes = json!({"numSockets": null, "numCores": null, "memoryMiB": null, "disks": null});
+            json_patch::merge(&mut object["spec"]["template"]["spec"], &sizes);
+        }
+        create(&lab, Tool::Kubectl, object);
+    }
+    adopt(&lab);
+    import(&lab, "attic").says("its plan is empty");
+    assert_eq!(lab.plan()["steps"], json!([]));
+
+    let mut manifest: Value = serde_yaml::from_str(&lab.manifest()).unwrap();
+    let sizes = json!({"memory": "6Gi", "cores": 6, "disk": "40Gi"});
+    json_patch::merge(&mut manifest["clusters"]["attic"]["pools"]["workers"], &sizes);
+    fs::write(lab.dir.join("lab.yaml"), manifest.to_string()).unwrap();
+    lab.apply();
+    let group = lab.kube.get("MachineDeployment", "attic-workers");
+    let template = group["spec"]["template"]["spec"]["infrastructureRef"]["name"].as_str().unwrap();
+    let vm = lab.kube.get("ProxmoxMachineTemplate", template)["spec"]["template"]["spec"].take();
+    assert_eq!([&vm["memoryMiB"], &vm["numCores"], &vm["disks"]["bootVolume"]["sizeGb"]], [6144, 6, 40]);
+    assert!(lab.kube.names("ProxmoxMachineTemplate").contains(&"attic-control-plane".to_owned()));
+}
+
+#[test]
+fn a_patch_to_the_selector_of_a_live_group_is_reported() {
+    let lab = TestLab::start(HOMELAB);
+    lab.apply();
+    let spec = "{selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}}}";
+    let patch = format!("        patches: [{{kind: MachineDeployment, merge: {{spec: {spec}}}}}]\n        perNode:");
+    lab.edit("        perNode:", &patch);
+    for _ in ["before", "after"] {
+        assert_eq!(findings_of_patches(&lab.plan()), ["warning selector-kept"]);
+        lab.apply();
+    }
+    lab.run(&["plan"]).says("clusters.lab1.pools.workers.patches.0");
 }
 
 #[test]

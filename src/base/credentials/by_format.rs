@@ -5,7 +5,7 @@ use std::ops::Range;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::by_name::is_literal;
-use super::range_in;
+use super::{is_computed, range_in, starts_with_hash};
 
 /// How tokens, keys and password hashes start.
 const PREFIXES: [&str; 14] = [
@@ -38,6 +38,7 @@ pub fn spans(text: &str) -> Vec<Range<usize>> {
         let (mut previous, mut logs_in, mut has_user_flag) = ("", false, false);
         for word in words() {
             let argument = match previous {
+                "Bearer" if is_computed(word) => None,
                 "Bearer" if word.len() >= SHORTEST_TOKEN / 2 && !word.chars().all(char::is_alphabetic) => Some(word),
                 "-p" | "password" if logs_in => Some(word),
                 "-u" | "--user" if has_user_flag => after_colon(word),
@@ -74,7 +75,7 @@ fn prefixed(word: &str) -> Option<&str> {
     }
     let start = PREFIXES.iter().filter_map(|prefix| word.find(prefix)).min()?;
     let token = word[start..].trim_end_matches([',', ';', ')', ']', '}', '\\']);
-    (token.len() >= SHORTEST_TOKEN).then_some(token)
+    (token.len() >= SHORTEST_TOKEN && (!token.starts_with('$') || starts_with_hash(token))).then_some(token)
 }
 
 /// `user@realm!name=secret`.

@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use super::{HARMLESS, NAMES, has_bgp_password, range_in};
+use super::{HARMLESS, NAMES, after_scheme, has_bgp_password, is_computed, range_in};
 
 /// More endings for `NAMES` and `HARMLESS`, which are frozen.
 const MORE_NAMES: [&str; 14] = [
@@ -60,7 +60,8 @@ pub fn is_literal(value: &str) -> bool {
         .strip_prefix('$')
         .is_some_and(|name| name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_'));
     let is_switch = SWITCHES.iter().any(|word| value.eq_ignore_ascii_case(word));
-    value.len() > LOOKAHEAD || !(is_file || is_variable || is_switch || is_placeholder(value))
+    let is_passed_on = after_scheme(value).is_some_and(is_computed);
+    value.len() > LOOKAHEAD || !(is_passed_on || is_file || is_variable || is_switch || is_placeholder(value))
 }
 
 fn is_placeholder(value: &str) -> bool {

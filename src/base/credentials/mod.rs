@@ -93,7 +93,7 @@ pub fn find(value: &Value) -> Vec<(Path, &'static str)> {
 
 fn scan(value: &Value, path: &Path, found: &mut Vec<(Path, &'static str)>) {
     match value {
-        Value::String(text) => found.extend(in_text(text).map(|what| (path.clone(), what))),
+        Value::String(text) => found.extend(written_out(text).map(|what| (path.clone(), what))),
         Value::Array(items) => items.iter().enumerate().for_each(|(i, item)| scan(item, &path.join(i), found)),
         Value::Object(entries) => {
             let mut parents = path.segments().iter().rev().take(2);
@@ -119,10 +119,47 @@ fn scan(value: &Value, path: &Path, found: &mut Vec<(Path, &'static str)>) {
     }
 }
 
+/// As `in_text`, but a script may pass on a token from a variable, and may join its arguments as in `$1$2`.
+fn written_out(text: &str) -> Option<&'static str> {
+    let what = in_text(text)?;
+    let mut plain = String::with_capacity(text.len());
+    let mut rest = text;
+    while let Some(next) = rest.chars().next() {
+        let (skipped, put) = match after_scheme(rest) {
+            Some(token) if is_computed(token) => (rest.len() - token.len(), "$X"),
+            _ if next == '$' && rest[1..].starts_with(|c: char| c.is_ascii_digit()) && !starts_with_hash(rest) => {
+                (1, "$X")
+            }
+            _ => (next.len_utf8(), &rest[..next.len_utf8()]),
+        };
+        plain.push_str(put);
+        rest = &rest[skipped..];
+    }
+    (in_text(&plain).is_some() || !spans(text).is_empty()).then_some(what)
+}
+
+/// What follows the scheme of an `Authorization` header.
+fn after_scheme(text: &str) -> Option<&str> {
+    ["Bearer ", "Basic ", "token ", "PVEAPIToken="].into_iter().find_map(|scheme| text.strip_prefix(scheme))
+}
+
+/// Whether a shell or a template fills it in.
+fn is_computed(token: &str) -> bool {
+    token.starts_with(['$', '`']) || token.starts_with("{{")
+}
+
+/// A password hash has an ID, a salt and a digest, each after a `$`.
+fn starts_with_hash(text: &str) -> bool {
+    let is_digest =
+        |part: &str| part.chars().take_while(|c| c.is_ascii_alphanumeric() || "./".contains(*c)).count() > 6;
+    let word = text[..text.floor_char_boundary(256)].split(char::is_whitespace).next().unwrap_or_default();
+    word.split('$').skip(3).any(is_digest)
+}
+
 fn in_encoded(content: &str) -> Option<&'static str> {
     let bytes = BASE64_STANDARD.decode(content.split_whitespace().collect::<String>()).ok();
     match bytes.and_then(|bytes| String::from_utf8(bytes).ok()) {
-        Some(text) => in_text(&text),
+        Some(text) => written_out(&text),
         None => Some("encoded content that cannot be checked"),
     }
 }

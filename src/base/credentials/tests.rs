@@ -56,6 +56,7 @@ const MARKED: &[&str] = &[
     "token: /run/token\npassword: ${PASSWORD}\nsecret: $SECRET\napiKey: '{{ .Values.key }}'\nTOKEN=$(cat a)",
     "image: example.org/token:1.2\nurl: http://auth:8080/a@b\nrepo: ssh://git@example.org/a",
     "- name: bgp_peers\n  value: 192.0.2.1:64513::false",
+    "curl -H \"Authorization: Bearer $(cat /run/token)\" -H \"Authorization: Bearer $token\" $1$2$3$4$5$6$7",
     "echo $1$2; passwd root; docker run -u 1:1 -p 80:80 --password-stdin a",
 ];
 

@@ -59,20 +59,26 @@ impl Node {
     pub fn locate(&self, path: &[String]) -> Position {
         let (mut node, mut at) = (self, self.at);
         for segment in path {
-            let child = match &node.content {
-                Content::Map(entries) => {
-                    entries.iter().find(|entry| *entry.key == **segment).map(|entry| (&entry.value, entry.key_at))
-                }
-                Content::List(items) => {
-                    segment.parse().ok().and_then(|i: usize| items.get(i)).map(|item| (item, item.at))
-                }
-                _ => None,
-            };
-            let Some((value, key_at)) = child else { break };
+            let Some((value, key_at)) = node.child(segment) else { break };
             node = value;
             at = if matches!(value.content, Content::Scalar { .. }) { value.at } else { key_at };
         }
         at
+    }
+
+    pub fn has(&self, path: &[String]) -> bool {
+        path.iter().try_fold(self, |node, segment| Some(node.child(segment)?.0)).is_some()
+    }
+
+    /// With the position of its key.
+    fn child(&self, segment: &str) -> Option<(&Node, Position)> {
+        match &self.content {
+            Content::Map(entries) => {
+                entries.iter().find(|entry| *entry.key == *segment).map(|entry| (&entry.value, entry.key_at))
+            }
+            Content::List(items) => segment.parse().ok().and_then(|i: usize| items.get(i)).map(|item| (item, item.at)),
+            _ => None,
+        }
     }
 
     /// The value as YAML 1.2 types it, with nothing coerced: `yes` and `0700` stay text.

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::source::{Source, installed};
+use super::source::{Source, has_our_cni, installed};
 use super::{Draft, compact, entries, goal};
 use crate::base::credentials;
 use crate::base::yaml::{self, Content, Node};
@@ -14,11 +14,6 @@ pub const KEEP_LABELS: &str = "none is needed: it stays installed while the Clus
 const ESCAPED_BRACES: &str = r#"{{ "{{" }}"#;
 const FIELDS_WITH_KEYS: [&str; 7] =
     ["clusterSelector", "repoURL", "chartName", "version", "releaseName", "namespace", "valuesTemplate"];
-
-pub fn has_our_cni(source: &Source) -> bool {
-    let path = source.path.join("network").join("cni");
-    installed(source, Kind::HelmChartProxy).any(|chart| chart.recorded_path().as_ref() == Some(&path))
-}
 
 /// A set under another name is left alone: a new one would apply its resources again.
 pub fn resources(source: &Source) -> Vec<Value> {

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::source::Source;
-use super::{Draft, addons, compact, insert, items};
+use super::source::{Source, has_our_cni};
+use super::{Draft, compact, insert, items};
 use crate::manifest::{autoscaler_name, flags};
 use crate::model::autoscaler::{Container, Flags};
 use crate::model::kind::Kind;
@@ -80,7 +80,7 @@ fn own_policy(source: &Source, deployment: &LiveObject) -> Value {
     let mut flags = Container::of(&deployment.body).map(|found| found.flags).unwrap_or_default();
     let removed: Vec<&str> = REMOVABLE.into_iter().filter(|flag| !flags.contains_key(*flag)).collect();
     // A repeatable flag adds to the value that labform gives first.
-    let has_taint = addons::has_our_cni(source);
+    let has_taint = has_our_cni(source);
     for flag in [DISCOVERY, "balancing-label"].into_iter().chain(has_taint.then_some("startup-taint")) {
         flags.entry(flag.to_owned()).and_modify(|values| _ = values.drain(..1));
     }

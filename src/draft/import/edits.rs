@@ -7,9 +7,12 @@ use serde_json::{Map, Value, json};
 
 use super::{items, pointer};
 
-const GENERATED_LISTS: [&str; 10] = [
+const GENERATED_LISTS: [&str; 13] = [
     "args",
+    "certSANs",
     "containers",
+    "extraArgs",
+    "extraVolumes",
     "files",
     "kubeletExtraArgs",
     "networkDevices",

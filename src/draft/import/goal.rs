@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::networks::our_ip_pool;
 use super::pools::CAPACITY;
 use super::source::{Source, installed};
 use super::{entries, insert, items, remove, texts};
@@ -11,7 +12,7 @@ use crate::model::capi::{NODE_DELETION_SECONDS, RENEWAL_DAYS, selected_labels, t
 use crate::model::kind::Kind;
 use crate::model::live::LiveObject;
 use crate::model::marks;
-use crate::plan::normalized_spec;
+use crate::plan::{normalized_spec, order_like};
 
 /// What a field means when it is absent, so that stating it or not makes no difference.
 fn defaults(kind: Kind) -> Vec<(&'static str, Value)> {
@@ -25,6 +26,7 @@ fn defaults(kind: Kind) -> Vec<(&'static str, Value)> {
         Kind::ProxmoxCluster => vec![
             ("/spec/externalManagedControlPlane", json!(false)),
             ("/spec/ipv4Config/metric", json!(100)),
+            ("/spec/ipv6Config/metric", json!(100)),
             ("/spec/schedulerHints/memoryAdjustment", json!(100)),
             ("/spec/allowedNodes", json!([])),
         ],
@@ -107,8 +109,12 @@ pub fn of(source: &Source, ours: &Value, live: &LiveObject) -> Value {
     // These decide whether machines are replaced, whoever set them.
     if kind.is_template() {
         goal["spec"] = normalized_spec(kind, &live.body["spec"]);
+        order_like(&mut goal["spec"], &ours["spec"]);
+        name_ip_pools_like(source, ours, &mut goal);
     } else if kind == Kind::KubeadmControlPlane {
-        insert(&mut goal, "/spec/kubeadmConfigSpec", live.body["spec"]["kubeadmConfigSpec"].clone());
+        let mut config = live.body["spec"]["kubeadmConfigSpec"].clone();
+        order_like(&mut config, &ours["spec"]["kubeadmConfigSpec"]);
+        insert(&mut goal, "/spec/kubeadmConfigSpec", config);
     } else if kind == Kind::MachineDeployment {
         let at = "/spec/template/metadata/labels";
         let mut labels = ours.pointer(at).cloned().unwrap_or_default();
@@ -123,6 +129,17 @@ pub fn of(source: &Source, ours: &Value, live: &LiveObject) -> Value {
         }
     }
     goal
+}
+
+/// An IP pool of ours keeps its name through a rename, and the planner finds it again by its addresses.
+fn name_ip_pools_like(source: &Source, ours: &Value, goal: &mut Value) {
+    const DEVICES: &str = "/spec/template/spec/network/networkDevices";
+    let live = goal.pointer_mut(DEVICES).and_then(Value::as_array_mut).into_iter().flatten();
+    for (live, ours) in live.zip(ours.pointer(DEVICES).map_or(&[][..], items)) {
+        if ours["ipPoolRef"].is_array() && our_ip_pool(source, live).is_some() {
+            live["ipPoolRef"] = ours["ipPoolRef"].clone();
+        }
+    }
 }
 
 /// Manifest keys set these fields, the planner keeps them, or their live value means the same as ours.
@@ -144,6 +161,7 @@ fn fields_without_patch(ours: &Value, live: &LiveObject) -> Vec<&'static str> {
             let same = [
                 ("/spec/allowedNodes", nodes(ours) == nodes(&live.body)),
                 ("/spec/ipv4Config/addresses", true),
+                ("/spec/ipv6Config/addresses", ours["spec"]["ipv6Config"].is_object()),
                 ("/spec/credentialsRef/namespace", live.text("/spec/credentialsRef/namespace").is_none()),
             ];
             same.into_iter().filter(|(_, is_same)| *is_same).map(|(at, _)| at).collect()

@@ -6,9 +6,11 @@
 mod addons;
 mod autoscaler;
 mod cluster;
+mod control_plane;
 mod edits;
 mod goal;
 mod machine;
+mod networks;
 mod patches;
 mod placement;
 mod pools;

@@ -1,4 +1,4 @@
-//! Turns the differences that manifest keys cannot express into patches, each at the narrowest place that fits.
+//! Turns the differences that manifest keys cannot express into patches.
 
 use std::collections::BTreeMap;
 
@@ -6,34 +6,75 @@ use serde_json::{Value, json};
 
 use super::edits::Edits;
 use super::source::{Source, installed};
-use super::{Draft, goal, items, pointer};
+use super::{Draft, goal, items};
 use crate::base::path::Path;
+use crate::expand::overrides;
 use crate::model::capi::named_templates;
 use crate::model::desired::{Desired, Object};
 use crate::model::kind::Kind;
 use crate::model::live::LiveObject;
 
+/// The patches of one object, as the manifest states them.
+type Patches = Vec<Value>;
+
 pub fn derive(source: &Source, desired: &Desired, draft: &mut Draft) {
-    let mut by_owner: BTreeMap<(Path, Kind), Vec<(&Path, Edits)>> = BTreeMap::new();
+    let mut by_kind: BTreeMap<Kind, Vec<(&Path, Patches)>> = BTreeMap::new();
     for object in &desired.objects {
         let live = counterpart(source, desired, object);
         let edits = live.map(|live| Edits::between(&object.body, &goal::of(source, &object.body, live)));
-        let depth = match object.path.segments().get(2).map(String::as_str) {
-            Some("pools") => 4,
-            Some("controlPlane") => 3,
-            _ => 2,
-        };
-        let owner = (object.path.truncated(depth), object.key.kind);
-        by_owner.entry(owner).or_default().push((&object.path, edits.unwrap_or_default()));
+        by_kind.entry(object.key.kind).or_default().push((&object.path, written(object, edits.unwrap_or_default())));
     }
-    for ((owner, kind), objects) in by_owner {
-        if objects.windows(2).all(|pair| pair[0].1 == pair[1].1) {
-            add(draft, &owner, kind, &objects[0].1);
-        // Charts have no patches of their own. The review says what differs.
-        } else if kind != Kind::HelmChartProxy {
-            objects.iter().for_each(|(group, edits)| add(draft, group, kind, edits));
+    for (kind, mut objects) in by_kind {
+        // Hand-made machine templates are mostly copies of each other.
+        if kind == Kind::ProxmoxMachineTemplate && objects.len() > 1 {
+            let first = objects[0].1.first().filter(|patch| patch["json"].is_null()).cloned();
+            if let Some(shared) = first.filter(|first| objects.iter().all(|(_, own)| own.first() == Some(first))) {
+                add(draft, &source.path, kind, &[shared]);
+                objects.iter_mut().for_each(|(_, own)| _ = own.remove(0));
+            }
+        }
+        objects.sort_by_key(|(path, _)| owner(path));
+        for siblings in objects.chunk_by(|a, b| owner(a.0) == owner(b.0)) {
+            if siblings.windows(2).all(|pair| pair[0].1 == pair[1].1) {
+                add(draft, &owner(siblings[0].0), kind, &siblings[0].1);
+            // Only a group has patches of its own. The review says what differs in the others.
+            } else if ![Kind::HelmChartProxy, Kind::IpPool].contains(&kind) {
+                siblings.iter().for_each(|(group, patches)| add(draft, group, kind, patches));
+            }
         }
     }
+}
+
+/// The pool, control plane or cluster whose patches reach the object at `path`.
+fn owner(path: &Path) -> Path {
+    path.truncated(match path.segments().get(2).map(String::as_str) {
+        Some("pools") => 4,
+        Some("controlPlane") => 3,
+        _ => 2,
+    })
+}
+
+/// Each patch states what it overrides, so that a later edit to a key cannot vanish behind it.
+fn written(object: &Object, Edits { merge, operations }: Edits) -> Patches {
+    let (mut body, mut patches) = (Value::clone(&object.body), Vec::new());
+    let kind = object.key.kind.name();
+    if !merge.is_empty() {
+        let merge = Value::from(merge);
+        let overridden = overrides::of_merge(&body, &merge);
+        json_patch::merge(&mut body, &merge);
+        patches.push(json!({"kind": kind, "merge": merge, "overrides": overrides::stated(&overridden)}));
+    }
+    if !operations.is_empty() {
+        let (mut overridden, mut previous) = (Vec::new(), &Value::Null);
+        for operation in &operations {
+            overridden.extend(overrides::of_operation(&body, operation, previous));
+            previous = operation;
+            // One that fails is reported when the finished file is loaded.
+            _ = serde_json::from_value(operation.clone()).map(|operation| json_patch::patch(&mut body, &[operation]));
+        }
+        patches.push(json!({"kind": kind, "json": operations, "overrides": overrides::stated(&overridden)}));
+    }
+    patches
 }
 
 /// The live object that the planner will take for this one.
@@ -50,32 +91,14 @@ fn counterpart<'a>(source: &Source<'a>, desired: &Desired, object: &Object) -> O
     source.get(kind, &named_templates(&user.key, &user.body).find(|template| template.kind == kind)?.name)
 }
 
-fn add(draft: &mut Draft, owner: &Path, kind: Kind, edits: &Edits) {
-    let merge = (!edits.merge.is_empty()).then(|| json!({"kind": kind.name(), "merge": edits.merge}));
-    let operations = (!edits.operations.is_empty()).then(|| json!({"kind": kind.name(), "json": edits.operations}));
-    if let Some(patch) = merge.as_ref().filter(|_| kind == Kind::ProxmoxMachineTemplate) {
-        mark_overridden(draft, owner, &patch["merge"]["spec"]["template"]["spec"]);
-    }
-    for patch in merge.into_iter().chain(operations) {
-        let Some(keys) = draft.document.pointer_mut(&pointer(owner.segments())) else { return };
+fn add(draft: &mut Draft, owner: &Path, kind: Kind, new: &[Value]) {
+    for patch in new {
+        let Some(keys) = draft.document.pointer_mut(&owner.pointer()) else { return };
         let mut patches: Vec<Value> = items(&keys["patches"]).to_vec();
-        let (place, purpose) = (owner.join("patches").join(patches.len()), purpose(kind, &patch));
-        patches.push(patch);
+        let place = owner.join("patches").join(patches.len());
+        patches.push(patch.clone());
         keys["patches"] = patches.into();
-        draft.comment(place, purpose);
-    }
-}
-
-/// Adds a comment to each key that a patch overrides or changes the meaning of.
-fn mark_overridden(draft: &mut Draft, owner: &Path, vm: &Value) {
-    for (field, key) in [("allowedNodes", "nodes"), ("numCores", "cores"), ("memoryMiB", "memory"), ("disks", "disk")] {
-        let is_other_disk = vm[field]["bootVolume"].as_object().is_some_and(|disk| !disk.contains_key("sizeGb"));
-        if vm.get(field).is_some() && !is_other_disk {
-            draft.comment(owner.join(key), "a patch below overrides this");
-        }
-    }
-    if let Some(sockets) = vm["numSockets"].as_u64().filter(|_| vm.get("numCores").is_none()) {
-        draft.comment(owner.join("cores"), format!("on each of {sockets} sockets"));
+        draft.comment(place, purpose(kind, patch));
     }
 }
 

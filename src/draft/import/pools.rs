@@ -6,8 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::placement::Placement;
 use super::source::{Group, Source};
-use super::{Draft, compact, entries, items, machine};
-use crate::manifest::labels::{Route, route};
+use super::{Draft, compact, machine, networks, remove};
 use crate::model::capi::is_on_delete;
 use crate::model::marks;
 
@@ -27,6 +26,11 @@ pub fn draft(source: &Source, placement: &mut Placement, draft: &mut Draft) -> M
             Some(template) => {
                 let mut pool = shape(source, groups[0]);
                 pool["template"] = json!(template);
+                // Only its default differs from group to group.
+                let limit = "/healthCheck/maxUnhealthy";
+                if groups.iter().any(|group| shape(source, group).pointer(limit) != pool.pointer(limit)) {
+                    remove(&mut pool, limit);
+                }
                 for group in &groups {
                     pool["perNode"][group.only_node().unwrap_or_default()] = size(source, group, draft);
                 }
@@ -109,21 +113,11 @@ fn size(source: &Source, group: &Group, draft: &mut Draft) -> Value {
 fn shape(source: &Source, group: &Group) -> Value {
     let spec = &group.object.body["spec"];
     let flag = |wanted: &str| machine::kubelet_flags(group.config).find(|flag| flag.0 == wanted).map(|flag| flag.1);
-    let synced = entries(&spec["template"]["metadata"]["labels"])
-        .filter_map(|(key, value)| Some((key.as_str(), value.as_str()?)))
-        .filter(|(key, _)| route(key) == Some(Route::Synced) && *key != marks::POOL_LABEL);
-    let registered = (flag("node-labels").unwrap_or_default().split(','))
-        .filter_map(|pair| pair.split_once('='))
-        .filter(|(key, _)| route(key) == Some(Route::Kubelet) && *key != marks::ZONE_LABEL);
-    let taints = items(&group.config["joinConfiguration"]["nodeRegistration"]["taints"]).iter().filter_map(|taint| {
-        let value = taint["value"].as_str().map(|value| format!("={value}")).unwrap_or_default();
-        Some(format!("{}{value}:{}", taint["key"].as_str()?, taint["effect"].as_str()?))
-    });
     let strategy = is_on_delete(&group.object.body).then_some("onDelete");
     let limits = &spec["rollout"]["strategy"]["rollingUpdate"];
     let mut pool = json!({
-        "labels": synced.chain(registered).collect::<BTreeMap<_, _>>(),
-        "taints": taints.collect::<Vec<_>>(),
+        "taints": machine::taints(group.config),
+        "networks": networks::of_pool(source, group),
         "maxPods": flag("max-pods").and_then(|pods| pods.parse::<u32>().ok()),
         "rollout": compact(json!({"strategy": strategy, "maxSurge": limits["maxSurge"], "maxUnavailable": limits["maxUnavailable"]})),
         "drainTimeout": machine::seconds(&spec["template"]["spec"]["deletion"]["nodeDrainTimeoutSeconds"]),

@@ -141,6 +141,11 @@ pub fn installed<'a>(source: &Source<'a>, kind: Kind) -> impl Iterator<Item = &'
     source.request.live.all(kind).filter(move |addon| addon.selects(cluster))
 }
 
+pub fn has_our_cni(source: &Source) -> bool {
+    let path = source.path.join("network").join("cni");
+    installed(source, Kind::HelmChartProxy).any(|chart| chart.recorded_path().as_ref() == Some(&path))
+}
+
 fn refusal(cluster: &str, reason: &str, fix: &str) -> Diagnostic {
     Diagnostic::error("import-refused", &Path::root(), format!("{cluster} cannot be imported: {reason}")).with_fix(fix)
 }
@@ -235,15 +240,8 @@ fn vm_template(vm: &Value, proxmox: Option<&Observation>) -> Result<(String, u32
     if tags.is_empty() {
         return Err("names no VM template".into());
     }
-    let guests = proxmox.and_then(|seen| seen.guests.as_ref().ok());
-    let guests = guests.ok_or("picks its VM template by tags, so set PROXMOX_URL and a token to look it up")?;
-    let is_exact = vm["templateSelector"]["matchPolicy"].as_str().is_none_or(|policy| policy == "exact");
-    let matching = guests.iter().filter(|(_, guest)| {
-        let has_all = tags.iter().all(|tag| guest.tags.contains(tag));
-        guest.is_template && has_all && (!is_exact || guest.tags.len() == tags.len())
-    });
-    match matching.collect::<Vec<_>>()[..] {
-        [(vmid, guest)] => Ok((guest.node.clone(), *vmid)),
-        _ => Err(format!("picks its VM template by the tags {}, and not exactly one has them", list(&tags))),
-    }
+    let seen = proxmox.filter(|seen| seen.guests.is_ok());
+    let seen = seen.ok_or("picks its VM template by tags, so set PROXMOX_URL and a token to look it up")?;
+    let selected = seen.selected_template(&vm["templateSelector"]).map(|(vmid, guest)| (guest.node.clone(), vmid));
+    selected.ok_or_else(|| format!("picks its VM template by the tags {}, and not exactly one has them", list(&tags)))
 }

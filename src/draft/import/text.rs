@@ -12,10 +12,10 @@ use crate::model::kind::ObjectKey;
 const WIDTH: usize = 110;
 const COMMENT_COLUMN: usize = 40;
 /// Other keys follow these, in alphabetical order.
-const ORDER: &str = "op kind from repo chart version name namespace path proxmox cluster templates kubernetes vmids \
-    clusters template enabled objectName endpoint vmidRange resourcePool sshKeys network bridge vlan mtu subnet gateway \
-    dns addresses pods services cni controlPlane replicas min max nodes cores memory disk perNode labels taints pools \
-    autoscaler addons resources healthCheck owner permissions files preCommands postCommands";
+const ORDER: &str = "op kind as from repo chart version name namespace path proxmox cluster templates kubernetes vmids \
+    clusters template enabled objectName endpoint kubeVip vmidRange resourcePool zoneLabel sshKeys network bridge vlan mtu subnet gateway \
+    dns addresses pods services cni controlPlane replicas min max nodes cores sockets memory disk perNode labels taints \
+    pools autoscaler addons resources healthCheck owner permissions files preCommands postCommands";
 const LAST: [&str; 3] = ["bootstrap", "patches", "adopt"];
 /// Maps that read better with a line for each key, however short they are.
 const SECTIONS: [&str; 5] = ["proxmox", "nodes", "perNode", "autoscaler", "addons"];

@@ -10,14 +10,18 @@ use crate::model::desired::Desired;
 use crate::model::marks;
 
 /// Keys that a draft can drop, each with the depth below it at which a single entry can be dropped instead.
-const OPTIONAL_KEYS: [(&str, usize); 25] = [
+const OPTIONAL_KEYS: [(&str, usize); 31] = [
     ("addons", 1),
     ("allocatable", 1),
+    ("apiServerArgs", 1),
+    ("apiServerVolumes", 1),
     ("bgp", 0),
     ("bootstrap", 2),
+    ("certSANs", 1),
     ("drainTimeout", 0),
     ("expander", 0),
     ("flags", 1),
+    ("ipv6", 0),
     ("kubeVipImage", 0),
     ("labels", 1),
     ("maxInFlight", 0),
@@ -25,6 +29,7 @@ const OPTIONAL_KEYS: [(&str, usize); 25] = [
     ("maxUnhealthy", 0),
     ("memoryOvercommit", 0),
     ("mtu", 0),
+    ("networks", 0),
     ("nodeDeletionTimeout", 0),
     ("pods", 0),
     ("renewCertificatesBefore", 0),
@@ -32,6 +37,7 @@ const OPTIONAL_KEYS: [(&str, usize); 25] = [
     ("scaleDown", 1),
     ("scanInterval", 0),
     ("services", 0),
+    ("sockets", 0),
     ("sshKeys", 0),
     ("taints", 1),
     ("vlan", 0),
@@ -40,7 +46,10 @@ const OPTIONAL_KEYS: [(&str, usize); 25] = [
 
 /// Where a default may be stated, below the cluster. `*` is every key. Order matters for kube-vip: its file hides
 /// its image and `bgp`.
-const MAYBE_DEFAULT: [&str; 19] = [
+const MAYBE_DEFAULT: [&str; 22] = [
+    "zoneLabel",
+    "controlPlane/sockets",
+    "pools/*/sockets",
     "network/pods",
     "network/services",
     "controlPlane/kubeVipImage",

@@ -43,6 +43,12 @@ pub fn check(spec: &ControlPlane, path: &Path, found: &mut Vec<Diagnostic>) {
         }
     }
     found.add_all(health_check_fault(spec, path));
+    for (key, is_stated) in [("bgp", spec.bgp.is_some()), ("kubeVipImage", spec.kube_vip_image.is_some())] {
+        if is_stated && !spec.has_kube_vip() {
+            let message = format!("`{key}` is for labform's kube-vip, which `kubeVip: false` turns off");
+            found.error("conflicting-keys", &path.join(key), message, "remove one of the two");
+        }
+    }
 }
 
 fn flag_fault(flag: &str, value: &str, at: &Path) -> Option<Diagnostic> {

@@ -47,7 +47,7 @@ pub fn check(lab: &spec::Lab, cluster: &spec::Cluster, path: &Path, found: &mut 
             format!("use {} or {}", replicas.0 - 1, replicas.0 + 1),
         );
     }
-    if control_plane.cores.0 < 2 {
+    if control_plane.cores.value.0 * control_plane.sockets.map_or(1, |sockets| sockets.value.0) < 2 {
         found.error(
             "machine-size",
             &at.join("cores"),
@@ -55,8 +55,8 @@ pub fn check(lab: &spec::Lab, cluster: &spec::Cluster, path: &Path, found: &mut 
             "give it 2 or more",
         );
     }
-    check_sizes(control_plane.memory, LEAST_CONTROL_PLANE_MIB, control_plane.disk, &at, found);
-    super::bake::check_disk(lab, &cluster.template, control_plane.disk, &at, found);
+    check_sizes(control_plane.memory.value, LEAST_CONTROL_PLANE_MIB, control_plane.disk.value, &at, found);
+    super::bake::check_disk(lab, &cluster.template, control_plane.disk.value, &at, found);
     bootstrap::check(control_plane.bootstrap.as_ref(), &at, &shared_files, minor, found);
     let check_files = |template: &str, own: Option<&spec::Bootstrap>, at: &Path, found: &mut Vec<Diagnostic>| {
         for (bootstrap, path) in [(cluster.bootstrap.as_ref(), path), (own, at)] {
@@ -79,12 +79,12 @@ pub fn check(lab: &spec::Lab, cluster: &spec::Cluster, path: &Path, found: &mut 
     }
     check_patches(&control_plane.patches, &at, found);
     let taints = control_plane.taints.as_ref().map_or(&[][..], |taints| &taints.0);
-    check_node_properties(control_plane.labels.keys(), taints, &at, found);
+    check_node_properties(cluster, control_plane.labels.keys(), taints, &at, found);
 
     for (name, pool) in cluster.pools.iter() {
         let at = path.join("pools").join(name);
-        check_sizes(pool.memory, LEAST_WORKER_MIB, pool.disk, &at, found);
-        super::bake::check_disk(lab, pool.template.as_ref().unwrap_or(&cluster.template), pool.disk, &at, found);
+        check_sizes(pool.memory.value, LEAST_WORKER_MIB, pool.disk.value, &at, found);
+        super::bake::check_disk(lab, pool.template.as_ref().unwrap_or(&cluster.template), pool.disk.value, &at, found);
         bootstrap::check(pool.bootstrap.as_ref(), &at, &shared_files, minor, found);
         check_files(pool.template.as_ref().unwrap_or(&cluster.template), pool.bootstrap.as_ref(), &at, found);
         check_health(pool.health_check.as_ref(), &at, found);
@@ -93,7 +93,7 @@ pub fn check(lab: &spec::Lab, cluster: &spec::Cluster, path: &Path, found: &mut 
         for (node, group) in pool.per_node.iter() {
             check_patches(&group.patches, &at.join("perNode").join(node), found);
         }
-        check_node_properties(pool.labels.keys(), &pool.taints, &at, found);
+        check_node_properties(cluster, pool.labels.keys(), &pool.taints, &at, found);
         check_allocatable(pool.allocatable.keys(), &at, found);
         check_minor(lab, cluster, pool, &at, found);
         check_rollout(pool, &at.join("rollout"), found);
@@ -151,6 +151,7 @@ fn check_minor(lab: &spec::Lab, cluster: &spec::Cluster, pool: &spec::Pool, path
 }
 
 fn check_node_properties<'a>(
+    cluster: &spec::Cluster,
     labels: impl Iterator<Item = &'a String>,
     taints: &[spec::Taint],
     path: &Path,
@@ -158,7 +159,7 @@ fn check_node_properties<'a>(
 ) {
     for key in labels {
         let at = path.join("labels").join(key);
-        if [marks::POOL_LABEL, marks::ZONE_LABEL].contains(&key.as_str()) {
+        if key == marks::POOL_LABEL || (key == marks::ZONE_LABEL && cluster.has_zone_label()) {
             found.error("reserved-label", &at, format!("labform sets `{key}` itself"), "remove it");
         } else if labels::route(key).is_none() {
             let message = format!("the kubelet does not start with the label `{key}`");

@@ -133,7 +133,7 @@ fn check_cluster(cluster: &spec::Cluster, cluster_path: &Path, found: &mut Vec<D
             found.add(subnet::outside(subnet, &path.join("gateway"), format!("the gateway {gateway}"), fix));
         }
     }
-    if cluster.control_plane.bgp.is_none() && !is_host(subnet, endpoint) {
+    if cluster.control_plane.has_kube_vip() && cluster.control_plane.bgp.is_none() && !is_host(subnet, endpoint) {
         let fix = "ARP reaches only the subnet: pick a free address in it, or add `bgp`";
         found.add(subnet::outside(subnet, &endpoint_path, format!("the endpoint {endpoint}"), fix));
     }

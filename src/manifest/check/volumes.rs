@@ -10,7 +10,7 @@ use crate::manifest::input::Named;
 use crate::manifest::resolve::unknown_reference;
 use crate::manifest::spec::{self, Addon, LabelKey, LabelValue};
 use crate::model::desired::{Cluster, Group};
-use crate::model::marks::REGION_LABEL;
+use crate::model::marks::{REGION_LABEL, ZONE_LABEL};
 use crate::model::volumes::{CHART, DEFAULT_OWNER};
 
 /// It labels the nodes itself.
@@ -64,6 +64,15 @@ fn check_groups(spec: &spec::Cluster, volumes: &spec::Volumes, cluster: &Cluster
         let message = format!("`volumes` needs each machine's host in a label, and `{}` has no fixed host", group.path);
         found.error("placement", &group.path.join("nodes"), message, "name one host in `nodes`, or use `perNode`");
     }
+    if !spec.has_zone_label() {
+        let message = "`volumes` needs each machine's host in the zone label";
+        found.error(
+            "conflicting-keys",
+            &cluster.path.join("zoneLabel"),
+            message,
+            "remove this line, which replaces the machines",
+        );
+    }
     if spec.pools.is_empty() && spec.region_of(&cluster.control_plane).is_none() {
         let fix = "add a pool; or give the control plane one host in `nodes`, and `taints: []`";
         found.warning("volume-labels", &cluster.path.join("volumes"), "no machine of this cluster can mount one", fix);
@@ -104,8 +113,8 @@ fn check_addon_labels(spec: &spec::Cluster, cluster: &Cluster, addon: &Path, fou
     );
     warn(
         "zone",
-        &|group| group.only_node().is_some() || has(group, OWN_ZONE_LABEL),
-        "keep each group on one host, with `nodes` or `perNode`. That replaces their machines".to_owned(),
+        &|group| (group.only_node().is_some() && spec.has_zone_label()) || has(group, ZONE_LABEL) || has(group, OWN_ZONE_LABEL),
+        "keep each group on one host, with `nodes` or `perNode`, and without `zoneLabel: false`. That replaces their machines".to_owned(),
     );
 }
 

@@ -28,6 +28,10 @@ record! {
         /// Whether its VMs start when their host boots. CAPMOX starts a VM only once. Default: true.
         #[example = "false"]
         pub start_on_boot: Option<bool>,
+        /// Whether a machine that is pinned to one Proxmox node gets that name as `topology.kubernetes.io/zone`. Changing
+        /// it replaces those machines. Default: true.
+        #[example = "true"]
+        pub zone_label: Option<bool>,
         /// Existing Secrets and ConfigMaps whose manifests are installed in the cluster.
         #[example = "[{secret: proxmox-csi}]"]
         pub resources: Vec<Resource>,
@@ -64,15 +68,18 @@ record! {
 
     /// Workers of one shape. Give the size here, or on each entry of `perNode`.
     pub struct Pool {
-        /// CPU cores of each machine.
+        /// CPU cores on each socket of a machine.
         #[example = "2"]
-        pub cores: Count<1, 1024>,
+        pub cores: Inheritable<Count<1, 1024>>,
+        /// CPU sockets of each machine. Default: 1, or the template's where `cores` is.
+        #[example = "2"]
+        pub sockets: Option<Inheritable<Count<1, 64>>>,
         /// Memory of each machine.
         #[example = "4Gi"]
-        pub memory: Mebibytes,
+        pub memory: Inheritable<Mebibytes>,
         /// The boot disk of each machine.
         #[example = "20Gi"]
-        pub disk: Mebibytes,
+        pub disk: Inheritable<Mebibytes>,
         /// A fixed number of machines.
         #[example = "3"]
         pub replicas: Option<Machines>,
@@ -209,6 +216,10 @@ pub const CILIUM: &str = "cilium";
 impl Cluster {
     pub fn starts_on_boot(&self) -> bool {
         self.start_on_boot != Some(false)
+    }
+
+    pub fn has_zone_label(&self) -> bool {
+        self.zone_label != Some(false)
     }
 
     /// Whether kube-vip and Cilium announce to one router, which takes only one session from each machine.

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::machine::{Bootstrap, HealthCheck, Patch};
+use super::machine::{Bootstrap, HealthCheck, Inheritable, Patch};
 use super::names::*;
 use super::values::{LabelValue, Mebibytes, Renewal, Taint};
 use crate::manifest::input::{Count, Named, Stated, Text, record};
@@ -16,6 +16,10 @@ record! {
         /// A free address for the Kubernetes API, which kube-vip holds. It cannot change later.
         #[example = "192.0.2.30"]
         pub endpoint: IpAddr,
+        /// With `false`, labform adds no kube-vip: a file of yours or a load balancer holds the endpoint. Changing it
+        /// replaces the machines. Default: true.
+        #[example = "true"]
+        pub kube_vip: Option<bool>,
         /// Announce the endpoint over BGP instead of ARP.
         pub bgp: Option<Bgp>,
         /// The kube-vip image. Changing it replaces the control plane.
@@ -27,15 +31,18 @@ record! {
         /// The Proxmox nodes that it runs on. Without a shared template, labform spreads its machines over them.
         #[example = "[pve1, pve2, pve3]"]
         pub nodes: Vec<Text<NodeName>>,
-        /// CPU cores of each machine.
+        /// CPU cores on each socket of a machine.
         #[example = "2"]
-        pub cores: Count<1, 1024>,
+        pub cores: Inheritable<Count<1, 1024>>,
+        /// CPU sockets of each machine. Default: 1, or the template's where `cores` is.
+        #[example = "2"]
+        pub sockets: Option<Inheritable<Count<1, 64>>>,
         /// Memory of each machine.
         #[example = "4Gi"]
-        pub memory: Mebibytes,
+        pub memory: Inheritable<Mebibytes>,
         /// The boot disk of each machine.
         #[example = "32Gi"]
-        pub disk: Mebibytes,
+        pub disk: Inheritable<Mebibytes>,
         /// Flags of the API server, without their dashes. Changing them replaces the machines.
         #[example = "{oidc-client-id: kubernetes}"]
         pub api_server_args: Named<FlagName, String>,
@@ -114,6 +121,10 @@ record! {
 }
 
 impl ControlPlane {
+    pub fn has_kube_vip(&self) -> bool {
+        self.kube_vip != Some(false)
+    }
+
     /// Whether ordinary pods may run on its machines.
     pub fn runs_pods(&self) -> bool {
         self.taints.as_ref().is_some_and(|taints| taints.0.iter().all(|taint| taint.effect == "PreferNoSchedule"))

@@ -83,11 +83,52 @@ record! {
         #[example = "ProxmoxMachineTemplate"]
         pub kind: Text<PatchKind>,
         /// JSON Patch operations (RFC 6902).
-        #[example = "[{op: add, path: /spec/template/spec/numSockets, value: 2}]"]
+        #[example = "[{op: add, path: /spec/template/spec/format, value: qcow2}]"]
         pub json: Vec<Raw>,
         /// A JSON Merge Patch (RFC 7386).
         #[example = "{metadata: {labels: {team: infra}}}"]
         pub merge: Option<Raw>,
+        /// The generated values that the patch is meant to override, by field name or JSON pointer. When an edit to a
+        /// key gives it another value to override, labform warns.
+        #[example = "{storage: local-lvm}"]
+        pub overrides: Option<Named<Word, Raw>>,
+    }
+}
+
+/// A size of a machine. With `{template: SIZE}` the VM keeps its template's, and `SIZE` only tells labform what that is.
+#[derive(Clone, Copy, Debug)]
+pub struct Inheritable<T> {
+    pub value: T,
+    pub is_inherited: bool,
+}
+
+impl<T> Inheritable<T> {
+    /// The size that CAPMOX is to set.
+    pub fn own(self) -> Option<T> {
+        (!self.is_inherited).then_some(self.value)
+    }
+}
+
+impl<T: Input> Input for Inheritable<T> {
+    fn read(node: &Node, path: &Path, reader: &mut Reader) -> Option<Self> {
+        if let Content::Map(entries) = &node.content
+            && let [entry] = &entries[..]
+            && &*entry.key == "template"
+        {
+            return Some(Self { value: T::read(&entry.value, &path.join("template"), reader)?, is_inherited: true });
+        }
+        Some(Self { value: T::read(node, path, reader)?, is_inherited: false })
+    }
+
+    fn schema(definitions: &mut Definitions) -> Value {
+        let size = T::schema(definitions);
+        let inherited = json!({
+            "type": "object",
+            "properties": {"template": size},
+            "required": ["template"],
+            "additionalProperties": false,
+        });
+        json!({"anyOf": [size, inherited]})
     }
 }
 

@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use serde_json::Value;
 
 use super::device::{Device, Mapping};
 use super::release::Release;
 use super::rights::Rights;
 use super::storage::Storage;
 use super::vm::{Vm, VmidState};
+use crate::base::json::{items, text};
 use crate::model::known::Known;
 
 /// Holds no figure that changes by itself, such as load or uptime: two equal observations mean nothing to do.
@@ -64,6 +66,17 @@ impl Observation {
     /// Whether Proxmox has said that the VMID is free.
     pub fn is_free(&self, vmid: u32) -> bool {
         matches!(self.vmids.get(&vmid), Some(Ok(VmidState::Free)))
+    }
+
+    /// The VM template that CAPMOX finds with a `templateSelector`, if that is exactly one.
+    pub fn selected_template(&self, selector: &Value) -> Option<(u32, &Guest)> {
+        let tags: BTreeSet<String> = items(&selector["matchTags"]).iter().map(|tag| text(tag).to_lowercase()).collect();
+        let is_exact = selector["matchPolicy"].as_str().is_none_or(|policy| policy == "exact");
+        let mut matching = self.guests.as_ref().ok()?.iter().filter(|(_, guest)| {
+            let has_all = tags.iter().all(|tag| guest.tags.contains(tag));
+            guest.is_template && has_all && (!is_exact || guest.tags.len() == tags.len())
+        });
+        matching.next().filter(|_| matching.next().is_none()).map(|(vmid, guest)| (*vmid, guest))
     }
 
     pub fn template(&self, vmid: u32) -> Option<&Vm> {

@@ -6,8 +6,8 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::ip_pools;
 use super::scope::Scope;
+use super::{ip_pools, sets};
 use crate::base::json::follow;
 use crate::model::capi::{selected_labels, template_references};
 use crate::model::desired::{Cluster, Group, Object};
@@ -31,6 +31,7 @@ pub fn bind<'a>(scope: &Scope, cluster: &Cluster, objects: &[&'a Object]) -> Vec
     for object in &mut bound {
         keep_selector(scope, object);
         keep_cluster_configuration(scope, object);
+        keep_order(scope, object);
     }
     live.inspect(|live| keep_selected_labels(live, &mut bound));
     bound
@@ -131,6 +132,17 @@ fn keep_cluster_configuration(scope: &Scope, object: &mut Cow<Object>) {
         let object = object.to_mut();
         object.body_mut()["spec"]["kubeadmConfigSpec"]["clusterConfiguration"] =
             json!({"encryptionAlgorithm": "RSA-2048"});
+        object.set_hash();
+    }
+}
+
+/// Cluster API would replace a control plane for the order of its files or flags alone.
+fn keep_order(scope: &Scope, object: &mut Cow<Object>) {
+    let Some(live) = scope.find(&object.key).filter(|_| object.key.kind == Kind::KubeadmControlPlane) else { return };
+    let mut config = object.body["spec"]["kubeadmConfigSpec"].clone();
+    if sets::keep_order(&mut config, &live.body["spec"]["kubeadmConfigSpec"]) {
+        let object = object.to_mut();
+        object.body_mut()["spec"]["kubeadmConfigSpec"] = config;
         object.set_hash();
     }
 }
@@ -236,6 +248,9 @@ pub fn normalized_spec(kind: Kind, spec: &Value) -> Value {
             device.entry("name").or_insert(json!("net0"));
             device.entry("model").or_insert(json!("virtio"));
         }
+    }
+    if kind == Kind::KubeadmConfigTemplate {
+        sets::sort(&mut spec);
     }
     drop_empty(&mut spec);
     spec

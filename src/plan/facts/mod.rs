@@ -11,6 +11,7 @@ mod handover;
 pub mod ip_pools;
 mod record;
 mod scope;
+pub mod sets;
 mod usage;
 
 use std::collections::{HashMap, HashSet};

@@ -12,6 +12,7 @@ mod omission;
 mod ownership;
 mod renewal;
 mod review;
+mod selectors;
 mod server;
 mod services;
 mod spread;
@@ -48,6 +49,7 @@ pub fn review(facts: &Facts, proposal: &mut Proposal) -> Capacity {
         omissions.extend(omission::built(lab, cluster, missing_cluster(&cluster.wanted.path), review));
         identity::check(lab, cluster, review);
         versions::check(lab, cluster.wanted, review);
+        selectors::check(lab, cluster, review);
         unknown::built(lab, cluster, review);
         renewal::check(cluster.wanted, review);
         lost::built(lab, cluster, review);

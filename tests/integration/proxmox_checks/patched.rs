@@ -93,3 +93,26 @@ fn each_cluster_is_judged_by_its_own_overcommit() {
     assert_eq!(plan(200, 300), json!([]));
     assert_eq!(plan(200, 110), json!(["lab2-control-plane"]));
 }
+
+#[test]
+fn a_default_that_the_api_server_fills_into_a_template_is_no_change() {
+    let lab = quick(HOMELAB);
+    let add = "{op: add, path: /spec/template/spec/network/networkDevices/-, value: {name: net1, bridge: vmbr0}}";
+    let patches =
+        format!("[{{kind: ProxmoxMachineTemplate, json: [{add}, {{op: remove, path: /spec/template/spec/full}}]}}]");
+    lab.edit("        perNode:", &format!("        patches: {patches}\n        perNode:"));
+    lab.apply();
+    let template = lab.kube.names("ProxmoxMachineTemplate").pop().unwrap();
+    // The sandbox's own CRDs have no defaults, so these are put in as upstream's would do.
+    let mut vm = lab.kube.get("ProxmoxMachineTemplate", &template)["spec"]["template"]["spec"].take();
+    (vm["full"], vm["network"]["networkDevices"][1]["model"]) = (json!(true), json!("virtio"));
+    lab.kube.patch("ProxmoxMachineTemplate", &template, json!({"spec": {"template": {"spec": vm}}}));
+    lab.run(&["import", "lab1", "-n", lab.namespace()]).exits(0).says("its plan is empty");
+
+    lab.edit("memory: 2Gi", "memory: 3Gi");
+    let plan = lab.plan();
+    let rollouts = plan["steps"].as_array().unwrap().iter().filter(|step| step["rollout"] == true);
+    let fields: Vec<_> =
+        rollouts.flat_map(|step| step["changes"].as_array().unwrap()).map(|change| &change["field"]).collect();
+    assert_eq!(fields, ["memory", "memory"]);
+}

@@ -16,7 +16,7 @@ use crate::model::kind::{Kind, ObjectKey};
 use crate::model::marks;
 use crate::model::packed::Packed;
 use crate::model::plan::{Edit, Impact, Side, Step};
-use crate::plan::facts::{Scope, drop_empty};
+use crate::plan::facts::{Scope, drop_empty, normalized_spec};
 
 /// The wanted objects of one cluster.
 pub type Siblings<'a> = HashMap<&'a ObjectKey, &'a Object>;
@@ -57,7 +57,7 @@ fn within_template(scope: &Scope, key: &ObjectKey, difference: &Difference, sibl
     let new = siblings.get(&key.sibling(*kind, difference.to?.as_str()?))?;
     let hosts = [&old.body, &*new.body].map(HostList::of);
     let spec = |body: &Value| {
-        let mut spec = body["spec"].clone();
+        let mut spec = normalized_spec(*kind, &body["spec"]);
         if hosts.iter().any(Option::is_some) {
             show_hosts(&mut spec, HostList::of(body), &hosts);
         }

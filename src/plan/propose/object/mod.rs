@@ -146,7 +146,8 @@ fn update(
     let (before, after) = (presentable(&live.body), presentable(&outcome));
     let differences = compare::differences(&before, &after, Some(&object.body));
     let is_repair = live.annotation(marks::HASH) == Some(object.hash());
-    if differences.is_empty() && is_repair {
+    // A template never changes, so nothing depends on the hash of one that only states a default in another way.
+    if differences.is_empty() && (is_repair || object.key.kind.is_template()) {
         return None;
     }
     let apply = Apply {

@@ -1,5 +1,7 @@
 //! Imports in memory: of hand-made clusters, and of clusters that labform made.
 
+mod later_edits;
+
 use std::sync::Arc;
 
 use proptest::prelude::*;
@@ -15,12 +17,12 @@ use crate::model::plan::{Action, Plan};
 use crate::model::proxmox::ProxmoxState;
 use crate::plan::built_clusters;
 
-const HAND_MADE: &str = include_str!("../../../tests/fixtures/hand-made.yaml");
-const EXTRAS: &str = include_str!("../../../tests/fixtures/hand-made-extras.yaml");
+const HAND_MADE: &str = include_str!("../../../../tests/fixtures/hand-made.yaml");
+const EXTRAS: &str = include_str!("../../../../tests/fixtures/hand-made-extras.yaml");
 const LABS: [&str; 3] = [
-    include_str!("../../../lab.yaml"),
-    include_str!("../../../labs/one-node.yaml"),
-    include_str!("../../../labs/full.yaml"),
+    include_str!("../../../../lab.yaml"),
+    include_str!("../../../../labs/one-node.yaml"),
+    include_str!("../../../../labs/full.yaml"),
 ];
 
 /// The kind and name of an object, a pointer into it, and the YAML to put there. `null` removes.
@@ -54,7 +56,7 @@ fn live(objects: &[Value]) -> Live {
         });
         (kind, Listing::Listed(of_kind.collect()))
     };
-    let listings = Kind::MANAGED.into_iter().chain(Kind::DERIVED).map(listing).collect();
+    let listings = Kind::MANAGED.into_iter().chain(Kind::DERIVED).chain([Kind::IpPool]).map(listing).collect();
     Live { listings, proxmox: Arc::new(ProxmoxState::Unused), infrastructure: None }
 }
 
@@ -79,6 +81,7 @@ fn plan_for(text: &str, objects: &[Value]) -> Plan {
 fn adopt(mut objects: Vec<Value>) -> Imported {
     let imported = import_from(&objects, false).unwrap();
     let text = &imported.text;
+    assert_eq!(load(text).warnings, [], "{text}");
     for step in plan_for(text, &objects).steps {
         assert!(
             step.action == Action::Update && step.losses().count() == 0 && step.counts().is_none(),
@@ -106,7 +109,18 @@ const WORKER_VM: &str = "ProxmoxMachineTemplate attic-worker";
 const WORKER_CONFIG: &str = "KubeadmConfigTemplate attic-worker";
 const WORKERS: &str = "MachineDeployment attic-workers";
 
-const HABITS: [Edit; 30] = [
+const CONTROL_PLANE_VM: &str = "ProxmoxMachineTemplate attic-control-plane";
+
+const HABITS: [Edit; 35] = [
+    ("ProxmoxCluster attic", "/spec/dnsServers", "[192.0.2.1, 192.0.2.1]"),
+    (CONTROL_PLANE, "/spec/machineTemplate/metadata", "{labels: {node-role.kubernetes.io/etcd: '', team: a}}"),
+    (
+        CONTROL_PLANE,
+        "/spec/kubeadmConfigSpec/initConfiguration/nodeRegistration/taints",
+        "[{key: a, effect: NoSchedule}]",
+    ),
+    (WORKER_VM, "/spec/template/spec/numSockets", "null"),
+    (WORKER_VM, "/spec/template/spec/numCores", "null"),
     ("Cluster attic", "/spec/clusterNetwork/pods/cidrBlocks", "[192.0.0.0/16, 'fd00::/56']"),
     ("Cluster attic", "/metadata/annotations/example.org~1owner", "ops"),
     ("ProxmoxCluster attic", "/spec/allowedNodes", "[pv1-2, pv1-1]"),
@@ -119,9 +133,14 @@ const HABITS: [Edit; 30] = [
     (CONTROL_PLANE, "/spec/kubeadmConfigSpec/postKubeadmCommands", "['echo {{ ds.meta_data.hostname }}', 'yes', b]"),
     (CONTROL_PLANE, "/spec/kubeadmConfigSpec/files/1", "{path: /etc/a, content: 'no line break', append: true}"),
     (CONTROL_PLANE, "/spec/kubeadmConfigSpec/joinConfiguration/nodeRegistration/taints", "[]"),
-    (CONTROL_PLANE, "/spec/kubeadmConfigSpec/clusterConfiguration", "{apiServer: {certSANs: [b, a]}, etcd: {}}"),
+    (
+        CONTROL_PLANE,
+        "/spec/kubeadmConfigSpec/clusterConfiguration",
+        "{etcd: {}, apiServer: {certSANs: [b, a], extraVolumes: [{name: a, hostPath: /a, mountPath: /b, pathType: File}], \
+         extraArgs: [{name: z, value: '2'}, {name: secure-port, value: '6443'}, {name: z, value: '1'}]}}",
+    ),
     (CONTROL_PLANE, "/spec/kubeadmConfigSpec/users/0/sshAuthorizedKeys", "[ssh-rsa AAAAz z, ssh-rsa AAAAa a]"),
-    ("ProxmoxMachineTemplate attic-control-plane", "/spec/template/spec/numCores", "1"),
+    (CONTROL_PLANE_VM, "/spec/template/spec/numCores", "1"),
     (WORKER_VM, "/spec/template/spec/storage", "tank"),
     (WORKER_VM, "/spec/template/spec/disks", "null"),
     (WORKER_VM, "/spec/template/spec/memoryMiB", "null"),
@@ -145,7 +164,10 @@ const HABITS: [Edit; 30] = [
 ];
 
 /// Lines that a pool or a control plane may have.
-const POOL_KEYS: [&str; 10] = [
+const POOL_KEYS: [&str; 12] = [
+    "sockets: 2",
+    "networks: [{bridge: b, mtu: 9000, subnet: 203.0.113.0/24, addresses: 203.0.113.9-40, \
+     routes: {to: 198.51.100.0/24, via: 203.0.113.1, metric: 5}}, {bridge: c, subnet: '2001:db8:1::/64', addresses: '2001:db8:1::9-ff'}]",
     "maxPods: 40",
     "labels: {tier: a, node-role.kubernetes.io/b: ''}",
     "taints: ['b:NoExecute', 'a=1:NoSchedule']",
@@ -153,12 +175,30 @@ const POOL_KEYS: [&str; 10] = [
     "scaleDown: {unneededTime: 90s, utilizationThreshold: 0.25}",
     "rollout: {maxSurge: 0, maxUnavailable: 50%}",
     "drainTimeout: 5m",
-    "healthCheck: {startupTimeout: 0, notReadyTimeout: 1h}",
+    "healthCheck: {startupTimeout: 0, notReadyTimeout: 1h, maxInFlight: 100%, maxUnhealthy: 100%}",
     "renamedFrom: old",
     r#"bootstrap: {files: [{path: /a, content: "{{ é"}, {path: /b, contentFrom: {secret: s, key: k}}],
         preCommands: ["${#a} {{{"], kubeletArgs: {v: 2}}"#,
 ];
-const CLUSTER_KEYS: [&str; 7] = [
+const CONTROL_PLANE_KEYS: [&str; 9] = [
+    "certSANs: [b.example.org, 192.0.2.8]",
+    "apiServerArgs: {v: 2, audit-log-path: '-'}",
+    "apiServerVolumes: [{name: b, hostPath: /b, readOnly: true}, {name: a, hostPath: /a, mountPath: /c}]",
+    "labels: {tier: a, node-role.kubernetes.io/etcd: ''}",
+    "taints: []",
+    "renewCertificatesBefore: false",
+    "nodeDeletionTimeout: 10s",
+    "healthCheck: {maxUnhealthy: 1}",
+    "bgp: {as: 1, interface: ens18, peers: {address: 192.0.2.1, as: 2}, healthCheck: true}",
+];
+const NETWORKS: [&str; 3] = [
+    "vlan: 7",
+    "ipv6: {subnet: '2001:db8::/64', gateway: '2001:db8::1', addresses: '2001:db8::10-ff'}",
+    "ipv6: {subnet: '2001:db8::/64', gateway: '2001:db8::1', addresses: '2001:db8::10-ff'}, \
+     pods: [10.32.0.0/16, 'fd00:1::/56'], services: 'fd00:2::/112'",
+];
+const CLUSTER_KEYS: [&str; 8] = [
+    "zoneLabel: false",
     "vmidRange: 2000-2099",
     "resourcePool: vms",
     "sshKeys: [ssh-rsa AAAAz z, ssh-rsa AAAAa a]",
@@ -196,14 +236,18 @@ proptest! {
 
     #[test]
     fn any_cluster_that_labform_made_comes_back_the_same_without_patches(
-        pool in subsequence(&POOL_KEYS, 0..=10),
-        cluster in subsequence(&CLUSTER_KEYS, 0..=7),
+        pool in subsequence(&POOL_KEYS, 0..=POOL_KEYS.len()),
+        control_plane in subsequence(&CONTROL_PLANE_KEYS, 0..=CONTROL_PLANE_KEYS.len()),
+        cluster in subsequence(&CLUSTER_KEYS, 0..=CLUSTER_KEYS.len()),
+        network in prop::sample::select(&NETWORKS[..]),
+        memory in prop::sample::select(&["1536Mi", "{template: 2Gi}"][..]),
         size in 0..SIZES.len(),
         is_shared: bool,
     ) {
         let vmids = if is_shared { "{a: 101}, shared: true" } else { "{a: 101, b: 102}" };
         let nodes = if is_shared { "" } else { "nodes: [a]," };
         let pool = [&pool[..], &[SIZES[size]]].concat().join(", ");
+        let control_plane = control_plane.join(", ");
         let cluster: String = cluster.iter().map(|line| format!("    {line}\n")).collect();
         made_by_labform(&format!("\
 version: 1
@@ -213,10 +257,10 @@ templates: {{t: {{kubernetes: v1.34.1, vmids: {vmids}}}}}
 clusters:
   c:
     template: t
-    network: {{bridge: v, subnet: 192.0.2.0/24, gateway: 192.0.2.1, dns: [192.0.2.1], addresses: [192.0.2.64/26]}}
-    controlPlane: {{{nodes} endpoint: 192.0.2.9, cores: 2, memory: 2Gi, disk: 9Gi}}
+    network: {{bridge: v, subnet: 192.0.2.0/24, gateway: 192.0.2.1, dns: [192.0.2.1], addresses: [192.0.2.64/26], {network}}}
+    controlPlane: {{{nodes} endpoint: 192.0.2.9, cores: 2, memory: 2Gi, disk: 9Gi, {control_plane}}}
     pools:
-      p: {{cores: 1, memory: 1536Mi, disk: 9Gi, {pool}}}
+      p: {{cores: 1, memory: {memory}, disk: 9Gi, {pool}}}
 {cluster}"));
     }
 }
@@ -314,7 +358,7 @@ fn a_cluster_that_cannot_be_described_is_refused_with_the_reason() {
         (("Cluster attic", "/spec/topology", "{version: v1.35.2}"), "ClusterClass"),
         (("Cluster attic", "/spec/controlPlaneRef/kind", "TalosControlPlane"), "no KubeadmControlPlane"),
         (("ProxmoxCluster attic", "/spec/ipv4Config", "null"), "clusters.attic.network"),
-        (("ProxmoxMachineTemplate attic-control-plane", "/spec/template/spec", selector), "PROXMOX_URL"),
+        ((CONTROL_PLANE_VM, "/spec/template/spec", selector), "PROXMOX_URL"),
     ] {
         let errors = import_from(&hand_made(&[edit]), false).unwrap_err();
         assert!(says(&errors, "import-refused", reason), "{errors:?}");
@@ -322,14 +366,44 @@ fn a_cluster_that_cannot_be_described_is_refused_with_the_reason() {
 }
 
 #[test]
-fn a_patch_fails_rather_than_swallow_a_key_that_is_added_later() {
-    let text = import_from(&hand_made(&[]), false).unwrap().text;
-    for (from, to) in
-        [("labels: {node-role", "labels: {tier: a, node-role"), ("preCommands: [", "preCommands: [date, ")]
-    {
-        let errors = expand(&Lab::parse("lab.yaml", text.replace(from, to)).unwrap()).unwrap_err();
-        assert_eq!(errors[0].code, "patch-failed");
+fn a_cluster_in_the_shape_of_capmoxs_templates_needs_one_patch() {
+    let sizes = ["numSockets", "numCores", "memoryMiB", "disks"];
+    for has_sizes in [true, false] {
+        let mut objects = hand_made(&[("Cluster attic", "/metadata/labels/cni", "null")]);
+        for vm in objects.iter_mut().filter(|object| object["kind"] == "ProxmoxMachineTemplate" && !has_sizes) {
+            sizes.iter().for_each(|size| _ = remove(vm, &format!("/spec/template/spec/{size}")));
+        }
+        // The annotations of that group need patches of their own.
+        objects.retain(|object| object["metadata"]["name"] != "burst");
+        let text = adopt(objects).text;
+        let cluster = &yaml::read::<Value>(&text).unwrap()["clusters"]["attic"];
+        let vm = json!({"allowedNodes": null, "format": "qcow2", "storage": null, "tags": null});
+        assert_eq!(cluster["patches"][0]["merge"], json!({"spec": {"template": {"spec": vm}}}));
+        assert_eq!(text.matches("- kind: ").count(), 1, "{text}");
+        let memory = if has_sizes { json!("2Gi") } else { json!({"template": "2Gi"}) };
+        assert_eq!(cluster["pools"]["workers"]["memory"], memory);
     }
+}
+
+#[test]
+fn a_script_that_only_handles_a_credential_is_imported() {
+    let with = |line: &str| {
+        let mut objects = hand_made(&[]);
+        let config = objects.iter_mut().find(|object| object["kind"] == "KubeadmConfigTemplate").unwrap();
+        insert(config, "/spec/template/spec/files", json!([{"path": "/a", "content": format!("{line}\n")}]));
+        import_from(&objects, false)
+    };
+    for line in [
+        r#"curl -H "Authorization: Bearer $(cat /run/token)" https://example.org"#,
+        r#"curl -H "Authorization: Bearer ${TOKEN}" -u "$USER:$PASSWORD" https://example.org"#,
+        r#"curl -H "Authorization: Bearer `cat /run/token`" -H "Authorization: Basic $AUTH" https://example.org"#,
+        r#"echo "$1$2""#,
+        r#"echo "$1$2$3$4$5$6$7$8" "$5$suffix_of_the_name" "$1${SOME_LONG_NAME}""#,
+    ] {
+        assert!(with(line).unwrap_or_else(|errors| panic!("{line}: {errors:?}")).text.contains(line));
+    }
+    let errors = with(r#"curl -H "Authorization: Bearer 0a1b2c3d4e5f" https://example.org"#).unwrap_err();
+    assert!(says(&errors, "import-secret", "(/a)"), "{errors:?}");
 }
 
 #[test]

@@ -1,0 +1,148 @@
+//! The generated values that a patch overrides, and a warning where that takes the effect from a key.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::base::credentials;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::json::{escaped, follow, items, unescaped};
+use crate::base::path::Path;
+use crate::base::text::clipped;
+use crate::manifest::Lab;
+use crate::manifest::spec::Patch;
+use crate::model::compat::field_name;
+use crate::model::kind::Kind;
+
+/// It comes from the names of the lab and the cluster, which keep all their other effects.
+const VM_TAGS: &str = "/spec/template/spec/tags";
+/// The maps in which a cluster, a control plane or a pool has keys that reach all of its objects.
+const SECTIONS: [&str; 4] = ["network", "bootstrap", "rollout", "healthCheck"];
+const LONGEST_VALUE: usize = 120;
+
+/// A value that a patch replaces or removes. Where the patch gives the same value, it still hides an edit.
+pub struct Override {
+    /// A JSON pointer.
+    at: String,
+    generated: Value,
+    patched: Value,
+}
+
+impl Override {
+    /// The last part of the pointer that is no index.
+    fn field(&self) -> String {
+        unescaped(self.at.rsplit('/').find(|part| part.parse::<usize>().is_err()).unwrap_or_default())
+    }
+
+    fn loses_something(&self) -> bool {
+        match &self.generated {
+            Value::Array(list) => !list.iter().all(|item| items(&self.patched).contains(item)),
+            generated => *generated != self.patched,
+        }
+    }
+}
+
+pub fn of_merge(body: &Value, merge: &Value) -> Vec<Override> {
+    fn collect(body: &Value, merge: &Value, at: String, found: &mut Vec<Override>) {
+        match merge {
+            Value::Object(entries) if body.is_object() => {
+                entries
+                    .iter()
+                    .for_each(|(key, inner)| collect(&body[key], inner, format!("{at}/{}", escaped(key)), found));
+            }
+            _ if body.is_null() || at == VM_TAGS => {}
+            _ => found.push(Override { at, generated: body.clone(), patched: merge.clone() }),
+        }
+    }
+    let mut found = Vec::new();
+    collect(body, merge, String::new(), &mut found);
+    found
+}
+
+/// None also if the `previous` operation tests the value, since an edit then fails the patch.
+pub fn of_operation(body: &Value, operation: &Value, previous: &Value) -> Option<Override> {
+    let at = operation["path"].as_str().filter(|at| *at != VM_TAGS && operation["op"] != "test")?;
+    let is_insertion = operation["op"] != "remove"
+        && operation["op"] != "replace"
+        && follow(body, at.rsplit_once('/')?.0).is_some_and(Value::is_array);
+    let below_test =
+        previous["path"].as_str().filter(|_| previous["op"] == "test").and_then(|path| at.strip_prefix(path));
+    let is_tested = below_test.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+    let generated = follow(body, at).filter(|_| !is_insertion && !is_tested)?;
+    Some(Override { at: at.to_owned(), generated: generated.clone(), patched: operation["value"].clone() })
+}
+
+/// As a patch's `overrides` states them: by field name, or by pointer where fields of one name differ.
+pub fn stated(all: &[Override]) -> BTreeMap<String, Value> {
+    let entry = |one: &Override| {
+        let is_unique = all.iter().all(|other| other.field() != one.field() || other.generated == one.generated);
+        (if is_unique { one.field() } else { one.at.clone() }, one.generated.clone())
+    };
+    all.iter().map(entry).collect()
+}
+
+/// A patch, as it is applied to one object.
+pub struct Application<'a> {
+    pub lab: &'a Lab,
+    pub patch: &'a Patch,
+    /// The cluster, control plane, pool or group that states the patch.
+    pub owner: &'a Path,
+    pub patch_path: &'a Path,
+    pub kind: Kind,
+    pub object_path: &'a Path,
+    /// The object before any patch.
+    pub original: &'a Value,
+}
+
+impl Application<'_> {
+    /// With `overrides`, any other value is an edit that the patch hides. Without, only a key can tell what was meant.
+    pub fn warning(&self, found: &Override) -> Option<Diagnostic> {
+        let (field, patch) = (found.field(), self.patch_path);
+        let meant = self.patch.overrides.as_ref();
+        let stated = meant.and_then(|meant| meant.get_key_value(&found.at).or(meant.get_key_value(&field)));
+        let is_harmless = match meant {
+            Some(_) => stated.is_some_and(|(_, value)| value.0 == found.generated),
+            None => {
+                follow(self.original, &found.at) != Some(&found.generated)
+                    || !found.loses_something()
+                    || self.still_picks_template(found)
+            }
+        };
+        if is_harmless {
+            return None;
+        }
+        let key = self.key(found);
+        // A patch further in than the key makes an exception, and the key still has an effect elsewhere.
+        if meant.is_none() && !key.as_ref().is_some_and(|key| self.owner.covers(key)) {
+            return None;
+        }
+        let entry = stated.map_or(&field, |(name, _)| name);
+        let kind = self.kind;
+        let message = match &key {
+            Some(key) => format!("`{key}` does not reach the {kind}: the patch `{patch}` overrides its `{field}`"),
+            None => {
+                format!("what the file says of the {kind}'s `{field}` has no effect: the patch `{patch}` overrides it")
+            }
+        };
+        let entry = clipped(credentials::masked(&format!("{entry}: {}", found.generated)), LONGEST_VALUE);
+        let fix =
+            format!("take `{field}` out of that patch; or, to keep it so, write `{entry}` in the patch's `overrides`");
+        Some(Diagnostic::warning("patch-overrides", key.as_ref().unwrap_or(patch), message).with_fix(fix))
+    }
+
+    /// Without `allowedNodes`, a group's `nodes` still say whose VM template it clones.
+    fn still_picks_template(&self, found: &Override) -> bool {
+        let source = &self.original["spec"]["template"]["spec"]["sourceNode"];
+        found.patched.is_null() && items(&found.generated) == std::slice::from_ref(source)
+    }
+
+    /// The innermost key of the file that has the field's name, or the name that plans give the field.
+    fn key(&self, found: &Override) -> Option<Path> {
+        let in_plans = field_name(self.kind, &found.at);
+        let names = [in_plans.split(' ').next().unwrap_or_default().to_owned(), found.field()];
+        let owners = (2..=self.object_path.segments().len()).rev().map(|depth| self.object_path.truncated(depth));
+        let maps =
+            owners.flat_map(|owner| [owner.clone()].into_iter().chain(SECTIONS.map(|section| owner.join(section))));
+        maps.flat_map(|map| names.each_ref().map(|name| map.join(name))).find(|key| self.lab.has_key(key))
+    }
+}
