@@ -295,6 +295,24 @@ fn a_cluster_that_labform_made_imports_with_no_patches_and_an_empty_plan() {
 }
 
 #[test]
+fn a_complete_cluster_that_labform_made_comes_back_with_its_keys() {
+    let keys =
+        "    volumes: {region: home, configSecret: csi, classes: {a: local-lvm}, defaultClass: a, values: {x: 1}}
+    manifests: objects
+    network:
+      kubeProxy: false
+      loadBalancer: {addresses: 192.0.2.200-192.0.2.220}";
+    let lab = TestLab::start(&HOMELAB.replace("    network:", keys));
+    fs::create_dir(lab.dir.join("objects")).unwrap();
+    fs::write(lab.dir.join("objects/team.yaml"), "{apiVersion: v1, kind: Namespace, metadata: {name: team}}\n")
+        .unwrap();
+    lab.apply();
+    let text = import(&lab, "lab1").says("its plan is empty").says("import-files").says("values: {x: 1}").stdout;
+    assert!(!text.contains("patches:") && !text.contains("rollOutCiliumPods"), "{text}");
+    assert_eq!(lab.plan()["steps"], json!([]));
+}
+
+#[test]
 fn the_plan_of_an_adoption_hides_the_credentials_that_the_cluster_came_with() {
     let lab = start();
     objects(HAND_MADE).into_iter().for_each(|object| create(&lab, Tool::Kubectl, object));

@@ -102,7 +102,12 @@ fn scan(value: &Value, path: &Path, found: &mut Vec<(Path, &'static str)>) {
                 // `{name: …, value: …}` and `{op: add, path: …, value: …}` name their value.
                 let label =
                     [&value["name"], &value["path"]].into_iter().find_map(Value::as_str).filter(|_| key == "value");
-                let is_named = is_credential_name(label.unwrap_or(key)) && !is_reference && value["op"] != "test";
+                // As `configSecret` and `caSecret` do.
+                let names_a_secret = key.ends_with("Secret") && !is_credential(key);
+                let is_named = is_credential_name(label.unwrap_or(key))
+                    && !is_reference
+                    && !names_a_secret
+                    && value["op"] != "test";
                 let what = match inner.as_str() {
                     Some(content) if key == "content" && value["encoding"].is_string() => in_encoded(content),
                     Some(text) if is_named && is_literal(text) => Some(NAMED),

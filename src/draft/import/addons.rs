@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::source::{Source, has_our_cni, installed};
+use super::source::{Source, chart_of, has_our_cni, installed};
 use super::{Draft, compact, entries, goal};
 use crate::base::credentials;
 use crate::base::yaml::{self, Content, Node};
@@ -27,7 +27,8 @@ pub fn resources(source: &Source) -> Vec<Value> {
 
 pub fn charts(source: &Source, draft: &mut Draft) -> Map<String, Value> {
     let mut addons = Map::new();
-    for chart in installed(source, Kind::HelmChartProxy) {
+    let volumes = chart_of(source, &["volumes"]).map(|chart| &chart.key);
+    for chart in installed(source, Kind::HelmChartProxy).filter(|chart| Some(&chart.key) != volumes) {
         match addon(source, chart) {
             Ok((release, keys)) => _ = addons.insert(release.to_owned(), keys),
             Err(reason) => {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::placement::Placement;
 use super::source::{Source, has_our_cni};
-use super::{Draft, addons, autoscaler, common, compact, control_plane, items, machine, networks, pools};
+use super::{Draft, addons, autoscaler, common, compact, control_plane, items, machine, networks, pools, services};
 use crate::base::path::Path;
 
 pub fn draft(source: &Source) -> Draft {
@@ -27,7 +27,9 @@ pub fn draft(source: &Source) -> Draft {
         "resourcePool": common(source.groups().map(|group| &group.vm["pool"])),
         "zoneLabel": (!machine::has_zone_labels(source)).then_some(false),
         "resources": addons::resources(source),
-        "network": networks::of_cluster(source),
+        "network": networks::of_cluster(source, &mut draft),
+        "volumes": services::volumes(source),
+        "manifests": services::manifests(source, &mut draft),
         "controlPlane": control_plane::keys(source, &placement),
         "pools": pools,
         "autoscaler": autoscaler::draft(source, &mut draft),

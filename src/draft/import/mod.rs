@@ -16,6 +16,7 @@ mod placement;
 mod pools;
 mod review;
 mod secrets;
+mod services;
 mod source;
 #[cfg(test)]
 mod tests;

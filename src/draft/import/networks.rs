@@ -4,14 +4,14 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::source::{Group, Source, has_our_cni};
-use super::{compact, items, texts};
+use super::{Draft, compact, items, services, texts};
 use crate::base::json::text;
 use crate::expand::is_for_dual_stack;
 use crate::model::capi::address_ranges;
 use crate::model::kind::Kind;
 use crate::model::live::LiveObject;
 
-pub fn of_cluster(source: &Source) -> Value {
+pub fn of_cluster(source: &Source, draft: &mut Draft) -> Value {
     let (spec, ranges) = (&source.infrastructure.body["spec"], &source.cluster.body["spec"]["clusterNetwork"]);
     let devices = items(&source.control_plane.vm["network"]["networkDevices"]);
     let device = devices.iter().find(|device| device["name"].as_str().is_none_or(|name| name == "net0"));
@@ -30,6 +30,8 @@ pub fn of_cluster(source: &Source) -> Value {
         "pods": blocks("pods"),
         "services": blocks("services"),
         "cni": (!has_our_cni(source)).then_some("none"),
+        "kubeProxy": services::lacks_kube_proxy(source).then_some(false),
+        "loadBalancer": services::load_balancer(source, draft),
         "ipv6": Some(&spec["ipv6Config"]).filter(|pool| pool["gateway"].is_string()).map(subnet_keys),
     });
     json_patch::merge(&mut keys, &subnet_keys(&spec["ipv4Config"]));

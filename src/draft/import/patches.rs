@@ -11,6 +11,7 @@ use crate::base::path::Path;
 use crate::expand::overrides;
 use crate::model::capi::named_templates;
 use crate::model::desired::{Desired, Object};
+use crate::model::entry::set_name;
 use crate::model::kind::Kind;
 use crate::model::live::LiveObject;
 
@@ -19,7 +20,12 @@ type Patches = Vec<Value>;
 
 pub fn derive(source: &Source, desired: &Desired, draft: &mut Draft) {
     let mut by_kind: BTreeMap<Kind, Vec<(&Path, Patches)>> = BTreeMap::new();
-    for object in &desired.objects {
+    // No patch reaches the set for `manifests`, or its Secrets.
+    let set = set_name(source.name());
+    let is_entry = |object: &&Object| {
+        object.payload.is_some() || (object.key.kind == Kind::ClusterResourceSet && object.key.name == set)
+    };
+    for object in desired.objects.iter().filter(|object| !is_entry(object)) {
         let live = counterpart(source, desired, object);
         let edits = live.map(|live| Edits::between(&object.body, &goal::of(source, &object.body, live)));
         by_kind.entry(object.key.kind).or_default().push((&object.path, written(object, edits.unwrap_or_default())));

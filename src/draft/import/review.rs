@@ -8,6 +8,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::text::{count, list};
 use crate::model::compat::{self, Change};
 use crate::model::desired::Desired;
+use crate::model::entry::is_set;
 use crate::model::kind::Kind;
 use crate::model::marks;
 use crate::model::plan::{Action, Step};
@@ -39,7 +40,10 @@ pub fn review(source: &Source, desired: &Desired, draft: &mut Draft) -> String {
     }
     former_tool(source, draft);
     left_alone(source, desired, draft);
-    let (own, others): (Vec<&Step>, Vec<&Step>) = plan.steps.iter().partition(|step| {
+    // The files under `manifests` are not at hand.
+    let files = source.path.join("manifests");
+    let is_comparable = |step: &&Step| step.path != files || draft.document.pointer(&files.pointer()).is_none();
+    let (own, others): (Vec<&Step>, Vec<&Step>) = plan.steps.iter().filter(is_comparable).partition(|step| {
         source.path.covers(&step.path) || step.path.segments().first().is_some_and(|section| section != "clusters")
     });
     let clusters: BTreeSet<_> = others.iter().filter_map(|step| step.path.segments().get(1)).collect();
@@ -129,7 +133,7 @@ fn former_tool(source: &Source, draft: &mut Draft) {
 fn left_alone(source: &Source, desired: &Desired, draft: &mut Draft) {
     let checks = source.of_cluster(Kind::MachineHealthCheck).into_iter();
     for live in checks.chain(installed(source, Kind::ClusterResourceSet)) {
-        if desired.objects.iter().all(|object| object.key != live.key) {
+        if desired.objects.iter().all(|object| object.key != live.key) && !is_set(live) {
             let (reason, fix) = match live.key.kind {
                 Kind::MachineHealthCheck => (
                     "labform names a check after its group",

@@ -141,9 +141,14 @@ pub fn installed<'a>(source: &Source<'a>, kind: Kind) -> impl Iterator<Item = &'
     source.request.live.all(kind).filter(move |addon| addon.selects(cluster))
 }
 
+/// The chart that labform made from the key at this path below the cluster.
+pub fn chart_of<'a>(source: &Source<'a>, key: &[&str]) -> Option<&'a LiveObject> {
+    let path = key.iter().fold(source.path.clone(), |path, segment| path.join(segment));
+    installed(source, Kind::HelmChartProxy).find(|chart| chart.recorded_path().as_ref() == Some(&path))
+}
+
 pub fn has_our_cni(source: &Source) -> bool {
-    let path = source.path.join("network").join("cni");
-    installed(source, Kind::HelmChartProxy).any(|chart| chart.recorded_path().as_ref() == Some(&path))
+    chart_of(source, &["network", "cni"]).is_some()
 }
 
 fn refusal(cluster: &str, reason: &str, fix: &str) -> Diagnostic {

@@ -14,7 +14,7 @@ const COMMENT_COLUMN: usize = 40;
 /// Other keys follow these, in alphabetical order.
 const ORDER: &str = "op kind as from repo chart version name namespace path proxmox cluster templates kubernetes vmids \
     clusters template enabled objectName endpoint kubeVip vmidRange resourcePool zoneLabel sshKeys network bridge vlan mtu subnet gateway \
-    dns addresses pods services cni controlPlane replicas min max nodes cores sockets memory disk perNode labels taints \
+    dns addresses pods services cni kubeProxy loadBalancer controlPlane replicas min max nodes cores sockets memory disk perNode labels taints \
     pools autoscaler addons resources healthCheck owner permissions files preCommands postCommands";
 const LAST: [&str; 3] = ["bootstrap", "patches", "adopt"];
 /// Maps that read better with a line for each key, however short they are.

@@ -46,7 +46,7 @@ const OPTIONAL_KEYS: [(&str, usize); 31] = [
 
 /// Where a default may be stated, below the cluster. `*` is every key. Order matters for kube-vip: its file hides
 /// its image and `bgp`.
-const MAYBE_DEFAULT: [&str; 22] = [
+const MAYBE_DEFAULT: [&str; 26] = [
     "zoneLabel",
     "controlPlane/sockets",
     "pools/*/sockets",
@@ -64,6 +64,10 @@ const MAYBE_DEFAULT: [&str; 22] = [
     "pools/*/rollout/*",
     "pools/*/allocatable/*",
     "pools/*/healthCheck/*",
+    "controlPlane/labels/topology.kubernetes.io~1region",
+    "pools/*/labels/topology.kubernetes.io~1region",
+    "volumes/version",
+    "volumes/values/*",
     "addons/*/namespace",
     "addons/cilium/repo",
     "addons/cilium/chart",

@@ -111,7 +111,11 @@ const WORKERS: &str = "MachineDeployment attic-workers";
 
 const CONTROL_PLANE_VM: &str = "ProxmoxMachineTemplate attic-control-plane";
 
-const HABITS: [Edit; 35] = [
+const NO_KUBE_PROXY: Edit =
+    (CONTROL_PLANE, "/spec/kubeadmConfigSpec/initConfiguration/skipPhases", "[addon/kube-proxy]");
+
+const HABITS: [Edit; 36] = [
+    NO_KUBE_PROXY,
     ("ProxmoxCluster attic", "/spec/dnsServers", "[192.0.2.1, 192.0.2.1]"),
     (CONTROL_PLANE, "/spec/machineTemplate/metadata", "{labels: {node-role.kubernetes.io/etcd: '', team: a}}"),
     (
@@ -191,7 +195,8 @@ const CONTROL_PLANE_KEYS: [&str; 9] = [
     "healthCheck: {maxUnhealthy: 1}",
     "bgp: {as: 1, interface: ens18, peers: {address: 192.0.2.1, as: 2}, healthCheck: true}",
 ];
-const NETWORKS: [&str; 3] = [
+const NETWORKS: [&str; 4] = [
+    "kubeProxy: false",
     "vlan: 7",
     "ipv6: {subnet: '2001:db8::/64', gateway: '2001:db8::1', addresses: '2001:db8::10-ff'}",
     "ipv6: {subnet: '2001:db8::/64', gateway: '2001:db8::1', addresses: '2001:db8::10-ff'}, \
@@ -383,6 +388,27 @@ fn a_cluster_in_the_shape_of_capmoxs_templates_needs_one_patch() {
         let memory = if has_sizes { json!("2Gi") } else { json!({"template": "2Gi"}) };
         assert_eq!(cluster["pools"]["workers"]["memory"], memory);
     }
+}
+
+#[test]
+fn the_settings_of_a_hand_made_control_plane_become_keys() {
+    let api_server =
+        "{apiServer: {certSANs: [b, a], extraArgs: [{name: v, value: '2'}, {name: profiling, value: 'false'}]}}";
+    let ipv6 = "{addresses: ['2001:db8::10-2001:db8::20'], prefix: 64, gateway: '2001:db8::1'}";
+    let text = adopt(hand_made(&[
+        NO_KUBE_PROXY,
+        (CONTROL_PLANE, "/spec/kubeadmConfigSpec/clusterConfiguration", api_server),
+        (CONTROL_PLANE, "/spec/kubeadmConfigSpec/initConfiguration/nodeRegistration/taints", "[]"),
+        (CONTROL_PLANE, "/spec/kubeadmConfigSpec/joinConfiguration/nodeRegistration/taints", "[]"),
+        ("ProxmoxCluster attic", "/spec/ipv6Config", ipv6),
+    ]))
+    .text;
+    for key in
+        ["kubeProxy: false", "certSANs: [b, a]", "apiServerArgs: {profiling", "taints: []", "subnet: 2001:db8::/64"]
+    {
+        assert!(text.contains(key), "{key}\n{text}");
+    }
+    assert!(!text.contains("kind: KubeadmControlPlane") && !text.contains("kind: ProxmoxCluster"), "{text}");
 }
 
 #[test]
