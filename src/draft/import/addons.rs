@@ -3,12 +3,13 @@
 use serde_json::{Map, Value, json};
 
 use super::source::{Source, chart_of, has_our_cni, installed};
-use super::{Draft, compact, entries, goal};
+use super::{Draft, compact, entries, goal, remove};
 use crate::base::credentials;
 use crate::base::yaml::{self, Content, Node};
 use crate::manifest::spec::CILIUM;
 use crate::model::kind::Kind;
 use crate::model::live::LiveObject;
+use crate::plan::drop_empty;
 
 pub const KEEP_LABELS: &str = "none is needed: it stays installed while the Cluster keeps the labels that it selects";
 const ESCAPED_BRACES: &str = r#"{{ "{{" }}"#;
@@ -30,7 +31,7 @@ pub fn charts(source: &Source, draft: &mut Draft) -> Map<String, Value> {
     let volumes = chart_of(source, &["volumes"]).map(|chart| &chart.key);
     for chart in installed(source, Kind::HelmChartProxy).filter(|chart| Some(&chart.key) != volumes) {
         match addon(source, chart) {
-            Ok((release, keys)) => _ = addons.insert(release.to_owned(), keys),
+            Ok((name, keys)) => _ = addons.insert(name, keys),
             Err(reason) => {
                 draft.warn("import-left-out", format!("{} is not in the file: {reason}", chart.key), KEEP_LABELS)
             }
@@ -39,7 +40,7 @@ pub fn charts(source: &Source, draft: &mut Draft) -> Map<String, Value> {
     addons
 }
 
-fn addon<'a>(source: &Source, chart: &'a LiveObject) -> Result<(&'a str, Value), String> {
+fn addon(source: &Source, chart: &LiveObject) -> Result<(String, Value), String> {
     let spec = &chart.body["spec"];
     let release = spec["releaseName"].as_str().ok_or("its release has a generated name")?;
     let has_same_release = |other: &LiveObject| other.key != chart.key && other.body["spec"]["releaseName"] == release;
@@ -58,13 +59,19 @@ fn addon<'a>(source: &Source, chart: &'a LiveObject) -> Result<(&'a str, Value),
             return Err("its values seem to hold a credential".into());
         }
         // A patch would reach every chart of the cluster.
-        let plain = goal::without_defaults(chart);
-        if let Some((key, _)) = entries(&plain["spec"]).find(|(key, _)| !FIELDS_WITH_KEYS.contains(&key.as_str())) {
+        let mut plain = goal::without_defaults(chart);
+        remove(&mut plain, "/spec/options/upgrade/resetValues");
+        drop_empty(&mut plain);
+        if let Some((key, _)) = entries(&plain["spec"]).find(|(key, value)| !has_key(key, value)) {
             return Err(format!("an add-on has no key for its `{key}`"));
         }
     }
     let default_namespace = if release == CILIUM && has_our_cni(source) { "kube-system" } else { "default" };
+    let recorded =
+        chart.recorded_path().filter(|path| source.is_ours(chart) && source.path.join("addons").covers(path));
+    let name = recorded.and_then(|path| path.segments().get(3).cloned()).unwrap_or_else(|| release.to_owned());
     let keys = json!({
+        "release": (name != release).then_some(release),
         "repo": spec["repoURL"],
         "chart": spec["chartName"],
         "version": spec["version"],
@@ -74,7 +81,17 @@ fn addon<'a>(source: &Source, chart: &'a LiveObject) -> Result<(&'a str, Value),
         "credentialsSecret": spec["credentials"]["secret"]["name"],
         "caSecret": spec["tlsConfig"]["caSecret"]["name"],
     });
-    Ok((release, compact(keys)))
+    Ok((name, compact(keys)))
+}
+
+/// Whether an add-on's keys can give this field of a chart exactly.
+fn has_key(field: &str, value: &Value) -> bool {
+    match field {
+        "options" => *value == json!({"wait": true, "waitForJobs": true}),
+        "credentials" => *value == json!({"secret": {"name": value["secret"]["name"]}, "key": "config.json"}),
+        "tlsConfig" => *value == json!({"caSecret": {"name": value["caSecret"]["name"]}}),
+        _ => FIELDS_WITH_KEYS.contains(&field),
+    }
 }
 
 fn values(template: &str) -> Result<Value, &'static str> {

@@ -12,7 +12,7 @@ use crate::model::kind::ObjectKey;
 const WIDTH: usize = 110;
 const COMMENT_COLUMN: usize = 40;
 /// Other keys follow these, in alphabetical order.
-const ORDER: &str = "op kind as from repo chart version name namespace path proxmox cluster templates kubernetes vmids \
+const ORDER: &str = "op kind as from repo chart version release name namespace path proxmox cluster templates kubernetes vmids \
     clusters template enabled objectName endpoint kubeVip vmidRange resourcePool zoneLabel sshKeys network bridge vlan mtu subnet gateway \
     dns addresses pods services cni kubeProxy loadBalancer controlPlane replicas min max nodes cores sockets memory disk perNode labels taints \
     pools autoscaler addons resources healthCheck owner permissions files preCommands postCommands";

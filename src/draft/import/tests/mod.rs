@@ -209,7 +209,8 @@ const CLUSTER_KEYS: [&str; 8] = [
     "sshKeys: [ssh-rsa AAAAz z, ssh-rsa AAAAa a]",
     "resources: [{configMap: b}, {secret: a}]",
     "bootstrap: {postCommands: [date]}",
-    "addons: {cilium: {version: 1.18.0, values: {a: '{{ b }}'}}, c: {repo: 'oci://example.org', chart: c, version: '1'}}",
+    "addons: {cilium: {version: 1.18.0, values: {a: '{{ b }}'}}, \
+     c: {repo: 'oci://example.org', chart: c, version: '1', release: d, wait: true, credentialsSecret: e, caSecret: f}}",
     "autoscaler: {expander: [priority, random], scanInterval: 1m, nodeSelector: {a: b}, tolerations: [{key: a}], \
      flags: {balancing-label: null, startup-taint: x, v: 4}}",
 ];
@@ -331,6 +332,22 @@ fn a_chart_that_keys_would_alter_is_left_alone() {
         assert!(says(&findings, "import-left-out", reason) && !text.contains("addons:"), "{text}");
         assert!(!text.contains("hunter2"));
     }
+}
+
+#[test]
+fn a_chart_that_waits_and_comes_from_a_private_registry_is_an_add_on() {
+    let chart = "HelmChartProxy cni";
+    let text = adopt(hand_made(&[
+        (chart, "/spec/repoURL", "oci://registry.example.org/charts"),
+        (chart, "/spec/options", "{wait: true, waitForJobs: true, upgrade: {resetValues: true}}"),
+        (chart, "/spec/credentials", "{secret: {name: login}, key: config.json}"),
+        (chart, "/spec/tlsConfig", "{caSecret: {name: roots}}"),
+    ]))
+    .text;
+    let addon = &yaml::read::<Value>(&text).unwrap()["clusters"]["attic"]["addons"]["cilium"];
+    let keys = ["wait", "credentialsSecret", "caSecret"].map(|key| &addon[key]);
+    assert_eq!(json!(keys), json!([true, "login", "roots"]));
+    assert!(!text.contains("kind: HelmChartProxy"), "{text}");
 }
 
 #[test]
