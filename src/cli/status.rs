@@ -10,7 +10,7 @@ use super::manifest::{Loaded, fatal, refuse};
 use super::output::{self, Format};
 use super::{Exit, Failure, connection, live};
 use crate::base::diagnostic::has_errors;
-use crate::inspect::status::{Inputs, status};
+use crate::inspect::status::{Basis, Inputs, status};
 use crate::model::status::Status;
 use crate::reconcile::{Mode, PlannedPass};
 use crate::report;
@@ -47,7 +47,8 @@ async fn against_manifest(args: &Args, loaded: &Loaded) -> Result<Exit, Failure>
         kubernetes.autoscaler_pods(&desired.namespace, desired.attached.iter().map(|attached| &attached.cluster)),
     );
     let now = Timestamp::now();
-    let inputs = Inputs { desired, live: &live, attachments: &attachments, plan: Some(&plan), pods: &pods, now };
+    let inputs =
+        Inputs { desired, live: &live, attachments: &attachments, basis: Basis::Plan(&plan), pods: &pods, now };
     print(args.output, &status(&inputs, Some(loaded.revision()), record.ok()))
 }
 
@@ -84,7 +85,8 @@ async fn from_live_objects(args: &Args, search: &Search<'_>) -> Result<Exit, Fai
         kubernetes.autoscaler_pods(namespace, clusters.iter().map(|found| &found.cluster)),
     );
     let now = Timestamp::now();
-    let inputs = Inputs { desired, live: &live, attachments: &attachments, plan: None, pods: &pods, now };
+    let inputs =
+        Inputs { desired, live: &live, attachments: &attachments, basis: Basis::LiveObjects, pods: &pods, now };
     let mut status = status(&inputs, None, record.ok());
     status.diagnostics.extend_from_slice(&search.manifest_faults);
     print(args.output, &status)

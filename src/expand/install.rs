@@ -92,10 +92,10 @@ fn rights(desired: &Desired) -> Result<BTreeMap<Option<&str>, Rights>, Diagnosti
     let mut own = Rights::default();
     // Secrets hold the clusters' authorities, so only a lab that writes some gets the right.
     own.on_kinds(Kind::owned().filter(|kind| *kind != Kind::Secret), MANAGE);
-    own.on_kinds([Kind::ClusterResourceSetBinding], &["list", "watch"]);
     own.on_kinds([Kind::ConfigMap], if desired.attached.is_empty() { &["list"] } else { MANAGE });
     own.on_kinds(Kind::DERIVED, &["list"]);
     own.on_kinds(Kind::FOR_MACHINES, &["list", "watch"]);
+    own.on_kinds(Kind::FOR_STATUS, &["list", "watch"]);
     // To give up the machines of a lost host.
     own.on_kinds([Kind::Machine, Kind::IpAddressClaim], &["delete", "list", "patch"]);
     // For the same, and to place a control plane.

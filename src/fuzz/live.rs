@@ -13,7 +13,7 @@ use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::base::yaml;
 use crate::draft::import::Request;
-use crate::inspect::status::{Inputs, Look, problems, status};
+use crate::inspect::status::{Basis, Inputs, status};
 use crate::model::attached::Attachments;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{DryRuns, Listing, Live, LiveObject};
@@ -73,13 +73,14 @@ pub fn plan(bytes: &[u8]) {
     report::text::plan(&plan, &revision, Detail::Lab);
     report::markdown::plan(&plan, &revision, Detail::Diffs);
     let pods: Vec<_> = live.all(Kind::Pod).cloned().collect();
-    let inputs = Inputs { desired, live, attachments, plan: Some(&plan), pods: &pods, now };
-    report::status::text(&status(&inputs, Some(revision), None));
-    report::status::text(&status(&Inputs { plan: None, ..inputs }, None, None));
+    let inputs = Inputs { desired, live, attachments, basis: Basis::Plan(&plan), pods: &pods, now };
+    report::status::text(&status(&Inputs { basis: Basis::LiveObjects, ..inputs }, None, None));
+    let status = &status(&inputs, Some(revision), None);
+    report::status::text(status);
+    report::metrics::register(&mut Default::default(), Some(status));
     let state = &WatchState { desired: Some(desired.clone()), plan: Some(Arc::new(plan)), ..WatchState::default() };
-    let origin = &Origin::File("lab.yaml".into());
-    let problems = &problems(desired, live, Look::Polled, now);
-    report::page::html(&report::page::View { origin, state, live, problems, activities: &HashMap::new(), now });
+    let (origin, status) = (&Origin::File("lab.yaml".into()), Some(status));
+    report::page::html(&report::page::View { origin, state, status, activities: &HashMap::new(), now });
 }
 
 /// It refuses, or prints a manifest that loads.

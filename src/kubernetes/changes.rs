@@ -82,7 +82,7 @@ impl Kubernetes {
     /// An attached cluster is watched in the API version that the management cluster prefers.
     pub(super) async fn resource_to_watch(&self, kind: Kind, is_attached: bool) -> ApiResource {
         let mut resource = api_resource(kind);
-        let is_set = kind == Kind::ClusterResourceSet;
+        let is_set = matches!(kind, Kind::ClusterResourceSet | Kind::ClusterResourceSetBinding);
         while is_set || (is_attached && resource.group == Kind::Cluster.api().group) {
             if let Ok(preferred) = self.cluster_api_version().await {
                 if !is_set || is_old(&preferred) {
@@ -105,7 +105,7 @@ impl Kubernetes {
                 changed.notify_one();
             }
         };
-        events::follow(kind, objects, selector, on_event).await;
+        events::follow(kind, objects, selector, on_event, None).await;
     }
 }
 

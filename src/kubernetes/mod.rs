@@ -41,7 +41,7 @@ pub use changes::Changes;
 pub use credentials::{CapmoxCredentials, SecretState};
 pub use error::Error;
 pub use lease::{Lease, LeaseGuard, LeaseHolder, Permit};
-pub use mirror::Mirror;
+pub use mirror::{Extent, Mirror};
 
 use self::login::{Login, Origin};
 use crate::base::text::error_chain;

@@ -1,6 +1,7 @@
 //! Typed views of Cluster API objects.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::OnceLock;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
@@ -229,6 +230,8 @@ impl<'a> Machine<'a> {
 pub struct MachineIndex<'a> {
     /// `None` when the machines are not known. One that has no group is under its Cluster.
     by_group: Option<HashMap<ObjectKey, Vec<Machine<'a>>>>,
+    /// By the name of a cluster: the groups that have machines of it. Few plans need it.
+    groups_by_cluster: OnceLock<HashMap<String, BTreeSet<ObjectKey>>>,
     /// Only its Cluster tells for certain which control plane a machine belongs to.
     are_clusters_known: bool,
 }
@@ -237,7 +240,7 @@ impl<'a> MachineIndex<'a> {
     pub fn new(live: &'a Live) -> Self {
         let are_clusters_known = live.failure(&[Kind::Cluster]).is_none();
         if live.failure(&[Kind::Machine]).is_some() {
-            return Self { by_group: None, are_clusters_known };
+            return Self { by_group: None, groups_by_cluster: OnceLock::new(), are_clusters_known };
         }
         let mut by_group: HashMap<_, Vec<_>> = HashMap::new();
         for object in live.all(Kind::Machine) {
@@ -262,7 +265,7 @@ impl<'a> MachineIndex<'a> {
                 set: related(Kind::MachineSet, object.label("cluster.x-k8s.io/set-name")),
             });
         }
-        Self { by_group: Some(by_group), are_clusters_known }
+        Self { by_group: Some(by_group), groups_by_cluster: OnceLock::new(), are_clusters_known }
     }
 
     /// A group's machines, those being deleted included. `None` when they are not known.
@@ -275,9 +278,18 @@ impl<'a> MachineIndex<'a> {
 
     /// All the machines of a Cluster, the control plane's first. `None` when they are not known.
     pub fn of_cluster(&self, cluster: &ObjectKey) -> Option<Vec<&Machine<'a>>> {
-        let mut groups: Vec<_> = self.by_group.as_ref()?.iter().collect();
-        groups.sort_by_key(|(group, _)| *group);
-        let machines = groups.into_iter().flat_map(|(_, machines)| machines);
+        let by_group = self.by_group.as_ref()?;
+        let groups = self.groups_by_cluster.get_or_init(|| {
+            let mut groups: HashMap<_, BTreeSet<_>> = HashMap::new();
+            for (group, machines) in by_group {
+                let clusters = machines.iter().filter_map(|machine| machine.object.label(marks::CLUSTER_NAME));
+                for cluster in BTreeSet::from_iter(clusters) {
+                    groups.entry(cluster.to_owned()).or_default().insert(group.clone());
+                }
+            }
+            groups
+        });
+        let machines = groups.get(&cluster.name).into_iter().flatten().flat_map(|group| self.seen(group));
         Some(machines.filter(|machine| machine.object.label(marks::CLUSTER_NAME) == Some(&cluster.name)).collect())
     }
 

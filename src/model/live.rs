@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::kind::{Kind, ObjectKey};
@@ -87,6 +88,14 @@ impl Live {
     pub fn is_offline(&self) -> bool {
         matches!(*self.proxmox, ProxmoxState::Offline(_))
     }
+}
+
+/// The VM of a ProxmoxMachine that was seen to go. CAPMOX deletes the VM first.
+#[derive(Clone, Debug)]
+pub struct DeletedVm {
+    pub vmid: u32,
+    pub name: String,
+    pub at: Timestamp,
 }
 
 /// The API group that all infrastructure providers share, as discovery lists it.

@@ -55,6 +55,23 @@ pub struct WatchState {
     pub proxmox: Option<Arc<ProxmoxState>>,
 }
 
+impl WatchState {
+    /// Whether all that has failed is to read Proxmox or Kubernetes.
+    pub fn is_failed_by_outage(&self) -> bool {
+        let errors = || self.plan.iter().flat_map(|plan| &plan.diagnostics).filter(|finding| finding.is_error());
+        let is_reason = |error: &Diagnostic| matches!(&self.phase, Phase::Failed(reason) if *reason == error.message);
+        errors().all(is_outage) && errors().any(is_reason)
+    }
+}
+
+pub const PROXMOX_UNREACHABLE: &str = "proxmox-unreachable";
+pub const KUBERNETES_UNREADABLE: &str = "kubernetes-unreadable";
+
+/// Whether it says that Proxmox or Kubernetes cannot be read, which no line of the manifest causes.
+pub fn is_outage(finding: &Diagnostic) -> bool {
+    [PROXMOX_UNREACHABLE, KUBERNETES_UNREADABLE].contains(&finding.code)
+}
+
 /// Whether this watcher is the lab's one writer.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Role {

@@ -13,7 +13,7 @@ mod policy;
 mod propose;
 #[cfg(test)]
 #[allow(clippy::wildcard_enum_match_arm)]
-mod tests;
+pub mod tests;
 mod verify;
 
 use jiff::Timestamp;
@@ -21,12 +21,12 @@ use jiff::Timestamp;
 pub use self::facts::sets::order_like;
 pub use self::facts::{drop_empty, normalized_spec};
 pub use self::inputs::Inputs;
-pub use self::propose::PROXMOX_UNREACHABLE;
 pub use self::verify::VerifiedPlan;
 use crate::base::diagnostic::Diagnostic;
 use crate::model::attached::{Attachments, is_attached};
 use crate::model::desired::Desired;
 use crate::model::live::{DryRuns, Live};
+use crate::model::plan::NodeMemory;
 
 /// Applies without a dry run are predicted. Run them, and plan again, to confirm them.
 pub fn plan(inputs: &Inputs) -> VerifiedPlan {
@@ -38,25 +38,24 @@ pub fn plan(inputs: &Inputs) -> VerifiedPlan {
 
 /// The plan for the clusters that the lab builds, with no dry runs and no certificate near its end.
 pub fn built_clusters(desired: &Desired, live: &Live) -> VerifiedPlan {
-    predicted(desired, live, &Attachments::none())
+    predicted(desired, live, &Attachments::none(), plan)
 }
 
 /// What the checks of attached clusters find.
 pub fn attached_findings(desired: &Desired, live: &Live, attachments: &Attachments) -> Vec<Diagnostic> {
-    let mut findings = predicted(desired, live, attachments).into_plan().diagnostics;
+    let mut findings = predicted(desired, live, attachments, plan).into_plan().diagnostics;
     findings.retain(|finding| is_attached(&finding.path));
     findings
 }
 
-fn predicted(desired: &Desired, live: &Live, attachments: &Attachments) -> VerifiedPlan {
-    plan(&Inputs {
-        desired,
-        live,
-        attachments,
-        dry_runs: &DryRuns::new(),
-        is_file_changing: false,
-        now: Timestamp::MIN,
-    })
+/// What each node needs at full scale, as a plan's capacity has it. It reads only groups, machines and Proxmox.
+pub fn full_scale(desired: &Desired, live: &Live) -> Vec<NodeMemory> {
+    predicted(desired, live, &Attachments::none(), |inputs| policy::full_scale(&facts::Facts::new(inputs)))
+}
+
+fn predicted<T>(desired: &Desired, live: &Live, attachments: &Attachments, run: impl FnOnce(&Inputs) -> T) -> T {
+    let dry_runs = &DryRuns::new();
+    run(&Inputs { desired, live, attachments, dry_runs, is_file_changing: false, now: Timestamp::MIN })
 }
 
 /// What the checks of Proxmox's nodes and templates find.

@@ -34,7 +34,7 @@ use crate::model::attached::Attachments;
 use crate::model::kind::{Kind, KindRole};
 use crate::model::live::{DryRun, DryRuns, Listing, Live, Verdict};
 use crate::model::machine_vm::VM_MISMATCH;
-use crate::model::outcome::Listener;
+use crate::model::outcome::{Listener, PROXMOX_UNREACHABLE};
 use crate::model::plan::{Action, Plan, Step};
 use crate::model::proxmox::{ProxmoxState, ProxmoxWork};
 use crate::plan::{self, Inputs, VerifiedPlan};
@@ -182,7 +182,7 @@ impl Reconciler {
         // A slow answer is no error yet. It brings another pass when it comes.
         let awaits_proxmox = self.proxmox.is_awaited();
         if awaits_proxmox {
-            plan.diagnostics_mut().retain(|finding| finding.code != plan::PROXMOX_UNREACHABLE);
+            plan.diagnostics_mut().retain(|finding| finding.code != PROXMOX_UNREACHABLE);
         }
         PlannedPass { live, attachments, awaits_proxmox, mode, made_at: Instant::now(), plan: target.finish(plan) }
     }

@@ -41,6 +41,8 @@ pub struct ProxmoxView {
     subject: Option<Arc<Desired>>,
     latest: Option<(Instant, Arc<ProxmoxState>)>,
     pending: JoinSet<ProxmoxState>,
+    /// The VMIDs of the lab's machines at the last pass.
+    vmids: BTreeSet<u32>,
     /// The VMIDs of machines whose VMs lack the lab's tag, as those of an adopted cluster do.
     untagged: BTreeSet<u32>,
     /// A manifest that removes its last cluster may have no `proxmox` block, though its VMs must still be checked.
@@ -53,13 +55,14 @@ pub struct ProxmoxView {
 
 impl ProxmoxView {
     pub fn new(client: Result<Proxmox, String>, kubernetes: Kubernetes) -> Self {
-        let (pending, untagged) = Default::default();
+        let (pending, vmids, untagged) = Default::default();
         Self {
             client,
             kubernetes,
             subject: None,
             latest: None,
             pending,
+            vmids,
             untagged,
             has_vms: false,
             is_awaited: false,
@@ -76,20 +79,23 @@ impl ProxmoxView {
         let vmids = machines.filter_map(|machine| machine.number("/spec/virtualMachineID"));
         let vmids: BTreeSet<u32> = vmids.chain(AbandonedVm::all(live, lab).into_keys().map(|vm| vm.vmid)).collect();
         self.has_vms = !vmids.is_empty();
+        let earlier = std::mem::replace(&mut self.vmids, vmids.clone());
         if *live.proxmox == ProxmoxState::Unused {
             self.untagged = vmids;
             return self.has_vms;
         }
         let Some(guests) = live.proxmox.observed().and_then(|seen| seen.guests.as_ref().ok()) else { return false };
+        // In an old look, the VM of a machine that has gone since would count as another guest.
+        let has_departed = earlier.difference(&vmids).any(|vmid| guests.contains_key(vmid));
         let prefix = marks::vm_tag(lab, "");
         let lacks_tag =
             |vmid: &u32| guests.get(vmid).is_some_and(|vm| !vm.tags.iter().any(|tag| tag.starts_with(&prefix)));
         let known = std::mem::replace(&mut self.untagged, vmids.into_iter().filter(lacks_tag).collect());
-        let has_grown = !self.untagged.is_subset(&known);
-        if has_grown {
+        let is_outdated = has_departed || !self.untagged.is_subset(&known);
+        if is_outdated {
             self.invalidate();
         }
-        has_grown
+        is_outdated
     }
 
     pub fn is_awaited(&self) -> bool {

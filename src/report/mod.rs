@@ -6,6 +6,7 @@ pub mod doctor;
 mod field_names;
 pub mod json;
 pub mod markdown;
+pub mod metrics;
 mod outline;
 pub mod page;
 mod reasons;
@@ -14,6 +15,8 @@ pub mod status;
 mod steps;
 pub mod style;
 mod table;
+#[cfg(test)]
+mod tests;
 pub mod text;
 
 pub use self::steps::step_line;

@@ -48,24 +48,30 @@ impl Sign {
 }
 
 impl Entry<'_> {
-    /// "lab1 / workers / pv1-2".
     pub fn title(&self) -> String {
-        let segments: Vec<&str> = self.path.segments().iter().map(String::as_str).collect();
-        match segments[..] {
-            [_, cluster, "manifests"] if let Some(file) = self.file => format!("{cluster} / {file}"),
-            ["templates", name, "vmids", node] => format!("template {name} / {node}"),
-            ["proxmox", "nodes", node] => format!("host {node}"),
-            [_, cluster, "startOnBoot"] => format!("{cluster} / VMs"),
-            [_, cluster, "controlPlane"] => format!("{cluster} / control plane"),
-            [_, cluster, "resourcePool"] => format!("{cluster} / Proxmox pool"),
-            [_, cluster, "network", "cni"] => format!("{cluster} / CNI"),
-            [_, cluster, "addons", addon] => format!("{cluster} / add-on {addon}"),
-            [_, cluster, "pools", pool] => format!("{cluster} / {pool}"),
-            [_, cluster, "pools", pool, "perNode", node] => format!("{cluster} / {pool} / {node}"),
-            [_, cluster, "pools", pool, "networks", index] => format!("{cluster} / {pool} / networks.{index}"),
-            ["clusters" | "attached", ref rest @ ..] => rest.join(" / "),
-            _ => segments.join(" / "),
+        match (self.path.segments(), self.file) {
+            ([_, cluster, part], Some(file)) if part == "manifests" => format!("{cluster} / {file}"),
+            _ => title(&self.path),
         }
+    }
+}
+
+/// "lab1 / workers / pv1-2".
+pub fn title(path: &Path) -> String {
+    let segments: Vec<&str> = path.segments().iter().map(String::as_str).collect();
+    match segments[..] {
+        ["templates", name, "vmids", node] => format!("template {name} / {node}"),
+        ["proxmox", "nodes", node] => format!("host {node}"),
+        [_, cluster, "startOnBoot"] => format!("{cluster} / VMs"),
+        [_, cluster, "controlPlane"] => format!("{cluster} / control plane"),
+        [_, cluster, "resourcePool"] => format!("{cluster} / Proxmox pool"),
+        [_, cluster, "network", "cni"] => format!("{cluster} / CNI"),
+        [_, cluster, "addons", addon] => format!("{cluster} / add-on {addon}"),
+        [_, cluster, "pools", pool] => format!("{cluster} / {pool}"),
+        [_, cluster, "pools", pool, "perNode", node] => format!("{cluster} / {pool} / {node}"),
+        [_, cluster, "pools", pool, "networks", index] => format!("{cluster} / {pool} / networks.{index}"),
+        ["clusters" | "attached", ref rest @ ..] => rest.join(" / "),
+        _ => segments.join(" / "),
     }
 }
 
@@ -260,13 +266,20 @@ impl Gauge {
 
 pub fn gauges(capacity: &Capacity) -> Vec<Gauge> {
     let memory = capacity.memory.iter().map(|node| {
-        let total = node.total_mib.map(|total| format!(" of {}", gib_figure(total))).unwrap_or_default();
+        let needed = format!("{} + {} surge", gib_figure(node.needed_mib), gib_figure(node.surge_mib));
+        let figures = match (node.total_mib, node.needed_mib + node.surge_mib, node.is_offline) {
+            (Some(total), ..) => format!("{needed} of {} GiB", gib_figure(total)),
+            (None, 0, true) => "offline".to_owned(),
+            (None, 0, false) => "no machines".to_owned(),
+            (None, _, true) => format!("offline, and needs {needed} GiB"),
+            (None, _, false) => format!("{needed} GiB"),
+        };
         Gauge {
             name: node.node.clone(),
             resource: "memory",
             used: node.needed_mib + node.surge_mib,
             total: node.total_mib,
-            figures: format!("{} + {} surge{total} GiB", gib_figure(node.needed_mib), gib_figure(node.surge_mib)),
+            figures,
         }
     });
     let addresses = capacity.addresses.iter().map(|budget| Gauge {

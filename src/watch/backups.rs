@@ -14,7 +14,7 @@ use super::metrics::Metrics;
 use crate::backup::select::{fingerprint, in_flight};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::text::{clipped, printable};
-use crate::kubernetes::{Kubernetes, Mirror};
+use crate::kubernetes::{Extent, Kubernetes, Mirror};
 use crate::model::backup::RestoreMark;
 use crate::model::desired::Desired;
 use crate::model::kind::Kind;
@@ -97,13 +97,14 @@ impl Backups {
             if desired.clusters.is_empty() && !std::mem::replace(&mut has_said_why_not, true) {
                 tracing::warn!("there is nothing to back up: the manifest builds no cluster");
             }
-            if !mirror.covers(Some(&desired)) {
-                mirror = kubernetes.mirror(Some(&desired));
-            }
-            let live = mirror.snapshot();
-            let Some(machines) = machines_of(&live, &desired.lab) else { continue };
+            mirror.follow(&kubernetes, Some(&desired), Extent::Machines);
+            let (machines, is_at_rest) = {
+                let live = &mirror.lock().live;
+                (machines_of(live, &desired.lab), in_flight(live, &desired.lab).is_empty())
+            };
+            let Some(machines) = machines else { continue };
             let state = format!("{machines} {}", accepted.map(|revision| revision.id).unwrap_or_default());
-            let is_settled = phase != Phase::Converging && in_flight(&live, &desired.lab).is_empty();
+            let is_settled = phase != Phase::Converging && is_at_rest;
             if !schedule.is_due(state, is_settled, Instant::now()) {
                 continue;
             }

@@ -24,6 +24,8 @@ pub enum LeaseEvent {
     Lost,
     /// A standby got a webhook call.
     Wake,
+    /// Somebody has taken a backup, or has failed to.
+    Backup,
     /// Another holder, another record, or another reason why the Lease cannot be had.
     Waiting,
 }
@@ -44,9 +46,11 @@ impl Election {
     /// Fails if another repository feeds the lab. Cancel-safe: a Lease taken by a cancelled call is taken again.
     pub async fn next(&mut self, origin: &Origin, take_over: bool) -> Result<LeaseEvent, Diagnostic> {
         if let Some(guard) = &self.guard {
+            let backup = guard.record().backup;
             let reason = tokio::select! {
                 reason = guard.lost() => reason,
                 () = guard.wake_requested() => return Ok(LeaseEvent::Wake),
+                () = guard.backup_noted(&backup) => return Ok(LeaseEvent::Backup),
             };
             (self.guard, self.role) = (None, Role::NoLease(format!("lost the Lease: {reason}")));
             return Ok(LeaseEvent::Lost);

@@ -1,4 +1,4 @@
-//! Prometheus metrics. A label's value is a `&'static str` or the name of one of the lab's clusters, so the series are few.
+//! Prometheus metrics. Those of the process are here, and `report` prints those of the lab.
 
 use std::time::Duration;
 
@@ -11,11 +11,11 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
-use crate::inspect::status::certificates;
-use crate::model::capi::MachineIndex;
-use crate::model::live::Live;
 use crate::model::outcome::{Event, Phase, Role, WatchState};
 use crate::model::plan::{Gate, Step};
+use crate::model::record::{LastBackup, Record};
+use crate::model::status::Status;
+use crate::report;
 
 type Label = [(&'static str, &'static str); 1];
 
@@ -85,8 +85,17 @@ impl Metrics {
         taken_at.map(|at| self.last_backup.set(at.as_second()));
     }
 
+    /// The record with this process's last backup, which may not have reached the Lease.
+    pub fn with_own_backup(&self, mut record: Record) -> Record {
+        let own = Timestamp::from_second(self.last_backup.get()).ok().filter(|at| *at != Timestamp::UNIX_EPOCH);
+        if own > record.backup.as_ref().and_then(|backup| backup.at) {
+            record.backup = Some(LastBackup { at: own, failure: None });
+        }
+        record
+    }
+
     /// In the OpenMetrics text format.
-    pub fn text(&self, state: &WatchState, live: &Live) -> String {
+    pub fn text(&self, state: &WatchState, status: Option<&Status>) -> String {
         let mut registry = Registry::with_prefix("labform");
         registry.register("build", "The version that runs", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
         registry.register("revisions", "Revisions that were read", self.revisions.0.clone());
@@ -127,29 +136,17 @@ impl Metrics {
         let errors = findings().filter(|finding| finding.is_error()).count();
         let severities = [("error", errors), ("warning", findings().count() - errors)];
         registry.register("findings", "Errors and warnings in the last plan", gauges("severity", severities));
-        let help = "When the first of a control plane's certificates expires";
-        registry.register("certificates_expiry_timestamp_seconds", help, expiries(state, live));
         registry.register("backups", "Backups that this process has tried to take", self.backups.0.clone());
-        let recorded = state.record.backup.as_ref().and_then(|backup| backup.at).map_or(0, Timestamp::as_second);
         let last_backup = Gauge::<i64>::default();
-        last_backup.set(recorded.max(self.last_backup.get()));
+        last_backup.set(status.and_then(|status| status.last_backup.as_ref()?.at).map_or(0, Timestamp::as_second));
         registry.register("last_backup_timestamp_seconds", "When the last backup was taken, or 0", last_backup);
+        report::metrics::register(&mut registry, status);
 
         let mut text = String::new();
         // Writing to a string cannot fail.
         encode(&mut text, &registry).ok();
         text
     }
-}
-
-fn expiries(state: &WatchState, live: &Live) -> Family<[(&'static str, String); 1], Gauge> {
-    let (family, index) = (Family::<_, Gauge>::default(), MachineIndex::new(live));
-    for cluster in state.desired.iter().flat_map(|desired| live.built_clusters(&desired.lab)) {
-        if let Some(found) = certificates(live, &index, cluster) {
-            family.get_or_create(&[("cluster", cluster.key.name.clone())]).set(found.expire_at.as_second());
-        }
-    }
-    family
 }
 
 fn gauges(label: &'static str, values: impl IntoIterator<Item = (&'static str, usize)>) -> Family<Label, Gauge> {

@@ -32,11 +32,14 @@ pub fn publish(state: &WatchState, guard: &mut LeaseGuard, forge: Option<&Forge>
 fn updated_record(mut record: Record, state: &WatchState, now: Timestamp) -> Record {
     if let Some(revision) = &state.accepted {
         record.accept(revision, now);
+        let has_converged = record.current().is_some_and(|entry| entry.status == RevisionStatus::Converged);
         match &state.phase {
             // Repairing drift does not change the revision's status.
             Phase::Converging | Phase::Waiting(_) => {}
             Phase::Converged => record.set_status(RevisionStatus::Converged, None, now),
             Phase::Held(reason) => record.set_status(RevisionStatus::Held, Some(reason), now),
+            // Nor does an outage undo that it has converged.
+            Phase::Failed(_) if has_converged && state.is_failed_by_outage() => {}
             Phase::Failed(reason) => record.set_status(RevisionStatus::Failed, Some(reason), now),
         }
     }

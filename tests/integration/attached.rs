@@ -277,8 +277,12 @@ fn watch_repairs_hand_edits_in_every_namespace_with_the_rights_that_install_prin
     let mut watch = fleet.lab.launch(fleet.lab.command(&["watch", "--listen", "0"]).env("KUBECONFIG", kubeconfig));
     watch.wait_for_output("converged");
     let site = Site::of(&mut watch);
-    let has_machine_count = |row: &str| row.contains("<b>default-worker</b>") && row.contains(r#"now">0<"#);
-    eventually("the page shows an attached pool", || site.get("/").1.split("<tr").any(has_machine_count));
+    let status = fleet.lab.run(&["status", "-o", "json"]).json();
+    let mut groups = status["clusters"].as_array().unwrap().iter().flat_map(|it| it["groups"].as_array().unwrap());
+    let now = groups.find(|group| group["name"] == "default-worker").unwrap()["now"].as_u64().unwrap();
+    let has_count = |row: &str| row.contains("<b>default-worker</b>") && row.contains(&format!(r#"now">{now}<"#));
+    eventually("the page shows an attached pool", || site.get("/").1.split("<tr").any(has_count));
+    assert_eq!(site.metric(r#"labform_autoscaler_running{cluster="rke2-lab"}"#), 0.0);
     let wait_for_repair = || eventually("the bounds are back", || fleet.maxima() == json!(["3", "5", "4"]));
     fleet.edit(PLAIN, |group| group["metadata"]["annotations"][MAX_SIZE] = json!("30"));
     wait_for_repair();

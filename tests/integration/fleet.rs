@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::autoscaler::{assert_finds, findings, offline};
 use crate::scheduling::Management;
-use crate::support::{Kube, Output, Running, Signal, eventually, items, labform, scratch};
+use crate::support::{Kube, Output, Running, Signal, Site, eventually, items, labform, scratch};
 
 const FLEET: &str = include_str!("../../labs/fleet.yaml");
 const DETACHED: &str =
@@ -138,9 +138,22 @@ fn the_fleet_converges_and_detaches_to_what_its_owners_made() {
 fn watch_repairs_the_placement_the_label_and_an_addon_with_the_rights_that_install_prints() {
     let fleet = Fleet::start();
     let (owners, kubeconfig) = (fleet.pod(), fleet.install());
-    let mut watch = fleet.spawn(&["watch"], Some(&kubeconfig));
+    let mut watch = fleet.spawn(&["watch", "--listen", "0"], Some(&kubeconfig));
     watch.wait_for_output("converged");
     let placed = fleet.pod()["spec"].take();
+
+    let site = Site::of(&mut watch);
+    let available = json!({"status": {"replicas": 1, "readyReplicas": 1, "availableReplicas": 1}});
+    fleet.magnum.patch("Deployment", &format!("{MAGNUMS}/status"), available);
+    for series in [r#"autoscaler_running{cluster="kube-a1b2c"}"#, r#"addon_ready{cluster="edge",addon="keda"}"#] {
+        eventually(series, || site.get("/metrics").1.contains(&format!("labform_{series} 1\n")));
+    }
+    for args in [&["status"][..], &["status", "--lab", "fleet"]] {
+        let status = fleet.run(args).stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+        for line in ["its owner's autoscaler v1.35.2 running", "add-on keda 2.20.2 ready"] {
+            assert!(status.contains(line), "{status}");
+        }
+    }
 
     fleet.upgrade_magnums("example.org/ca:v1.36.0");
     eventually("the placement is back", || {
@@ -182,6 +195,11 @@ fn manifests_reach_an_attached_cluster_by_the_same_label_which_outlasts_them() {
     };
     apply().says("Namespace one");
     assert!(is_applied());
+    let mut watch = fleet.spawn(&["watch", "--listen", "0"], Some(&kubeconfig));
+    let (site, series) =
+        (Site::of(&mut watch), r#"labform_manifest_applied{cluster="kube-a1b2c",entry="team.yaml"} 1"#);
+    eventually("a metric says so", || site.get("/metrics").1.contains(series));
+    watch.stop(Signal::TERM).exits(0);
     write_file("two");
     apply().says("Namespace two");
     fleet.run(&["plan", "--exit-code"]).exits(0);

@@ -192,13 +192,21 @@ fn probes_and_metrics_tell_the_state_and_logs_are_json_on_request() {
     watch.wait_for_output("refused");
     assert_eq!(["/", "/healthz", "/readyz", "/other"].map(|path| site.get(path).0), [200, 200, 503, 404]);
     assert_eq!(call_webhook(&site, "", "{}"), 404, "without a secret there is no webhook");
-    let series = || site.get("/metrics").1.lines().count();
-    let at_first = (series(), site.metric("labform_newest_refused"));
+    let series = || site.get("/metrics").1.lines().map(|line| line.rsplit_once(' ').unwrap().0.to_owned()).collect();
+    let at_first: Vec<String> = series();
+    assert_eq!(site.metric("labform_newest_refused"), 1.0);
 
     lab.edit("mxa: 6", "max: 6");
     watch.wait_for_output("converged");
     assert_eq!(site.get("/readyz"), (200, "writing\n".into()));
-    assert_eq!(at_first, (series(), 1.0), "every series exists from the start");
+    let of_lab = ["needs_attention", "readable", "host_", "stray_vms", "machines", "autoscaler_"];
+    let mut new: Vec<String> = series();
+    new.retain(|name| {
+        name.starts_with("labform_")
+            && !at_first.contains(name)
+            && !of_lab.iter().any(|start| name.starts_with(&format!("labform_{start}")))
+    });
+    assert_eq!(new, [""; 0], "every series of the process exists from the start");
     for name in [r#"phase{phase="converged"}"#, r#"revisions_total{result="refused"}"#, "source_up"] {
         assert_eq!(site.metric(&format!("labform_{name}")), 1.0, "{name}");
     }

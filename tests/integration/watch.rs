@@ -127,12 +127,21 @@ fn a_commit_that_mends_a_hung_rollout_is_acted_on_at_once() {
 #[test]
 fn an_idle_watch_asks_for_nothing_but_its_lease() {
     let lab = TestLab::running(HOMELAB, &[(ON_2, 1)]);
+    let start = lab.mark();
     let mut watch = lab.spawn(&["watch", "--listen", "0"]);
     let site = Site::of(&mut watch);
     watch.wait_for_output("converged");
     lab.wait_for_renewal();
+    let follows_addresses = || {
+        lab.requests_since(start).iter().any(|request| request.verb == "watch" && request.path.contains("/ipaddresses"))
+    };
+    // What only the page needs is watched once it has a reader.
+    assert!(!follows_addresses());
+    eventually("addresses are watched", || site.get("/").1.contains("2 of 20 addresses"));
+    lab.wait_for_renewal();
+    assert!(follows_addresses());
     let mark = lab.mark();
-    // Neither a controller's report nor a reader of the page is a reason for a request.
+    // Neither a controller's report nor a further reader is a reason for a request.
     lab.kube.patch("MachineDeployment", &format!("{ON_2}/status"), json!({"status": {"phase": "Unknown"}}));
     assert_eq!(site.get("/").0, 200);
     lab.wait_for_renewal();

@@ -3,24 +3,35 @@
 use serde_json::Value;
 
 use super::{Inputs, message};
-use crate::model::autoscaler::Container;
-use crate::model::kind::ObjectKey;
+use crate::model::attached::Reference;
+use crate::model::autoscaler::{self, Container};
+use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{Live, LiveObject, Presence};
 use crate::model::status::{Autoscaler, Condition};
 
 /// `key` is that of its Deployment, or none if the manifest turns it off.
 pub fn state(inputs: &Inputs, live: &Live, key: Option<&ObjectKey>) -> Autoscaler {
-    let without_image = |state| Autoscaler { image: None, state };
-    let Some(key) = key else { return without_image(Condition::healthy("disabled")) };
-    let deployment = match live.get(key) {
+    match key {
+        Some(key) => of(inputs, live.get(key), false),
+        None => Autoscaler { existing: false, image: None, state: Condition::healthy("disabled") },
+    }
+}
+
+/// The one that the owner of an attached cluster has installed.
+pub fn existing(inputs: &Inputs, live: &Live, cluster: &Reference) -> Autoscaler {
+    let found = autoscaler::existing(&cluster.capi_key(), live.all(Kind::Deployment)).map(Presence::Present);
+    of(inputs, found.or(live.failure(&[Kind::Deployment]).map(Presence::Unknown)).unwrap_or(Presence::Absent), true)
+}
+
+fn of(inputs: &Inputs, deployment: Presence<&LiveObject>, existing: bool) -> Autoscaler {
+    let without_image = |state| Autoscaler { existing, image: None, state };
+    let deployment = match deployment {
         Presence::Present(deployment) => deployment,
         Presence::Absent => return without_image(Condition::unhealthy("missing", "")),
         Presence::Unknown(reason) => return without_image(Condition::unhealthy("unknown", reason)),
     };
     let is_its_pod = |pod: &&LiveObject| {
-        pod.key.namespace == key.namespace
-            && pod.label("app.kubernetes.io/instance") == Some(&key.name)
-            && !pod.is_terminating()
+        pod.key.namespace == deployment.key.namespace && deployment.selects_by("selector", pod) && !pod.is_terminating()
     };
     let state = match inputs.pods.iter().find(is_its_pod) {
         _ if deployment.number("/status/availableReplicas") > Some(0) => Condition::healthy("running"),
@@ -30,7 +41,7 @@ pub fn state(inputs: &Inputs, live: &Live, key: Option<&ObjectKey>) -> Autoscale
         }
         None => Condition::unhealthy("not-running", "its Deployment has no available pod"),
     };
-    Autoscaler { image: Container::of(&deployment.body).map(|container| container.image.to_owned()), state }
+    Autoscaler { existing, image: Container::of(&deployment.body).map(|container| container.image.to_owned()), state }
 }
 
 fn pod_state(pod: &LiveObject) -> Condition {

@@ -1,26 +1,23 @@
 //! One cluster, built or attached, with its groups.
 
-use serde_json::Value;
+use std::collections::HashSet;
 
-use super::{Inputs, autoscaler, machines, message};
+use super::{Inputs, addons, autoscaler, machines, message, state_of, unreported};
 use crate::base::path::Path;
 use crate::base::text::count;
 use crate::manifest::autoscaler_name;
 use crate::model::attached::{Attached, AttachedPool, Pool, Reference};
 use crate::model::capi::MachineIndex;
-use crate::model::desired::{self, Size};
+use crate::model::desired::{self, Object, Size};
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{Live, LiveObject, Presence};
 use crate::model::marks;
 use crate::model::pause::Pause;
-use crate::model::status::{Addon, Addresses, Cluster, Condition, Group};
+use crate::model::status::{Addresses, Cluster, Condition, Group, Shape};
 
 pub fn built(inputs: &Inputs, index: &MachineIndex, cluster: &desired::Cluster) -> Cluster {
     let Inputs { desired, live, .. } = inputs;
     let key = cluster.control_plane.key.sibling(Kind::Cluster, &cluster.name);
-    let objects = |kind| {
-        desired.objects.iter().filter(move |object| object.key.kind == kind && cluster.path.covers(&object.path))
-    };
     let mut status = outline(&key, live, false);
     status.version =
         live.get(&cluster.control_plane.key).present().and_then(|live| live.text("/spec/version")).map(str::to_owned);
@@ -28,22 +25,30 @@ pub fn built(inputs: &Inputs, index: &MachineIndex, cluster: &desired::Cluster) 
         used_addresses(live, &key).map(|used| Addresses { used, total: cluster.network.usable_addresses() });
     for wanted in cluster.groups() {
         let size = (wanted.size.min(), wanted.size.max());
-        add_group(&mut status, inputs, index, (&wanted.key.name, &wanted.path), size, live.get(&wanted.key));
+        let desired::Group { key, path, cores, memory_mib, version, is_evacuated: evacuated, .. } = wanted;
+        add_group(&mut status, inputs, index, (&key.name, path), size, live.get(key)).shape =
+            Some(Shape { cores: *cores, memory_mib: *memory_mib, version: version.to_string(), evacuated: *evacuated });
     }
     // A group that has left the file still has its machines while it is held or handed over.
-    for left in live.all(Kind::MachineDeployment).filter(|group| group.belongs_to(&desired.lab)) {
-        let is_declared = cluster.workers.iter().any(|group| group.key == left.key);
-        if let Some(path) = left.recorded_path().filter(|path| cluster.path.covers(path) && !is_declared) {
+    let declared: HashSet<&ObjectKey> = cluster.workers.iter().map(|group| &group.key).collect();
+    let groups = live.all(Kind::MachineDeployment).filter(|group| !declared.contains(&group.key));
+    for left in groups.filter(|group| group.belongs_to(&desired.lab)) {
+        if let Some(path) = left.recorded_path().filter(|path| cluster.path.covers(path)) {
             let size = left.bounds().unwrap_or((left.replicas(), left.replicas()));
             add_group(&mut status, inputs, index, (&left.key.name, &path), size, Presence::Present(left)).state =
-                Condition::unhealthy("undeclared", "it is no longer in the file");
+                undeclared();
         }
     }
     let is_scaled = cluster.workers.iter().any(|group| matches!(group.size, Size::Autoscaled { .. }));
-    let deployment = objects(Kind::Deployment).next().map(|object| &object.key);
+    let is_autoscaler = |object: &&Object| object.key.kind == Kind::Deployment && cluster.path.covers(&object.path);
+    let deployment = desired.objects.iter().find(is_autoscaler).map(|object| &object.key);
     status.autoscaler = is_scaled.then(|| autoscaler::state(inputs, live, deployment));
-    status.addons = objects(Kind::HelmChartProxy).map(|chart| addon(live, &chart.key, &chart.body)).collect();
+    status.addons = addons::declared(desired, live, &cluster.path);
     status
+}
+
+pub fn undeclared() -> Condition {
+    Condition::unhealthy("undeclared", "it is no longer in the file")
 }
 
 pub fn used_addresses(live: &Live, cluster: &ObjectKey) -> Option<usize> {
@@ -56,11 +61,16 @@ pub fn attached(inputs: &Inputs, attached: &Attached) -> Cluster {
     let (key, unread) = (attached.cluster.key(), Live::of([].into()));
     let listed = inputs.attachments.namespaces.get(&key.namespace).unwrap_or(&unread);
     let deployment = attached.autoscaler.as_ref().map(|_| key.sibling(Kind::Deployment, &autoscaler_name(&key.name)));
-    let autoscaler = Some(autoscaler::state(inputs, listed, deployment.as_ref()));
-    Cluster { autoscaler, ..attached_pools(inputs, &attached.cluster, &attached.pools) }
+    let autoscaler = match attached.existing {
+        Some(_) => Some(autoscaler::existing(inputs, listed, &attached.cluster)),
+        None if deployment.is_none() && attached.pools.is_empty() => None,
+        None => Some(autoscaler::state(inputs, listed, deployment.as_ref())),
+    };
+    let addons = addons::declared(inputs.desired, listed, &attached.cluster.path());
+    Cluster { autoscaler, addons, ..attached_pools(inputs, &attached.cluster, &attached.pools) }
 }
 
-/// An attached cluster, without its autoscaler.
+/// An attached cluster, without its autoscaler and add-ons.
 pub fn attached_pools(inputs: &Inputs, cluster: &Reference, pools: &[Pool]) -> Cluster {
     let (key, unread) = (cluster.key(), Live::of([].into()));
     let listed = inputs.attachments.namespaces.get(&key.namespace).unwrap_or(&unread);
@@ -88,25 +98,11 @@ pub fn attached_pools(inputs: &Inputs, cluster: &Reference, pools: &[Pool]) -> C
     status
 }
 
-/// The state of an object that is there, or of one that is not.
-fn state_of(presence: Presence<&LiveObject>, state: impl FnOnce(&LiveObject) -> Condition) -> Condition {
-    match presence {
-        Presence::Absent => Condition::unhealthy("missing", ""),
-        Presence::Unknown(reason) => Condition::unhealthy("unknown", reason),
-        Presence::Present(live) if live.is_paused() => {
-            Condition::unhealthy("paused", "labform and Cluster API leave it alone")
-        }
-        Presence::Present(live) if live.is_terminating() => Condition::unhealthy("deleting", message(live, "Deleting")),
-        Presence::Present(live) => state(live),
-    }
-}
-
-/// By the first of these conditions that it has.
-fn readiness(live: &LiveObject, conditions: &[&str], (good, bad): (&'static str, &'static str)) -> Condition {
-    match conditions.iter().find(|condition| live.condition(condition).is_some()) {
-        Some(condition) if live.is(condition) => Condition::healthy(good),
-        Some(condition) => Condition::unhealthy(bad, message(live, condition)),
-        None => Condition::unhealthy("unknown", "no controller has reported on it"),
+fn availability(cluster: &LiveObject) -> Condition {
+    match ["Available", "Ready"].into_iter().find(|condition| cluster.condition(condition).is_some()) {
+        Some(condition) if cluster.is(condition) => Condition::healthy("available"),
+        Some(condition) => Condition::unhealthy("unavailable", message(cluster, condition)),
+        None => unreported(),
     }
 }
 
@@ -116,9 +112,7 @@ pub fn outline(key: &ObjectKey, live: &Live, attached: bool) -> Cluster {
         Some(pause) => {
             Condition::unhealthy("paused", format!("by {}; `labform resume {}` ends that", pause.by, key.name))
         }
-        None => {
-            state_of(live.get(key), |cluster| readiness(cluster, &["Available", "Ready"], ("available", "unavailable")))
-        }
+        None => state_of(live.get(key), availability),
     };
     Cluster {
         name: key.name.clone(),
@@ -132,6 +126,7 @@ pub fn outline(key: &ObjectKey, live: &Live, attached: bool) -> Cluster {
         groups: Vec::new(),
         autoscaler: None,
         addons: Vec::new(),
+        manifests: Vec::new(),
         machines: Vec::new(),
     }
 }
@@ -147,11 +142,14 @@ pub fn add_group<'c>(
     let members = presence.present().and_then(|live| index.of(&live.key));
     let has_free_address =
         cluster.addresses.as_ref().is_some_and(|addresses| (addresses.used as u64) < addresses.total);
-    let problems: Vec<_> = members
-        .into_iter()
-        .flatten()
-        .filter_map(|machine| machines::explain(inputs, machine, has_free_address))
-        .collect();
+    let (mut problems, mut stages) = (Vec::new(), Vec::new());
+    for machine in members.into_iter().flatten() {
+        let explanation = machines::explain(inputs, machine, name, has_free_address);
+        stages.push((machines::stage(machine, explanation.as_ref()), machine.name().to_owned()));
+        problems.extend(explanation);
+    }
+    stages.sort();
+    let outdated = presence.present().map_or(0, |live| index.outdated(&live.key, &live.body).len());
     let available = members.map(|all| all.len() - problems.len());
     let stuck = problems.iter().filter(|machine| machine.stuck).count();
     let state = state_of(presence, |live| match members.map(<[_]>::len) {
@@ -165,7 +163,7 @@ pub fn add_group<'c>(
         ),
         Some(made) if made > live.replicas() as usize => Condition::unhealthy("shrinking", ""),
         _ if !problems.is_empty() => Condition::unhealthy("waiting", count(problems.len(), "machine")),
-        _ => match index.outdated(&live.key, &live.body).len() {
+        _ => match outdated {
             0 => Condition::healthy("ready"),
             old => {
                 Condition { detail: Some(format!("{} behind", count(old, "machine"))), ..Condition::healthy("ready") }
@@ -173,15 +171,17 @@ pub fn add_group<'c>(
         },
     });
     cluster.machines.extend(problems);
-    let now = presence.present().map(LiveObject::replicas);
-    cluster.groups.push_mut(Group { name: name.to_owned(), path: path.clone(), min, now, max, available, state })
-}
-
-/// `wanted` stands in while there is no live object.
-pub fn addon(live: &Live, key: &ObjectKey, wanted: &Value) -> Addon {
-    let presence = live.get(key);
-    let spec = &presence.present().map_or(wanted, |live| &live.body)["spec"];
-    let text = |key: &str| spec[key].as_str().unwrap_or_default().to_owned();
-    let state = state_of(presence, |live| readiness(live, &["Ready"], ("ready", "not-ready")));
-    Addon { name: text("releaseName"), version: text("version"), state }
+    let (name, path, now) = (name.to_owned(), path.clone(), presence.present().map(LiveObject::replicas));
+    cluster.groups.push_mut(Group {
+        name,
+        path,
+        min,
+        now,
+        max,
+        available,
+        outdated,
+        shape: None,
+        state,
+        members: stages,
+    })
 }

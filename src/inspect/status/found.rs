@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::clusters::{add_group, addon, attached_pools, outline, used_addresses};
-use super::{Inputs, autoscaler, vms};
+use super::clusters::{add_group, attached_pools, outline, used_addresses};
+use super::{Inputs, addons, autoscaler, vms};
 use crate::base::address::{self, AddressRange};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
@@ -17,15 +17,15 @@ use crate::model::capi::MachineIndex;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{Listing, Live, LiveObject};
 use crate::model::marks;
+use crate::model::outcome::{KUBERNETES_UNREADABLE, PROXMOX_UNREACHABLE};
 use crate::model::status::{Addresses, Cluster};
-use crate::plan::PROXMOX_UNREACHABLE;
 
 pub fn clusters(inputs: &Inputs, index: &MachineIndex) -> Vec<Cluster> {
     let built = inputs.live.built_clusters(&inputs.desired.lab).map(|cluster| built(inputs, index, cluster));
     built.chain(inputs.attachments.records().map(|(_, cluster)| attached(inputs, &cluster))).collect()
 }
 
-fn built(inputs: &Inputs, index: &MachineIndex, cluster: &LiveObject) -> Cluster {
+pub fn built(inputs: &Inputs, index: &MachineIndex, cluster: &LiveObject) -> Cluster {
     let (live, key, path) = (inputs.live, &cluster.key, Path::parse("clusters").join(&cluster.key.name));
     let own = |kind| {
         let ours = live.all(kind).filter(|object| object.belongs_to(&inputs.desired.lab));
@@ -46,7 +46,7 @@ fn built(inputs: &Inputs, index: &MachineIndex, cluster: &LiveObject) -> Cluster
     }
     status.autoscaler =
         own(Kind::Deployment).next().map(|(deployment, _)| autoscaler::state(inputs, live, Some(&deployment.key)));
-    status.addons = own(Kind::HelmChartProxy).map(|(chart, _)| addon(live, &chart.key, &chart.body)).collect();
+    status.addons = addons::found(&inputs.desired.lab, live, &path);
     status
 }
 
@@ -72,9 +72,12 @@ fn attached(inputs: &Inputs, cluster: &Reference) -> Cluster {
     let pools: Vec<Pool> = listed.iter().flat_map(|live| AttachedPool::all(live, cluster)).filter_map(pool).collect();
     let mut status = attached_pools(inputs, cluster, &pools);
     let key = cluster.key().sibling(Kind::Deployment, &autoscaler_name(&cluster.name));
-    status.autoscaler = listed
-        .filter(|live| live.get(&key).present().is_some())
-        .map(|live| autoscaler::state(inputs, live, Some(&key)));
+    let (Some(live), lab) = (listed, &inputs.desired.lab) else { return status };
+    status.autoscaler = match live.get(&key).present().filter(|deployment| deployment.belongs_to(lab)) {
+        Some(_) => Some(autoscaler::state(inputs, live, Some(&key))),
+        None => Some(autoscaler::existing(inputs, live, cluster)).filter(|theirs| theirs.image.is_some()),
+    };
+    status.addons = addons::found(lab, live, &cluster.path());
     status
 }
 
@@ -92,7 +95,7 @@ pub fn gaps(inputs: &Inputs) -> Vec<Diagnostic> {
     }
     let unlisted = kinds_by_reason.into_iter().map(|(reason, kinds)| {
         Diagnostic::error(
-            "kubernetes-unreadable",
+            KUBERNETES_UNREADABLE,
             &Path::root(),
             format!("this leaves out {} objects: {reason}", list(kinds)),
         )

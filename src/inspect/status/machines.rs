@@ -13,7 +13,7 @@ use crate::model::kind::Kind;
 use crate::model::live::LiveObject;
 use crate::model::machine_vm::VmFaultKind;
 use crate::model::marks;
-use crate::model::status;
+use crate::model::status::{self, Stage};
 
 const PROVISIONED: &str = "VirtualMachineProvisioned";
 /// Longer than a healthy machine spends in any one stage, and shorter than a health check waits before replacing it.
@@ -28,7 +28,7 @@ struct Cause {
     since: Option<Timestamp>,
 }
 
-pub fn explain(inputs: &Inputs, machine: &Machine, has_free_address: bool) -> Option<status::Machine> {
+pub fn explain(inputs: &Inputs, machine: &Machine, group: &str, has_free_address: bool) -> Option<status::Machine> {
     let by_conditions = || (!machine.is_serving()).then(|| cause(inputs, machine));
     let Cause { code, mut detail, fix, mut since } = seen_in_proxmox(inputs, machine).or_else(by_conditions)?;
     // Every machine waits a moment for its address.
@@ -43,6 +43,7 @@ pub fn explain(inputs: &Inputs, machine: &Machine, has_free_address: bool) -> Op
     }
     Some(status::Machine {
         name: machine.name().to_owned(),
+        group: group.to_owned(),
         node: machine.node().map(str::to_owned),
         vmid: machine.vmid(),
         stuck,
@@ -50,6 +51,17 @@ pub fn explain(inputs: &Inputs, machine: &Machine, has_free_address: bool) -> Op
         detail,
         fix: stuck.then_some(fix),
     })
+}
+
+/// `explanation` is what `explain` says of it.
+pub fn stage(machine: &Machine, explanation: Option<&status::Machine>) -> Stage {
+    match explanation {
+        None => Stage::Ready,
+        Some(explanation) if explanation.stuck => Stage::Stuck,
+        Some(_) if machine.object.is_terminating() => Stage::Leaving,
+        Some(_) if machine.has_joined() => Stage::Unready,
+        Some(_) => Stage::Starting,
+    }
 }
 
 /// It counts for more than the Machine's conditions, which lag, and stand still in a pause.

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{Deadline, Error, JSON, Lease, Permit, annotation, holder_in};
 use crate::base::text::printable;
 use crate::model::marks::{self, FIELD_MANAGER};
-use crate::model::record::Record;
+use crate::model::record::{LastBackup, Record};
 
 const RENEW_INTERVAL: Duration = Duration::from_secs(2);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
@@ -109,6 +109,13 @@ impl LeaseGuard {
             if saved.wait_for(|saved| saved.accepted == accepted).await.is_err() {
                 pending().await
             }
+        }
+    }
+
+    /// Resolves when the Lease tells of another backup than this one. Cancel-safe.
+    pub async fn backup_noted(&self, known: &Option<LastBackup>) {
+        if self.saved.clone().wait_for(|saved| saved.backup != *known).await.is_err() {
+            pending().await
         }
     }
 

@@ -36,7 +36,8 @@ impl Kubernetes {
             clusters.map(|cluster| cluster.namespace.as_str()).chain([namespace]).collect();
         let lists = namespaces.into_iter().map(|namespace| async move {
             let query = Query {
-                selector: Some("app.kubernetes.io/name%3Dcluster-autoscaler"),
+                // The second is the name that the autoscaler's chart gives it, as under Magnum.
+                selector: Some("app.kubernetes.io/name+in+(cluster-autoscaler,clusterapi-cluster-autoscaler)"),
                 ..Query::new(Kind::Pod, namespace)
             };
             match self.listing_of(&query, "").await {

@@ -70,6 +70,8 @@ pub struct NodeMemory {
     pub surge_mib: u64,
     /// Unknown without Proxmox.
     pub total_mib: Option<u64>,
+    #[serde(skip)]
+    pub is_offline: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

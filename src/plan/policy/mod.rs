@@ -22,6 +22,7 @@ mod versions;
 mod vms;
 mod volumes;
 
+pub use self::capacity::full_scale;
 use self::review::{Review, every_step};
 use super::facts::{Facts, MAX_HANDOVER_PAIRS};
 use super::propose::Proposal;

@@ -18,7 +18,6 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-pub use self::proxmox::UNREACHABLE as PROXMOX_UNREACHABLE;
 use super::facts::{Budget, Facts, Scope};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;

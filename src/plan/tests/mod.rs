@@ -11,7 +11,7 @@ mod services;
 mod simulation;
 mod verifier;
 mod volumes;
-mod world;
+pub mod world;
 
 use crate::base::diagnostic::Diagnostic;
 use crate::base::samples::{FULL, HOMELAB, edited};
@@ -26,7 +26,7 @@ const PER_NODE: &str = "        perNode:\n          pv1-1: {min: 0, max: 6}\n   
 const ON_1: &str = "lab1-workers-pv1-1";
 const ON_2: &str = "lab1-workers-pv1-2";
 
-fn desired(text: &str) -> Desired {
+pub fn desired(text: &str) -> Desired {
     let lab = parse(text).unwrap_or_else(|found| panic!("{found:#?}\n{text}"));
     expand(&lab).unwrap()
 }

@@ -1,68 +1,22 @@
-//! The page's picture of each Proxmox host: its memory, and the VMs that take it.
-
-use std::collections::{BTreeMap, HashSet};
+//! A card for each Proxmox host: its memory, and the VMs that take it.
 
 use maud::{Markup, html};
 
-use super::pools::{Row, condition};
-use super::{percent, prose};
+use super::parts::{Hues, percent, pool_name};
 use crate::base::text::{count, list};
 use crate::base::units::gib_figure;
-use crate::model::marks;
-use crate::model::outcome::WatchState;
-use crate::model::proxmox::{Guest, Observation, ProxmoxState, WantedNode};
+use crate::model::status::{Host, HostState, Stage, Status, Vm, VmRole};
 
 const MOST_TILES: usize = 48;
 
-struct Tile<'a> {
-    node: &'a str,
-    vmid: Option<u32>,
-    name: &'a str,
-    /// Its pool, or the name of a guest that is not ours.
-    label: &'a str,
-    memory_mib: u64,
-    hue: &'a str,
-    condition: &'static str,
-}
-
-pub fn section(state: &WatchState, rows: &[Row]) -> Markup {
-    let Some((desired, wanted)) = state.desired.as_deref().and_then(|lab| Some((lab, lab.proxmox.as_ref()?))) else {
-        return html! {};
-    };
-    let seen = state.proxmox.as_deref().and_then(ProxmoxState::observed);
-    let no_guests = BTreeMap::new();
-    let guests = seen.and_then(|seen| seen.guests.as_ref().ok()).unwrap_or(&no_guests);
-    let mut tiles: Vec<Tile> = rows.iter().flat_map(machine_tiles).collect();
-    // Proxmox is polled gently, so its list still has machines of ours that have just gone.
-    let (ours, tag) =
-        (tiles.iter().filter_map(|tile| tile.vmid).collect::<HashSet<_>>(), marks::vm_tag(&desired.lab, ""));
-    let is_foreign = |vmid, guest: &Guest| {
-        !guest.is_template && !ours.contains(vmid) && !guest.tags.iter().any(|found| found.starts_with(&tag))
-    };
-    tiles.extend(guests.iter().filter(|(vmid, guest)| is_foreign(*vmid, guest)).map(|(vmid, guest)| {
-        let name = guest.name.as_deref().unwrap_or("guest");
-        let (node, memory_mib) = (&guest.node, guest.memory_mib);
-        Tile { node, vmid: Some(*vmid), name, label: name, memory_mib, hue: "foreign", condition: "ready" }
-    }));
+pub fn section(status: &Status, hues: &Hues) -> Markup {
     html! {
-        section {
-            h2 { "Hosts" }
-            @if let Some(ProxmoxState::Unknown(reason)) = state.proxmox.as_deref() { p.muted.aside { (prose(reason)) } }
-            div.hosts {
-                @for (name, node) in &wanted.nodes {
-                    @let tiles: Vec<&Tile> = tiles.iter().filter(|tile| tile.node == name).collect();
-                    @let templates = guests.iter().filter(|(_, guest)| guest.is_template && guest.node == *name);
-                    @let most = state.plan.iter().flat_map(|plan| &plan.capacity.memory).find(|memory| memory.node == *name);
-                    article.card.host {
-                        (heading(name, node, desired.is_lost(name), seen))
-                        (memory(&tiles, seen.and_then(|seen| seen.nodes.get(name)?.memory_mib.clone().ok()), most.map(|most| most.needed_mib)))
-                        (grid(&tiles))
-                        @if templates.clone().next().is_some() {
-                            p.muted.templates {
-                                @if templates.clone().count() == 1 { "Template " } @else { "Templates " }
-                                (list(templates.map(|(vmid, _)| vmid)))
-                            }
-                        }
+        @if !status.hosts.is_empty() {
+            section {
+                h2 { "Hosts" }
+                div.hosts {
+                    @for host in &status.hosts {
+                        article.card.host { (heading(host)) (memory(host, hues)) (grid(host, hues)) (footnote(host)) }
                     }
                 }
             }
@@ -70,71 +24,92 @@ pub fn section(state: &WatchState, rows: &[Row]) -> Markup {
     }
 }
 
-fn machine_tiles<'a>(row: &'a Row) -> Vec<Tile<'a>> {
-    let tiles = row.machines.into_iter().flatten().filter_map(|machine| {
-        Some(Tile {
-            node: machine.node()?,
-            vmid: machine.vmid(),
-            name: machine.name(),
-            label: &row.pool,
-            memory_mib: machine.infrastructure?.number("/spec/memoryMiB").unwrap_or(0).into(),
-            hue: &row.hue,
-            condition: condition(machine),
-        })
-    });
-    let mut tiles: Vec<_> = tiles.collect();
-    tiles.sort_by_key(|tile| tile.vmid.unwrap_or(u32::MAX));
-    tiles
-}
-
-fn heading(name: &str, node: &WantedNode, is_lost: bool, seen: Option<&Observation>) -> Markup {
-    let (word, tone) = match seen.map(|seen| seen.nodes.get(name).map(|node| node.online)) {
-        _ if is_lost => ("lost", "warn"),
-        None => ("unknown", "quiet"),
-        Some(None) => ("not in the cluster", "bad"),
-        Some(Some(_)) if node.maintenance => ("maintenance", "warn"),
-        Some(Some(true)) => ("online", "good"),
-        Some(Some(false)) => ("offline", "bad"),
+fn heading(host: &Host) -> Markup {
+    let (mark, tone) = match host.state {
+        _ if host.lost => (", lost", "warn"),
+        HostState::Online | HostState::Offline if host.maintenance => (", in maintenance", "warn"),
+        HostState::Online => ("", "good"),
+        HostState::Offline | HostState::Absent => ("", "bad"),
+        HostState::Unknown => ("", "quiet"),
     };
-    html! { div.between { h3 { (name) } span class={ "state " (tone) } { (word) } } }
+    html! { div.between { h3 { (host.name) } span class={ "state " (tone) } { (host.state.word()) (mark) } } }
 }
 
-/// `most` is what the host would hold with every group at its `max`.
-fn memory(tiles: &[&Tile], total: Option<u64>, most: Option<u64>) -> Markup {
-    let used = tiles.iter().map(|tile| tile.memory_mib).fold(0, u64::saturating_add);
-    let scale = total.unwrap_or(0).max(used).max(most.unwrap_or(0));
-    let most = most.filter(|most| *most > used);
+fn memory(host: &Host, hues: &Hues) -> Markup {
+    let Some((used, total)) = host.used_mib.zip(host.total_mib) else {
+        return html! { p.amounts { span.muted { "Memory unknown" } } div.memory.unknown {} };
+    };
+    let most = host.full_scale_mib.unwrap_or(0);
+    let scale = total.max(used).max(most);
+    let taken = host.vms.iter().filter_map(|vm| Some((vm, vm.memory_mib?)));
     html! {
         p.between.amounts {
-            span { b { (gib_figure(used)) } @if let Some(total) = total { " of " (gib_figure(total)) } " GiB" }
-            @if let Some(most) = most {
-                span.muted.short[total.is_some_and(|total| most > total)] { (gib_figure(most)) " GiB at full scale" }
-            }
+            span.short[used >= total] { b { (gib_figure(used)) } " of " (gib_figure(total)) " GiB" }
+            @if host.full_scale_mib.is_some() { span.muted.short[most > total] { (gib_figure(most)) " GiB at full scale" } }
         }
-        div.memory {
-            @for tile in tiles {
-                i class={ (tile.hue) " " (tile.condition) } style={ "width:" (percent(tile.memory_mib, scale)) } {}
-            }
-            @if let Some(most) = most { i.reserve style={ "width:" (percent(most - used, scale)) } {} }
+        div.memory.dense[host.vms.len() > MOST_TILES] {
+            @for (vm, mib) in taken { i class=(class(vm, hues)) style={ "width:" (percent(mib, scale)) } {} }
+            @if most > used { i.reserve style={ "width:" (percent(most - used, scale)) } {} }
         }
     }
 }
 
-fn grid(tiles: &[&Tile]) -> Markup {
+fn class(vm: &Vm, hues: &Hues) -> String {
+    match vm.role {
+        VmRole::Machine | VmRole::Other => {
+            format!("{} {}", hues.class(vm.group.as_ref()), vm.stage.unwrap_or(Stage::Ready).word())
+        }
+        VmRole::Stray | VmRole::Abandoned => "stray".into(),
+    }
+}
+
+fn grid(host: &Host, hues: &Hues) -> Markup {
+    let is_usual = |vm: &&Vm| match vm.role {
+        VmRole::Machine => vm.stage.is_none_or(|stage| stage == Stage::Ready),
+        VmRole::Stray | VmRole::Abandoned => false,
+        VmRole::Other => true,
+    };
+    let mut vms: Vec<&Vm> = host.vms.iter().collect();
+    if vms.len() > MOST_TILES {
+        vms.sort_by_key(is_usual);
+    }
     html! {
-        @if tiles.is_empty() { p.muted.empty { "No VMs" } } @else {
-            ul.vms {
-                @for tile in tiles.iter().take(MOST_TILES) {
-                    li class={ (tile.hue) " " (tile.condition) } title=(tile.name) {
-                        span.between {
-                            b { @match tile.vmid { Some(vmid) => (vmid), None => "new" } }
-                            small { @if tile.condition == "ready" { (gib_figure(tile.memory_mib)) " GiB" } @else { (tile.condition) } }
-                        }
-                        span.label { (tile.label) }
-                    }
-                }
-            }
-            @if tiles.len() > MOST_TILES { p.muted { "and " (count(tiles.len() - MOST_TILES, "more VM")) } }
+        @if vms.is_empty() && host.used_mib.is_some() { p.muted.empty { "No VMs" } }
+        @if !vms.is_empty() { ul.vms { @for vm in vms.iter().take(MOST_TILES) { (tile(host, vm, hues)) } } }
+        @if vms.len() > MOST_TILES { p.muted.more { "and " (count(vms.len() - MOST_TILES, "more VM")) } }
+    }
+}
+
+fn tile(host: &Host, vm: &Vm, hues: &Hues) -> Markup {
+    let (name, is_down) = (vm.name.as_deref().unwrap_or("guest"), host.state == HostState::Offline);
+    let note = match (vm.role, vm.stage) {
+        _ if is_down => "down".to_owned(),
+        (_, Some(stage)) if stage != Stage::Ready => stage.word().to_owned(),
+        _ => vm.memory_mib.map(|mib| format!("{} GiB", gib_figure(mib))).unwrap_or_default(),
+    };
+    let label = match vm.role {
+        VmRole::Machine | VmRole::Other => vm.group.as_ref().map_or(name, pool_name),
+        VmRole::Stray => "no Machine",
+        VmRole::Abandoned => "given up",
+    };
+    html! {
+        li class={ (class(vm, hues)) @if is_down { " down" } } title=(name) {
+            span.between { b { @match vm.vmid { Some(vmid) => (vmid), None => "new" } } small { (note) } }
+            span.label { (label) }
         }
     }
+}
+
+fn footnote(host: &Host) -> Markup {
+    let templates = match &host.templates[..] {
+        [] => None,
+        [one] => Some(format!("Template {one}")),
+        all => Some(format!("Templates {}", list(all))),
+    };
+    let overcommit = host.installed_mib.filter(|installed| host.total_mib.is_some_and(|total| total != *installed));
+    let overcommit = overcommit.map(|installed| format!("{} GiB installed", gib_figure(installed)));
+    let others =
+        (host.state == HostState::Unknown).then(|| "Only the lab's machines are known, from Kubernetes".into());
+    let notes: Vec<String> = [templates, overcommit, others].into_iter().flatten().collect();
+    html! { @if !notes.is_empty() { p.muted.footnote { (notes.join(" · ")) } } }
 }

@@ -1,21 +1,23 @@
 //! The status page: one HTML document that needs nothing else. Everything that is spliced into it is escaped.
+//!
+//! All that it says of the lab is in the `Status`. It adds where `watch` stands.
 
 mod change;
+mod clusters;
 mod hosts;
-mod pools;
+mod notices;
+mod parts;
 
 use std::collections::HashMap;
 
 use jiff::Timestamp;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use self::pools::Row;
-use crate::model::capi::MachineIndex;
-use crate::model::live::Live;
+use self::parts::{Hues, age, prose, tone};
 use crate::model::outcome::{Phase, Role, WatchState};
 use crate::model::plan::StepId;
 use crate::model::record::{Entry, Origin, RevisionStatus};
-use crate::model::status::Problem;
+use crate::model::status::{Group, HostState, Status};
 
 pub const SCRIPT: &str = include_str!("page.js");
 const STYLE: &str = include_str!("page.css");
@@ -26,56 +28,66 @@ const ICON: &str = "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg'
 pub struct View<'a> {
     pub origin: &'a Origin,
     pub state: &'a WatchState,
-    /// Clusters, groups and machines as they are now.
-    pub live: &'a Live,
-    pub problems: &'a [Problem],
+    /// None before a revision has said which lab this is.
+    pub status: Option<&'a Status>,
     /// The latest word from each long step.
     pub activities: &'a HashMap<StepId, String>,
     pub now: Timestamp,
 }
 
 pub fn html(view: &View) -> String {
-    let index = MachineIndex::new(view.live);
-    let desired = view.state.desired.as_deref();
-    let rows = desired.map(|desired| pools::rows(desired, view.live, &index)).unwrap_or_default();
-    let (lab, (word, tone)) = (desired.map_or("labform", |desired| &desired.lab), headline(view.state));
+    let (lab, (word, tone)) = (view.status.map_or("labform", |status| &status.lab), headline(view));
+    let lab_parts = view.status.map(|status| (status, Hues::of(status)));
     let page = html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                title { (lab) " · " (word) }
-                link rel="icon" href=(ICON);
-                style { (PreEscaped(STYLE)) }
-            }
-            body {
-                p #stale hidden role="status" { "labform does not answer. This is what it said last." }
-                main {
-                    header {
-                        img src=(ICON) alt="" width="40" height="40";
-                        div { h1 { (lab) } p.source { (view.origin) } }
-                        span class={ "pill " (tone) } { (word) }
-                    }
-                    (summary(view, &rows))
-                    (change::problems(view.problems))
-                    (change::notices(view.state))
-                    (hosts::section(view.state, &rows))
-                    div.columns {
-                        (pools::section(&rows))
-                        (history(view))
-                    }
-                    footer { span { (role(view.state)) } span { "labform " (env!("CARGO_PKG_VERSION")) } }
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width, initial-scale=1";
+                    title { (lab) " · " (word) }
+                    link rel="icon" href=(ICON);
+                    style { (PreEscaped(STYLE)) }
                 }
-                script { (PreEscaped(SCRIPT)) }
+                body {
+                    p #stale hidden role="status" {}
+                    main {
+                        header {
+                            img src=(ICON) alt="" width="40" height="40";
+                            div { h1 { (lab) } p.source { (view.origin) } }
+                            span class={ "pill " (tone) } { (word) }
+                        }
+                        (summary(view))
+                        (notices::all(view.state, view.status))
+                        @if let Some((status, hues)) = &lab_parts { (hosts::section(status, hues)) }
+                        div.columns {
+                            @if let Some((status, hues)) = &lab_parts { (clusters::section(status, hues)) }
+    (history(view))
+                        }
+                        footer { span { (role(view.state)) } span { "labform " (env!("CARGO_PKG_VERSION")) } }
+                    }
+                    script { (PreEscaped(SCRIPT)) }
+                }
             }
-        }
-    };
+        };
     page.into_string()
 }
 
-/// One word for the whole lab, and its colour. A standby knows only what the writer has recorded.
-fn headline(state: &WatchState) -> (&'static str, &'static str) {
+/// A word or two for the whole lab, and their colour.
+fn headline(view: &View) -> (&'static str, &'static str) {
+    let progress = convergence(view.state);
+    match view.status {
+        Some(status) if !status.kubernetes.healthy => ("cannot read Kubernetes", "bad"),
+        Some(status) if status.proxmox.as_ref().is_some_and(|state| !state.healthy) => ("cannot read Proxmox", "bad"),
+        Some(status) if status.needs_attention() => ("needs attention", "bad"),
+        Some(status) if progress.1 == "good" && status.clusters.iter().any(|one| one.state.code == "paused") => {
+            ("paused", "warn")
+        }
+        _ => progress,
+    }
+}
+
+/// A standby knows only what the writer has recorded.
+fn convergence(state: &WatchState) -> (&'static str, &'static str) {
     let status = match (&state.role, &state.phase) {
         (Role::NoLease(_), _) => return ("not writing", "bad"),
         (Role::Standby(_), _) => state.record.current().map_or(RevisionStatus::Converging, |entry| entry.status),
@@ -94,16 +106,6 @@ fn headline(state: &WatchState) -> (&'static str, &'static str) {
     }
 }
 
-fn tone(status: RevisionStatus) -> &'static str {
-    match status {
-        RevisionStatus::Converging => "busy",
-        RevisionStatus::Converged => "good",
-        RevisionStatus::Held => "warn",
-        RevisionStatus::Failed | RevisionStatus::Refused => "bad",
-        RevisionStatus::Superseded => "quiet",
-    }
-}
-
 fn role(state: &WatchState) -> String {
     match &state.role {
         Role::Writer => {
@@ -114,19 +116,13 @@ fn role(state: &WatchState) -> String {
     }
 }
 
-fn summary(view: &View, rows: &[Row]) -> Markup {
+fn summary(view: &View) -> Markup {
     let state = view.state;
     let current = state.record.current();
     let revision = match state.role {
         Role::Standby(_) => state.record.accepted.as_ref(),
         _ => state.accepted.as_ref(),
     };
-    let available: usize = rows.iter().filter_map(Row::available).sum();
-    let expected: u64 = rows.iter().map(|row| u64::from(row.expected())).sum();
-    let nodes = state.proxmox.as_deref().and_then(|proxmox| proxmox.observed()).map(|seen| &seen.nodes);
-    let declared = state.desired.iter().flat_map(|desired| &desired.proxmox).flat_map(|proxmox| proxmox.nodes.keys());
-    let online =
-        nodes.map(|nodes| declared.clone().filter(|name| nodes.get(*name).is_some_and(|node| node.online)).count());
     html! {
         section.card.summary {
             div.revision {
@@ -136,7 +132,9 @@ fn summary(view: &View, rows: &[Row]) -> Markup {
                     p.muted {
                         code.id title=(revision.id) { (revision.short_id()) }
                         @if let Some(entry) = current.filter(|entry| entry.revision.id == revision.id) {
-                            " " (if entry.status == RevisionStatus::Converging { "accepted" } else { entry.status.word() })
+                            @let is_open = entry.status == RevisionStatus::Converging
+                                || (entry.status == RevisionStatus::Failed && state.is_failed_by_outage());
+                            " " (if is_open { "accepted" } else { entry.status.word() })
                             " " (age(entry.at, view.now))
                         }
                     }
@@ -144,15 +142,34 @@ fn summary(view: &View, rows: &[Row]) -> Markup {
                     p #subject.muted { "None is enforced yet" }
                 }
             }
-            dl.figures {
-                @if !rows.is_empty() && rows.iter().all(|row| row.machines.is_some()) {
-                    div { dt { "machines ready" } dd #ready { (available) small { " / " (expected) } } }
-                }
-                @if let Some(online) = online {
-                    div { dt { "hosts online" } dd { (online) small { " / " (declared.count()) } } }
-                }
+            @if let Some(status) = view.status { (figures(status)) }
+            (change::progress(state, view.status, view.activities))
+        }
+    }
+}
+
+fn figures(status: &Status) -> Markup {
+    let ready: usize = status.groups().filter_map(|group| group.available).sum();
+    let expected: usize = status.groups().map(Group::expected).sum();
+    let hosts = |state| status.hosts.iter().filter(|host| host.state == state).count();
+    html! {
+        dl.figures {
+            @if status.groups().next().is_some() {
+                div { dt { "machines ready" } dd #ready {
+                    @if status.kubernetes.healthy { (ready) small { " / " (expected) } } @else { "?" }
+                } }
             }
-            (change::progress(view, rows))
+            @if !status.hosts.is_empty() {
+                div { dt { "hosts online" } dd #online {
+                    @if hosts(HostState::Unknown) > 0 { "?" } @else { (hosts(HostState::Online)) }
+                    small { " / " (status.hosts.len()) }
+                } }
+            }
+            @if let Some(backup) = status.backup() {
+                div { dt { "last backup" } dd #backup {
+                    span { @match backup.at { Some(at) => (age(at, status.read_at)), None => "none" } }
+                } }
+            }
         }
     }
 }
@@ -178,42 +195,5 @@ fn history(view: &View) -> Markup {
                 ol.card.history { @for entry in &record.history { (line(entry)) } }
             }
         }
-    }
-}
-
-fn age(at: Timestamp, now: Timestamp) -> Markup {
-    let minutes = now.duration_since(at).as_mins();
-    let words = match minutes {
-        ..1 => "just now".to_owned(),
-        1..60 => format!("{minutes} min ago"),
-        60..2880 => format!("{} h ago", minutes / 60),
-        _ => format!("{} days ago", minutes / 1440),
-    };
-    html! { time datetime=(format!("{at:.0}")) title=(format!("{at:.0}")) { (words) } }
-}
-
-/// One of our messages, with what it has in backticks set as code.
-fn prose(text: &str) -> Markup {
-    html! {
-        @if text.matches('`').count() % 2 == 1 { (text) } @else {
-            @for (index, part) in text.split('`').enumerate() {
-                @if index % 2 == 1 { code { (part) } } @else { (part) }
-            }
-        }
-    }
-}
-
-fn percent(part: u64, whole: u64) -> String {
-    format!("{:.2}%", (part as f64 * 100.0 / whole.max(1) as f64).min(100.0))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn messages_stay_text_whatever_they_quote() {
-        assert_eq!(prose("no `<b>` & <i>").into_string(), "no <code>&lt;b&gt;</code> &amp; &lt;i&gt;");
-        assert_eq!(prose("one ` only").into_string(), "one ` only");
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod pause;
 mod problems;
+pub(super) mod services;
 
 use std::collections::HashSet;
 
@@ -12,8 +13,9 @@ use super::style::{BOLD, DIM, GREEN, RED, YELLOW, bar, paint};
 use super::table::{Cell, PLAIN, date, moment, moment_and_age, place, table};
 use crate::base::text::count;
 use crate::base::units::gib_figure;
+use crate::model::outcome::is_outage;
 use crate::model::record::{Entry, RevisionStatus};
-use crate::model::status::{Cluster, Condition, Host, Machine, Status, StrayVm};
+use crate::model::status::{Cluster, Condition, Host, HostState, Machine, Status, StrayVm};
 
 const EARLIER_REVISIONS: usize = 3;
 
@@ -31,10 +33,9 @@ pub fn text(status: &Status) -> String {
     let mut sections = vec![
         heading(status),
         section("Problems", problems::text(&status.problems)),
-        section("Hosts", table(status.hosts.iter().map(host).collect())),
+        section("Hosts", table(status.hosts.iter().map(|one| host(one, status.kubernetes.healthy)).collect())),
     ];
-    let explained =
-        status.problems.iter().filter(|problem| problem.urgent).flat_map(|problem| &problem.machines).collect();
+    let explained = status.explained_machines();
     sections.extend(status.clusters.iter().map(|one| cluster(one, &explained)));
     sections.push(section(
         "VMs without a Machine, which labform never deletes",
@@ -70,11 +71,10 @@ fn heading(status: &Status) -> String {
     format!("{}\n{}", paint(BOLD, &status.lab), table(rows))
 }
 
-/// None if the Lease cannot be read, or there is nothing to back up.
 fn backup(status: &Status) -> Option<Cell> {
-    let (last, is_built) = (status.last_backup.as_ref()?, status.clusters.iter().any(|cluster| !cluster.attached));
+    let last = status.backup()?;
     let taken = last.at.map_or("none is known".to_owned(), |at| moment_and_age(at, status.read_at));
-    is_built.then(|| match (&last.failure, last.at) {
+    Some(match (&last.failure, last.at) {
         (Some(failure), _) => (RED, format!("{taken}; `watch` could not take one: {failure}")),
         (None, None) => (YELLOW, format!("{taken}; `labform backup` takes one")),
         (None, Some(_)) => (PLAIN, taken),
@@ -85,8 +85,12 @@ fn distance(status: &Status) -> Cell {
     let Some((revision, steps)) = status.revision.as_ref().zip(status.pending_steps) else {
         return (YELLOW, "none: this is read from the live objects alone".to_owned());
     };
+    let errors = || status.diagnostics.iter().filter(|finding| finding.is_error());
     match steps {
-        0 if status.diagnostics.iter().any(|finding| finding.is_error()) => (RED, format!("{revision} has errors")),
+        _ if errors().any(is_outage) && errors().all(is_outage) => {
+            (RED, format!("{revision} cannot be compared with all of the live lab"))
+        }
+        0 if errors().next().is_some() => (RED, format!("{revision} has errors")),
         0 => (GREEN, format!("{revision} matches the live lab")),
         _ => {
             (YELLOW, format!("{revision} is {} ahead of the live lab; `labform plan` says more", count(steps, "step")))
@@ -104,42 +108,55 @@ fn revision(entry: &Entry) -> Cell {
     (style, format!("{} {}, {}{reason}", entry.revision, entry.status.word(), moment(entry.at)))
 }
 
-fn host(host: &Host) -> Vec<Cell> {
+fn host(host: &Host, are_machines_known: bool) -> Vec<Cell> {
     let (gauge, figures) = match host.used_mib.zip(host.total_mib) {
         Some((used, total)) => {
             let most = host.full_scale_mib.map(|most| format!(", {} at full scale", gib_figure(most)));
             let figures = format!("{} of {} GiB{}", gib_figure(used), gib_figure(total), most.unwrap_or_default());
             ((if used >= total { RED } else { GREEN }, bar(used, total)), figures)
         }
-        None => ((RED, if host.online == Some(false) { "offline" } else { "unknown" }.to_owned()), String::new()),
+        None if host.state == HostState::Online => ((RED, "unknown".to_owned()), String::new()),
+        None => ((RED, host.state.word().to_owned()), String::new()),
     };
     let mark = match () {
         () if host.lost => ", lost",
         () if host.maintenance => ", in maintenance",
         () => "",
     };
-    let machines = count(host.machines, "machine") + mark;
+    let machines = if are_machines_known { count(host.machines, "machine") } else { "machines unknown".into() } + mark;
     vec![(PLAIN, host.name.clone()), gauge, (PLAIN, figures), (PLAIN, machines)]
 }
 
 fn state(condition: &Condition) -> Cell {
-    let detail = condition.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
-    (if condition.healthy { GREEN } else { YELLOW }, condition.code.replace('-', " ") + &detail)
+    (if condition.healthy { GREEN } else { YELLOW }, in_words(condition))
 }
 
-/// `explained` has the machines whose way out is under the problems.
-fn cluster(cluster: &Cluster, explained: &HashSet<&String>) -> String {
+pub(super) fn in_words(condition: &Condition) -> String {
+    let detail = condition.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
+    condition.code.replace('-', " ") + &detail
+}
+
+pub(super) fn facts(cluster: &Cluster) -> Vec<String> {
     let mut facts = Vec::from_iter(cluster.version.clone());
     facts.extend(cluster.attached.then(|| format!("attached, in {}", cluster.namespace)));
     facts.extend(
         cluster.addresses.as_ref().map(|addresses| format!("{} of {} addresses", addresses.used, addresses.total)),
     );
+    facts
+}
+
+/// `explained` has the machines whose way out is under the problems.
+fn cluster(cluster: &Cluster, explained: &HashSet<&String>) -> String {
     let (style, word) = match &cluster.pause {
         Some(own) => (YELLOW, format!("paused {}; `labform resume {}` ends that", pause::origin(own), cluster.name)),
         None => state(&cluster.state),
     };
-    let mut text =
-        format!("  {}  {}  {}\n", paint(BOLD, &cluster.name), paint(DIM, facts.join(", ")), paint(style, word));
+    let mut text = format!(
+        "  {}  {}  {}\n",
+        paint(BOLD, &cluster.name),
+        paint(DIM, facts(cluster).join(", ")),
+        paint(style, word)
+    );
 
     let mut groups =
         vec![["group", "min", "now", "max", "available", "state"].map(|title| (DIM, title.to_owned())).to_vec()];
@@ -156,15 +173,12 @@ fn cluster(cluster: &Cluster, explained: &HashSet<&String>) -> String {
             state(&group.state),
         ]
     }));
-    text += &table(groups);
+    if !cluster.groups.is_empty() {
+        text += &table(groups);
+    }
 
-    let autoscaler = cluster.autoscaler.iter().map(|autoscaler| {
-        let tag = autoscaler.image.as_deref().and_then(|image| image.split('@').next()?.rsplit(':').next());
-        vec![(PLAIN, "autoscaler".to_owned()), (DIM, tag.unwrap_or_default().to_owned()), state(&autoscaler.state)]
-    });
-    let addons = cluster.addons.iter().map(|addon| {
-        vec![(PLAIN, format!("add-on {}", addon.name)), (DIM, addon.version.clone()), state(&addon.state)]
-    });
+    let services = services::autoscaler_and_addons(cluster).chain(services::manifests(cluster));
+    let services = services.map(|one| vec![(PLAIN, one.name), (DIM, one.note), state(&one.state)]);
     let certificates = cluster.certificates.iter().map(|certificates| {
         let renewal = match certificates.renew_at {
             Some(at) => (PLAIN, format!("renewed from {}", date(at))),
@@ -173,9 +187,10 @@ fn cluster(cluster: &Cluster, explained: &HashSet<&String>) -> String {
         vec![(PLAIN, "certificates".to_owned()), (DIM, format!("until {}", date(certificates.expire_at))), renewal]
     });
     let machines = cluster.machines.iter().map(|one| machine(one, explained.contains(&one.name))).collect();
-    for block in [table(certificates.chain(autoscaler).chain(addons).collect()), machines] {
+    for block in [table(certificates.chain(services).collect()), machines] {
         if !block.is_empty() {
-            text += &format!("\n{block}");
+            text += if cluster.groups.is_empty() { "" } else { "\n" };
+            text += &block;
         }
     }
     text
@@ -194,13 +209,16 @@ fn machine(machine: &Machine, is_explained: bool) -> String {
 }
 
 fn stray(vm: &StrayVm) -> Vec<Cell> {
-    let reason = match vm.twin {
-        Some(twin) => format!("shares its name with VM {twin} of {}", vm.cluster),
-        None => format!("tagged for {}", vm.cluster),
-    };
     vec![
         (YELLOW, format!("VM {} on {}", vm.vmid, vm.node)),
         (PLAIN, vm.name.clone().unwrap_or_default()),
-        (PLAIN, reason),
+        (PLAIN, stray_reason(vm)),
     ]
+}
+
+pub(super) fn stray_reason(vm: &StrayVm) -> String {
+    match vm.twin {
+        Some(twin) => format!("shares its name with VM {twin} of {}", vm.cluster),
+        None => format!("tagged for {}", vm.cluster),
+    }
 }

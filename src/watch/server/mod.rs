@@ -1,5 +1,7 @@
 //! `--listen`: the status page, the webhook, metrics and probes. It reads the loop's state, and can only wake it.
 
+mod connections;
+mod lab;
 mod webhook;
 
 use std::collections::HashMap;
@@ -15,33 +17,26 @@ use axum::response::{Html, IntoResponse};
 use axum::routing::{get, post};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderMap, StatusCode, header};
-use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
-use hyper_util::service::TowerToHyperService;
 use sha2::{Digest, Sha256};
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use tokio::sync::watch::{Receiver, Sender};
-use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
+use self::lab::LabView;
 use self::webhook::Verdict;
 pub use self::webhook::Webhook;
 use super::Watcher;
 use super::metrics::Metrics;
 use super::refusals::{Refusals, Server};
 use crate::base::text::printable;
-use crate::inspect::status::{Look, problems};
-use crate::kubernetes::{Kubernetes, Mirror};
+use crate::kubernetes::Kubernetes;
 use crate::model::outcome::{Event, Role, WatchState};
 use crate::model::plan::StepId;
 use crate::model::record::Origin;
 use crate::report::page;
 use crate::source::Waker;
 
-/// A connection serves one request. Together these keep slow callers from using up our file descriptors.
-const CONNECTION_TIMEOUT: Duration = Duration::from_secs(15);
-const MAX_CONNECTIONS: usize = 256;
 const RELAY_SPACING: Duration = Duration::from_secs(1);
 
 struct Shared {
@@ -50,7 +45,7 @@ struct Shared {
     refusals: Receiver<Refusals>,
     metrics: Arc<Metrics>,
     activities: Sender<HashMap<StepId, String>>,
-    mirror: Sender<Mirror>,
+    lab: LabView,
     webhook: Option<Webhook>,
     waker: Waker,
     /// Notified on each valid webhook call.
@@ -82,7 +77,7 @@ impl Watcher {
             refusals: self.refusals.subscribe(),
             metrics: self.metrics.clone(),
             activities: Sender::default(),
-            mirror: Sender::default(),
+            lab: LabView::new(kubernetes.clone(), self.states(), self.metrics.clone()),
             webhook,
             waker: self.feed.waker(),
             called: Notify::new(),
@@ -95,9 +90,9 @@ impl Watcher {
             .route("/metrics", get(metrics))
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(readiness));
-        self.tasks.spawn(accept(listener, routes.with_state(shared.clone())));
-        self.tasks.spawn(update_mirror(shared.clone(), kubernetes.clone()));
-        self.tasks.spawn(relay_calls(shared, kubernetes));
+        self.tasks.spawn(connections::accept(listener, routes.with_state(shared.clone())));
+        self.tasks.spawn(relay_calls(shared.clone(), kubernetes));
+        self.tasks.spawn(async move { shared.lab.follow().await });
     }
 }
 
@@ -116,36 +111,6 @@ impl Shared {
     }
 }
 
-async fn accept(listener: TcpListener, routes: Router) {
-    let mut connections = JoinSet::new();
-    loop {
-        while connections.try_join_next().is_some() {}
-        if connections.len() >= MAX_CONNECTIONS {
-            connections.join_next().await;
-        }
-        let Ok((stream, _)) = listener.accept().await else {
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let service = TowerToHyperService::new(routes.clone());
-        let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-        connections.spawn(timeout(CONNECTION_TIMEOUT, connection));
-    }
-}
-
-async fn update_mirror(shared: Arc<Shared>, kubernetes: Kubernetes) {
-    let mut states = shared.states.clone();
-    loop {
-        let desired = states.borrow_and_update().desired.clone();
-        if !shared.mirror.borrow().covers(desired.as_deref()) {
-            shared.mirror.send_replace(kubernetes.mirror(desired.as_deref()));
-        }
-        if states.changed().await.is_err() {
-            return;
-        }
-    }
-}
-
 /// A Service hands a call to any replica, so a standby passes it on through the Lease.
 async fn relay_calls(shared: Arc<Shared>, kubernetes: Kubernetes) {
     loop {
@@ -160,18 +125,17 @@ async fn relay_calls(shared: Arc<Shared>, kubernetes: Kubernetes) {
 }
 
 async fn status_page(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
-    let (state, activities, now) = (shared.state(), shared.activities.borrow().clone(), jiff::Timestamp::now());
-    let mut live = shared.mirror.borrow().snapshot();
-    live.proxmox = state.proxmox.clone().unwrap_or(live.proxmox);
-    let problems = &state.desired.as_ref().map(|lab| problems(lab, &live, Look::Polled, now)).unwrap_or_default();
-    let (origin, activities) = (&shared.origin, &activities);
-    let html = page::html(&page::View { origin, state: &state, live: &live, problems, activities, now });
+    let (origin, activities) = (shared.origin.clone(), shared.activities.borrow().clone());
+    let html = shared.lab.print(move |state, status| {
+        page::html(&page::View { origin: &origin, state, status, activities: &activities, now: jiff::Timestamp::now() })
+    });
+    let html = html.await.map(Html).ok_or(StatusCode::INTERNAL_SERVER_ERROR);
     let policy = format!(
         "default-src 'none'; script-src 'sha256-{}'; style-src 'unsafe-inline'; img-src data:; connect-src 'self'; \
          base-uri 'none'; form-action 'none'",
         BASE64_STANDARD.encode(Sha256::digest(page::SCRIPT))
     );
-    ([(header::CONTENT_SECURITY_POLICY, policy), (header::CACHE_CONTROL, "no-store".into())], Html(html))
+    ([(header::CONTENT_SECURITY_POLICY, policy), (header::CACHE_CONTROL, "no-store".into())], html)
 }
 
 async fn webhook_call(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Body) -> (StatusCode, String) {
@@ -199,8 +163,9 @@ async fn webhook_call(State(shared): State<Arc<Shared>>, headers: HeaderMap, bod
 
 async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
     let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    let live = shared.mirror.borrow().snapshot();
-    ([(header::CONTENT_TYPE, content_type)], shared.metrics.text(&shared.state(), &live))
+    let metrics = shared.metrics.clone();
+    let text = shared.lab.print(move |state, status| metrics.text(state, status)).await;
+    ([(header::CONTENT_TYPE, content_type)], text.ok_or(StatusCode::INTERNAL_SERVER_ERROR))
 }
 
 /// A standby is ready too, or a rollout of two replicas would never end.

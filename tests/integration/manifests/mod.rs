@@ -118,7 +118,7 @@ fn a_file_that_is_cut_short_changes_nothing() {
 }
 
 #[test]
-fn waiting_for_health_names_an_entry_that_is_missing_or_has_failed() {
+fn status_and_waiting_for_health_name_an_entry_that_is_missing_or_has_failed() {
     let lab = TestLab::start(
         &with_manifests(ONE_NODE).replace("    manifests:", "    resources: [{secret: extra}]\n    manifests:"),
     );
@@ -131,6 +131,12 @@ fn waiting_for_health_names_an_entry_that_is_missing_or_has_failed() {
         })
     };
     unhealthy("failed to apply manifests/settings.yaml");
+    lab.run(&["status"]).exits(0).says("manifest-unapplied").says("failed to apply manifests/settings.yaml");
+    let mut watch = lab.spawn(&["watch", "--listen", "0"]);
+    let site = Site::of(&mut watch);
+    eventually("the page names it", || site.get("/").1.contains("failed to apply manifests/settings.yaml"));
+    assert_eq!(site.metric(r#"labform_manifest_applied{cluster="lab1",entry="manifests/settings.yaml"}"#), 0.0);
+    watch.stop(Signal::TERM);
     put(&lab, "team.yaml", TEAM);
     unhealthy("Secret extra has not been applied, as Cluster API does not find it");
     let secret = |kind: &str| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "extra"}, "type": kind, "stringData": {"a": TEAM}});

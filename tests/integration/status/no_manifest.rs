@@ -23,6 +23,7 @@ fn status_tells_the_same_from_the_live_objects_as_with_the_manifest() {
     let mut expected = status(&lab);
     (expected["revision"], expected["pendingSteps"]) = (Value::Null, Value::Null);
     expected["hosts"].as_array_mut().unwrap().iter_mut().for_each(|host| host["fullScaleMib"] = Value::Null);
+    expected["clusters"][0]["groups"].as_array_mut().unwrap().iter_mut().for_each(|group| group["shape"] = Value::Null);
     expected["diagnostics"] = json!([]);
 
     let mark = lab.mark();

@@ -1,6 +1,6 @@
 //! A control plane that cannot serve. Without etcd's quorum, Cluster API can only say that it gets no answer.
 
-use super::{Cluster, Lab, Look, is_control_plane, names};
+use super::{Cluster, Lab, is_control_plane, names};
 use crate::base::text::list;
 use crate::inspect::status::message;
 use crate::model::capi::Machine;
@@ -64,7 +64,7 @@ pub(super) fn unplaced(lab: &Lab, cluster: &Cluster) -> Option<Problem> {
     let is_overdue =
         |machine: &Machine| machine.created().is_some_and(|created| lab.now.duration_since(created).as_mins() >= 1);
     let machine =
-        cluster.staying().find(|machine| machine.is_unplaced() && (lab.look == Look::Fresh || is_overdue(machine)))?;
+        cluster.staying().find(|machine| machine.is_unplaced() && (!lab.is_watched || is_overdue(machine)))?;
     let detail = format!(
         "{} waits for labform to give it a host, and its control plane makes no other change meanwhile",
         machine.name()

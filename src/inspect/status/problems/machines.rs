@@ -63,10 +63,7 @@ pub(super) fn of_vm(lab: &Lab, seen: &Observation, machine: &Machine) -> Option<
         let is_mismatch = fault.code() == VM_MISMATCH;
         let hanging = if is_leaving && !is_mismatch { ". Its deletion hangs on that" } else { "" };
         let problem = Problem::new(fault.code(), fault.problem() + hanging).on_host(&fault.node).remedy(fault.fix());
-        return match is_mismatch {
-            true => lab.can_judge_vm(machine).then_some(problem),
-            false => Some(if is_leaving { problem } else { problem.for_later() }),
-        };
+        return Some(if is_mismatch || is_leaving { problem } else { problem.for_later() });
     }
     let guest = machine.vm(seen)?;
     let host = &guest.node;
@@ -79,7 +76,7 @@ pub(super) fn of_vm(lab: &Lab, seen: &Observation, machine: &Machine) -> Option<
             Problem::new("vm-undeletable", detail).on_host(host).remedy_with(remedy, [format!("qm unlock {vmid}")]),
         );
     }
-    let asked = machine.infrastructure.filter(|_| machine.has_joined() && lab.can_judge_vm(machine))?;
+    let asked = machine.infrastructure.filter(|_| machine.has_joined())?;
     let allowed = asked.items("/spec/allowedNodes");
     let difference = match asked.number("/spec/memoryMiB").map(u64::from) {
         _ if !allowed.is_empty() && !allowed.iter().any(|node| node == host) => {

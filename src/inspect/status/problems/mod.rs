@@ -10,6 +10,7 @@ mod restore;
 use jiff::Timestamp;
 
 use super::vms::{self, Outage};
+use super::{Basis, Inputs};
 use crate::base::text::list;
 use crate::model::capi::{Machine, MachineIndex};
 use crate::model::desired::Desired;
@@ -17,20 +18,12 @@ use crate::model::live::{Live, LiveObject};
 use crate::model::marks;
 use crate::model::status::Problem;
 
-/// How old the look at Proxmox is.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Look {
-    Fresh,
-    /// It may be older than a machine's VM, so it only explains what the Machine shows too.
-    Polled,
-}
-
 /// Causes come before their effects.
-pub fn problems(desired: &Desired, live: &Live, look: Look, now: Timestamp) -> Vec<Problem> {
-    let index = &MachineIndex::new(live);
+pub fn all(inputs: &Inputs, index: &MachineIndex) -> Vec<Problem> {
+    let Inputs { desired, live, basis, now, .. } = *inputs;
     let cluster = |object| Cluster { object, machines: index.of_cluster(&object.key).unwrap_or_default() };
     let clusters: Vec<Cluster> = live.built_clusters(&desired.lab).map(cluster).collect();
-    let lab = &Lab { desired, live, index, clusters, look, now };
+    let lab = &Lab { desired, live, index, clusters, is_watched: matches!(basis, Basis::Watch(_)), now };
     let mut found = Vec::from_iter(hosts::no_quorum(lab));
     found.extend(hosts::offline(lab));
     found.extend(restore::unfinished(lab));
@@ -50,7 +43,6 @@ pub fn problems(desired: &Desired, live: &Live, look: Look, now: Timestamp) -> V
     }
     found.extend(abandoned::problems(lab));
     found.extend(restore::reserved(lab));
-    found.sort_by_key(|problem| !problem.urgent);
     found
 }
 
@@ -59,7 +51,7 @@ struct Lab<'a> {
     live: &'a Live,
     index: &'a MachineIndex<'a>,
     clusters: Vec<Cluster<'a>>,
-    look: Look,
+    is_watched: bool,
     now: Timestamp,
 }
 
@@ -74,13 +66,8 @@ impl<'a> Lab<'a> {
         self.clusters.iter().flat_map(|cluster| cluster.machines.iter().copied())
     }
 
-    fn can_judge_vm(&self, machine: &Machine) -> bool {
-        self.look == Look::Fresh || (machine.has_joined() && !machine.is_serving())
-    }
-
     fn outage(&self, machine: &Machine<'a>) -> Option<Outage<'a>> {
         vms::outage(self.live, machine)
-            .filter(|outage| matches!(outage, Outage::HostOffline(_)) || self.can_judge_vm(machine))
     }
 }
 

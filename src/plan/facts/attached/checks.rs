@@ -13,7 +13,7 @@ use crate::model::live::{Live, LiveObject};
 use crate::model::marks;
 use crate::plan::facts::scope::Scope;
 
-pub const UNREADABLE: &str = "kubernetes-unreadable";
+pub const UNREADABLE: &str = crate::model::outcome::KUBERNETES_UNREADABLE;
 
 pub fn gather(scope: &Scope, cluster: &LiveObject, pools: &[AttachedPool]) -> Facts {
     let live = scope.live;

@@ -27,6 +27,7 @@ pub fn check<'a>(scope: &Scope, load: &Load<'a>) -> (Vec<NodeMemory>, Vec<Findin
             needed_mib: others_mib + total(most, |group| group.memory_mib),
             surge_mib: most.iter().map(|(group, _)| u64::from(group.surge) * group.memory_mib).max().unwrap_or(0),
             total_mib: limits.keys().next().copied().or_else(|| memory_limit(scope, node, None)),
+            is_offline: scope.proxmox().and_then(|seen| seen.nodes.get(node)).is_some_and(|node| !node.online),
         });
         for (limit_mib, groups) in limits {
             let host = Host { path: Path::parse("proxmox.nodes").join(node), name: node, limit_mib, others_mib };

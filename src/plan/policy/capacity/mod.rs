@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use self::load::Load;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
-use crate::model::plan::{AddressBudget, Blocker, Capacity, Needs, Step};
+use crate::model::plan::{AddressBudget, Blocker, Capacity, Needs, NodeMemory, Step};
 use crate::plan::facts::{BuiltCluster, Class, Facts};
 
 /// `steps` are those of each built cluster. An error goes into the `needs` of the groups that it concerns.
@@ -33,6 +33,10 @@ pub fn check(
         found.push(finding);
     }
     Capacity { memory, addresses: facts.built.iter().map(|cluster| addresses(cluster, found)).collect() }
+}
+
+pub fn full_scale(facts: &Facts) -> Vec<NodeMemory> {
+    memory::check(&facts.lab, &Load::new(facts, &[])).0
 }
 
 fn addresses(built: &BuiltCluster, found: &mut Vec<Diagnostic>) -> AddressBudget {

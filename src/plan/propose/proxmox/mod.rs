@@ -26,12 +26,11 @@ use crate::base::path::Path;
 use crate::model::capi::MachineIndex;
 use crate::model::desired::{Desired, Group};
 use crate::model::live::{Known, Live};
+use crate::model::outcome::PROXMOX_UNREACHABLE;
 use crate::model::plan::{Action, Blocker, Blockers, Fact, Need, Needs, Step, StepId};
 use crate::model::proxmox::rights::{POOLS, Privilege, Rights, Role, View};
 use crate::model::proxmox::{Observation, ProxmoxState, ProxmoxWork, WantedProxmox, pool_and_parents};
 use crate::plan::facts::Usage;
-
-pub const UNREACHABLE: &str = "proxmox-unreachable";
 
 #[derive(Debug, Default)]
 pub struct ProxmoxPlan {
@@ -57,7 +56,7 @@ fn plan_from_state(desired: &Desired, live: &Live) -> ProxmoxPlan {
         ProxmoxState::Unused => ProxmoxPlan::default(),
         ProxmoxState::Offline(old) => offline::plan(desired, wanted, old, &Usage::new(desired, live)),
         ProxmoxState::Unknown(reason) => {
-            let error = Diagnostic::error(UNREACHABLE, &Path::parse("proxmox"), reason)
+            let error = Diagnostic::error(PROXMOX_UNREACHABLE, &Path::parse("proxmox"), reason)
                 .with_fix("no machine is made until Proxmox answers; `labform doctor` checks the connection");
             block_all(desired, error, Blocker::Awaits(Need::ProxmoxAnswer))
         }

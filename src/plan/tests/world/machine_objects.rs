@@ -93,6 +93,7 @@ impl Machine {
         let mut annotations = self.vm_annotations.clone();
         annotations[CLONED_FROM] = self.shape.fields["infrastructureRef"]["name"].clone();
         let mut spec = json!({"virtualMachineID": self.named_vmid, "providerID": self.provider_id()});
+        self.vm_spec.iter().for_each(|asked| spec["memoryMiB"] = asked["memoryMiB"].clone());
         for field in
             self.vm_spec.iter().filter(|_| self.group.kind == Kind::KubeadmControlPlane).flat_map(|_| PLACEMENT)
         {
