@@ -83,7 +83,7 @@ fn getting_started_has_the_commands_that_doctor_prints() {
     let mut doctor = Command::new(env!("CARGO_BIN_EXE_labform"));
     let output = doctor.args(["doctor", "-o", "json"]).env_clear().env("HOME", home.path()).current_dir(&home).output();
     let report: Value = serde_json::from_slice(&output.unwrap().stdout).unwrap();
-    let guide = [include_str!("../docs/getting-started.md"), include_str!("../docs/proxmox.md")].concat();
+    let guide = [include_str!("../docs/getting-started.md"), include_str!("../docs/reference/proxmox.md")].concat();
     let stages = report["prerequisites"].as_array().unwrap();
     assert!(stages.len() > 3);
     for command in stages.iter().flat_map(|stage| stage["commands"].as_array().unwrap()) {

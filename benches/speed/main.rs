@@ -1,4 +1,5 @@
-//! `cargo bench`: the built binary beside kubectl, on a sandbox. docs/performance.md has the method and the figures.
+//! `cargo bench`: the built binary beside kubectl, on a sandbox.
+//! docs/contributing/performance.md has the method and the figures.
 //!
 //! `cargo bench -- plan idle` runs only those parts. The exit status is 1 if a target is missed.
 

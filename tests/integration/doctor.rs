@@ -11,7 +11,7 @@ use crate::proxmox_scene::{holds, quick};
 use crate::support::{FULL, HOMELAB, Kube, Output, Running, Sandbox, eventually, labform, scratch};
 
 const DOCTOR: &[&str] = &["doctor", "-o", "json"];
-const MANUAL: &str = include_str!("../../docs/proxmox.md");
+const MANUAL: &str = include_str!("../../docs/reference/proxmox.md");
 
 #[track_caller]
 fn found(output: &Output, severity: &str, code: &str) -> Value {

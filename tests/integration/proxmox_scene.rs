@@ -81,7 +81,7 @@ pub fn alone(manifest: &str) -> TestLab {
 
 /// The manual's commands for a token of labform that only applies, and for one of CAPMOX.
 pub fn narrow_tokens() -> [&'static str; 2] {
-    let (_, section) = include_str!("../../docs/proxmox.md").split_once("### Narrower tokens").unwrap();
+    let (_, section) = include_str!("../../docs/reference/proxmox.md").split_once("### Narrower tokens").unwrap();
     [1, 2].map(|block| section.split("```sh").nth(block).unwrap())
 }
 

@@ -67,7 +67,12 @@ pub fn handle(state: &mut State, method: &str, path: &str, body: &[u8]) -> Outco
         ("DELETE", ["mappings", name]) => drop(existing(world.mappings.remove(*name), path)?),
         ("PUT", ["volumes"]) => put_volume(world, parse(fields)?)?,
         ("PUT", ["downloads"]) => put_download(world, fields)?,
-        _ => return Err(Refusal::new(404, format!("there is no {method} /sandbox/{path}: see docs/simulator.md"))),
+        _ => {
+            return Err(Refusal::new(
+                404,
+                format!("there is no {method} /sandbox/{path}: see docs/contributing/simulator.md"),
+            ));
+        }
     }
     Ok(json!({}))
 }

@@ -1,4 +1,5 @@
-//! A Proxmox VE simulator, written from Proxmox's source and API schema. `docs/simulator.md` is its manual.
+//! A Proxmox VE simulator, written from Proxmox's source and API schema.
+//! `docs/contributing/simulator.md` is its manual.
 //!
 //! ```text
 //! server -> exchange -> api -----> world      Proxmox's endpoints, with faults and the request log

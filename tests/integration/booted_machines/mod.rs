@@ -1,4 +1,5 @@
-//! labform's objects, through the real cloud-init, containerd, kubeadm, kubelet and etcd. See docs/verification.md.
+//! labform's objects, through the real cloud-init, containerd, kubeadm, kubelet and etcd.
+//! See docs/contributing/verification.md.
 
 mod bake;
 mod devices;

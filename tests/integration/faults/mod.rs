@@ -1,5 +1,5 @@
 //! After each fault labform converges with no help, and has deleted and replaced nothing that the plan did not show.
-//! docs/faults.md lists the faults.
+//! docs/reference/faults.md lists the faults.
 
 mod git;
 mod kills;

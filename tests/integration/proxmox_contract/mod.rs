@@ -1,5 +1,5 @@
 //! What labform assumes of each call that it makes to Proxmox. The same assertions run on the simulator and on the
-//! real Proxmox that `LABFORM_TEST_PROXMOX_URL` names. docs/verification.md says how to run them there.
+//! real Proxmox that `LABFORM_TEST_PROXMOX_URL` names. docs/contributing/verification.md says how to run them there.
 
 mod agent;
 mod client;
@@ -56,7 +56,8 @@ fn run(client: &Client, vmids: &str, images: &ImageServer) -> Vec<&'static str> 
 fn simulator(manifest: &str, generation: &str) -> (TestLab, Client, ImageServer) {
     let lab = quick(manifest);
     lab.set(json!({"generation": generation}));
-    let commands = include_str!("../../../docs/verification.md").split("```sh").find(|block| block.contains("pveum"));
+    let commands =
+        include_str!("../../../docs/contributing/verification.md").split("```sh").find(|block| block.contains("pveum"));
     let agent_right = if generation == "pve8" { "VM.Monitor" } else { "VM.GuestAgent.Unrestricted" };
     let secret = lab.pveum(&commands.unwrap().replace("VM.GuestAgent.Unrestricted", agent_right));
     for name in [variants::MAPPING, "hidden"] {
@@ -121,7 +122,7 @@ fn a_difference_fails_it_and_it_still_cleans_up() {
 fn a_real_proxmox_keeps_the_contract() {
     let [url, ca_file, token, secret, vmids] = ["URL", "CA_FILE", "TOKEN", "SECRET", "VMIDS"].map(|name| {
         let name = format!("LABFORM_TEST_PROXMOX_{name}");
-        env::var(&name).unwrap_or_else(|_| panic!("set {name}: see docs/verification.md"))
+        env::var(&name).unwrap_or_else(|_| panic!("set {name}: see docs/contributing/verification.md"))
     });
     let guest = env::var("LABFORM_TEST_PROXMOX_GUEST").ok().map(|path| {
         std::fs::read(&path).unwrap_or_else(|error| panic!("cannot read LABFORM_TEST_PROXMOX_GUEST, {path}: {error}"))

@@ -1,8 +1,8 @@
 //! labform against the real Cluster API, CAPMOX, IPAM and Helm providers, autoscaler and kube-vip, which share none
 //! of its mistakes.
 //!
-//! The programs come from the folder in `LABFORM_CONTROLLERS`; docs/verification.md lists its files. Proxmox is the
-//! simulator. Each VM that starts is either booted, or registered by `kubelet` at a second API server.
+//! The programs come from the folder in `LABFORM_CONTROLLERS`; docs/contributing/verification.md lists its files.
+//! Proxmox is the simulator. Each VM that starts is either booted, or registered by `kubelet` at a second API server.
 
 mod autoscaler;
 mod booted;

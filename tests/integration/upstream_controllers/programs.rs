@@ -22,14 +22,15 @@ const CONTROLLERS: [(&str, &str); 5] = [
 const FIRST_WEBHOOK_PORT: u16 = 9443;
 
 pub fn folder() -> PathBuf {
-    let folder = env::var_os("LABFORM_CONTROLLERS").expect("set LABFORM_CONTROLLERS: see docs/verification.md");
+    let folder =
+        env::var_os("LABFORM_CONTROLLERS").expect("set LABFORM_CONTROLLERS: see docs/contributing/verification.md");
     std::path::absolute(folder).unwrap()
 }
 
 #[track_caller]
 pub fn upstream(name: &str) -> PathBuf {
     let path = folder().join(name);
-    assert!(path.is_file(), "LABFORM_CONTROLLERS lacks {name}: see docs/verification.md");
+    assert!(path.is_file(), "LABFORM_CONTROLLERS lacks {name}: see docs/contributing/verification.md");
     path
 }
 
@@ -62,7 +63,7 @@ pub fn check_folder() {
 
 /// The ID and secret of a new token with the privileges that the manual gives CAPMOX, and no others.
 pub fn capmox_token(lab: &TestLab) -> (&'static str, String) {
-    let mut manual = include_str!("../../../docs/proxmox.md").lines();
+    let mut manual = include_str!("../../../docs/reference/proxmox.md").lines();
     let privileges = manual.find_map(|line| line.strip_prefix("pveum role modify Capmox --privs ")).unwrap();
     lab.pve.request("POST", "/access/roles", &[("roleid", "Capmox"), ("privs", privileges)]).ok();
     lab.pve.request("POST", "/access/users", &[("userid", "capmox@pve")]).ok();

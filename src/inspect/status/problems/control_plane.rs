@@ -54,7 +54,7 @@ pub(super) fn no_quorum(lab: &Lab, cluster: &Cluster) -> Option<Problem> {
                 "bring {} back, and etcd recovers by itself. Delete no control-plane Machine: its disk has the data",
                 if down.len() == 1 { "it".to_owned() } else { format!("{} of them", needed - running) }
             ))
-            .remedy(r#"if the disks are gone, follow "Lost etcd quorum" in labform's docs/recipes.md"#),
+            .remedy(r#"if the disks are gone, follow "Lost etcd quorum" in labform's docs/guides/recipes.md"#),
     )
 }
 

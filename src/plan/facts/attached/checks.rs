@@ -61,7 +61,7 @@ pub fn unreadable(live: &Live, path: &Path, kinds: &[Kind]) -> Option<Diagnostic
 pub fn unreadable_kind(path: &Path, kind: Kind, reason: &str) -> Diagnostic {
     let message = format!("the plan leaves out `{path}`, since {kind} objects are unknown: {reason}");
     Diagnostic::error(UNREADABLE, path, message)
-        .with_fix("check KUBECONFIG and --context, and the rights in docs/attached.md")
+        .with_fix("check KUBECONFIG and --context, and the rights in docs/guides/attached.md")
 }
 
 /// Why a live cluster cannot be attached as the manifest has it.

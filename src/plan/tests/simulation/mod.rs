@@ -1,4 +1,5 @@
-//! Seeded scenarios of combined edits and faults, judged by an oracle. `docs/simulation.md` has the method.
+//! Seeded scenarios of combined edits and faults, judged by an oracle.
+//! `docs/contributing/simulation.md` has the method.
 
 mod edits;
 mod faults;

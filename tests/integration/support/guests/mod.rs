@@ -84,7 +84,7 @@ fn kubeadm(args: &[&str]) -> String {
 /// One of the files that `tests/guest/build` made.
 #[track_caller]
 fn built(name: &str) -> PathBuf {
-    let advice = "set LABFORM_GUEST to a folder that tests/guest/build has made: see docs/verification.md";
+    let advice = "set LABFORM_GUEST to a folder that tests/guest/build has made: see docs/contributing/verification.md";
     let folder = std::path::absolute(env::var_os("LABFORM_GUEST").expect(advice)).unwrap();
     assert!(folder.join(".complete").is_file(), "{advice}");
     folder.join(name)
