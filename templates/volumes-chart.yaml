@@ -10,4 +10,7 @@ spec:
   releaseName: ${chart}
   # Its node pods are privileged. Like kube-proxy's and the CNI's, they go where a cluster must allow that.
   namespace: kube-system
+  options:
+    upgrade:
+      resetValues: true
   valuesTemplate: ${values}

@@ -33,6 +33,8 @@ fn manual() -> String {
 #[test]
 fn every_whole_manifest_in_the_manual_and_the_examples_renders() {
     let mut manifests = files(&root().join("labs"), "yaml");
+    // Folders in there hold Kubernetes objects.
+    manifests.retain(|(file, _)| file.parent() == Some(&root().join("labs")));
     let examples = manifests.len();
     for (page, text) in pages() {
         let blocks = text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap());

@@ -32,11 +32,13 @@ impl Display for Blocker {
             Self::AfterOmission(Omission { path, .. }) => {
                 write!(f, "`{path}` is missing from the file, which may have been cut short")
             }
-            Self::SecondCopy { release, path } => write!(
-                f,
-                "the release {release} has the same chart, and has left the file; if this is a rename, add \
-                 `release: {release}` here; to uninstall that one first, list `{path}` under `removed`"
-            ),
+            Self::SecondCopy { release, path, takes_release } => {
+                write!(f, "the release {release} has the same chart, and has left the file; ")?;
+                if *takes_release {
+                    write!(f, "if this is a rename, add `release: {release}` here; ")?;
+                }
+                write!(f, "to uninstall that one first, list `{path}` under `removed`")
+            }
             Self::ControlPlaneLost(key, path) => write!(
                 f,
                 "{key} is gone, and a new one would start with an empty etcd; restore it from a backup, \

@@ -91,9 +91,9 @@ pub fn check(addons: &spec::Addons, has_cni: bool, cluster_path: &Path, found: &
 fn check_source(addon: &spec::Addon, path: &Path, found: &mut Vec<Diagnostic>) {
     let oci = addon.repo.as_deref().filter(|repo| repo.starts_with("oci://")).map(|repo| repo.trim_end_matches('/'));
     // The provider puts the chart's name into an object's name, and reports nothing when the API server refuses that.
-    if let Some((prefix, name)) = addon.chart.as_deref().and_then(|chart| {
-        chart.trim_end_matches('/').rsplit_once('/').or(chart.split_once('/').map(|(name, _)| ("", name)))
-    }) {
+    if let Some(chart) = addon.chart.as_deref().filter(|chart| chart.contains('/')) {
+        let chart = chart.trim_end_matches('/');
+        let (prefix, name) = chart.rsplit_once('/').unwrap_or(("", chart));
         let repo = match oci {
             _ if prefix.starts_with("oci://") => Some(prefix.to_owned()),
             Some(repo) if !prefix.is_empty() && !repo.ends_with(&format!("/{prefix}")) => {

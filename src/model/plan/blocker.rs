@@ -36,6 +36,8 @@ pub enum Blocker {
     SecondCopy {
         release: String,
         path: Path,
+        /// The new one is an entry of `addons`, and not the chart of `volumes` or the CNI.
+        takes_release: bool,
     },
     /// A cluster that has run has lost its control plane. The path is the one that permits a new one.
     ControlPlaneLost(ObjectKey, Path),

@@ -24,7 +24,7 @@ pub fn complete(scope: &Scope, objects: &[Cow<Object>], leftovers: &[&LiveObject
             let (chart, version) = (text(&spec["chartName"]), text(&spec["version"]));
             step.purpose = Purpose::InstallChart { chart: chart.into(), version: version.into() };
             for leaving in leftovers.iter().filter(|live| live.text("/spec/chartName") == Some(chart)) {
-                follow(scope, leaving, step);
+                follow(scope, leaving, object, step);
             }
         } else if is_chart
             && step.purpose == Purpose::Converge
@@ -46,10 +46,12 @@ fn wait_for(scope: &Scope, awaited: &ObjectKey, step: &mut Step) {
 }
 
 /// Two releases of one chart claim the same cluster-wide objects, and uninstalling the old one deletes them.
-fn follow(scope: &Scope, leaving: &LiveObject, step: &mut Step) {
+fn follow(scope: &Scope, leaving: &LiveObject, new: &Object, step: &mut Step) {
     let path = path_of(leaving);
     if !leaving.is_terminating() && !scope.desired.is_removed(&path) {
-        step.block(Blocker::SecondCopy { release: text(&leaving.body["spec"]["releaseName"]).into(), path });
+        let release = text(&leaving.body["spec"]["releaseName"]).into();
+        let takes_release = matches!(new.path.segments(), [_, _, section, _] if section == "addons");
+        step.block(Blocker::SecondCopy { release, path, takes_release });
     }
     step.block(Need::Gone(leaving.key.clone()));
     step.after.push(StepId::deleting(&leaving.key));

@@ -10,13 +10,11 @@ use axum::routing::get;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use hyper_util::rt::TokioIo;
-use hyper_util::service::TowerToHyperService;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::net::TcpListener;
 
-use crate::support::RUNTIME;
+use crate::support::{RUNTIME, serve_https};
 
 pub const LOGIN: &str = "reader:for-this-test";
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
@@ -111,19 +109,12 @@ pub fn serve_registry() -> (String, String) {
         }
     });
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let tls = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-    let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-    let tls = tls
-        .with_single_cert(vec![identity.cert.der().clone()], identity.signing_key.serialize_der().try_into().unwrap());
-    let (acceptor, (listener, host)) = (tokio_rustls::TlsAcceptor::from(Arc::new(tls.unwrap())), listen());
-    RUNTIME.spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            let (handshake, service) = (acceptor.accept(stream), TowerToHyperService::new(routes.clone()));
-            tokio::spawn(async move {
-                let stream = TokioIo::new(handshake.await.ok()?);
-                hyper::server::conn::http1::Builder::new().serve_connection(stream, service).await.ok()
-            });
-        }
-    });
+    let (listener, host) = listen();
+    serve_https(
+        listener,
+        identity.cert.der().clone(),
+        identity.signing_key.serialize_der().try_into().unwrap(),
+        routes,
+    );
     (host, identity.cert.pem())
 }

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -17,12 +16,10 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::server::TlsStream;
+use tokio::net::TcpListener;
 
 use super::built;
-use crate::support::{RUNTIME, items};
+use crate::support::{RUNTIME, items, serve_https};
 
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 
@@ -43,15 +40,7 @@ pub fn serve(images: &Path) {
     let routes = Router::new().fallback(answer).with_state(Arc::new(Hosts { images, asked: Mutex::default() }));
     let certificate = CertificateDer::from_pem_file(built("served/tls.crt")).unwrap();
     let key = PrivateKeyDer::from_pem_file(built("served/tls.key")).unwrap();
-    let tls = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-    let tls = tls
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![certificate], key)
-        .unwrap();
-    let listener = Tls(RUNTIME.block_on(TcpListener::bind("192.0.2.1:443")).unwrap(), Arc::new(tls).into());
-    RUNTIME.spawn(axum::serve(listener, routes).into_future());
+    serve_https(RUNTIME.block_on(TcpListener::bind("192.0.2.1:443")).unwrap(), certificate, key, routes);
 }
 
 async fn answer(State(hosts): State<Arc<Hosts>>, headers: HeaderMap, uri: Uri) -> Result<Response, StatusCode> {
@@ -112,25 +101,5 @@ impl Hosts {
         let is_tag = items(&image["RepoTags"]).contains(&json!(format!("registry.k8s.io/{name}:{reference}")));
         (is_tag || reference == digest)
             .then(|| ([("content-type", MANIFEST), ("docker-content-digest", &digest)], manifest).into_response())
-    }
-}
-
-struct Tls(TcpListener, TlsAcceptor);
-
-impl axum::serve::Listener for Tls {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        loop {
-            let (stream, address) = self.0.accept().await.unwrap();
-            if let Ok(stream) = self.1.accept(stream).await {
-                return (stream, address);
-            }
-        }
-    }
-
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.0.local_addr()
     }
 }
