@@ -138,11 +138,23 @@ impl Application<'_> {
 
     /// The innermost key of the file that has the field's name, or the name that plans give the field.
     fn key(&self, found: &Override) -> Option<Path> {
-        let in_plans = field_name(self.kind, &found.at);
-        let names = [in_plans.split(' ').next().unwrap_or_default().to_owned(), found.field()];
+        let mut names = vec![found.field()];
+        add_plan_names(self.kind, &found.at, &found.generated, &mut names);
         let owners = (2..=self.object_path.segments().len()).rev().map(|depth| self.object_path.truncated(depth));
         let maps =
             owners.flat_map(|owner| [owner.clone()].into_iter().chain(SECTIONS.map(|section| owner.join(section))));
-        maps.flat_map(|map| names.each_ref().map(|name| map.join(name))).find(|key| self.lab.has_key(key))
+        maps.flat_map(|map| names.iter().map(move |name| map.join(name))).find(|key| self.lab.has_key(key))
+    }
+}
+
+/// The first word of what plans call each field of `value`.
+fn add_plan_names(kind: Kind, at: &str, value: &Value, names: &mut Vec<String>) {
+    match value {
+        Value::Object(entries) => {
+            entries
+                .iter()
+                .for_each(|(key, inner)| add_plan_names(kind, &format!("{at}/{}", escaped(key)), inner, names));
+        }
+        _ => names.extend(field_name(kind, at).split(' ').next().map(str::to_owned)),
     }
 }

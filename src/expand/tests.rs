@@ -418,6 +418,7 @@ fn a_key_that_a_patch_leaves_without_effect_gets_a_warning_that_names_both() {
     for (vm, more, expected) in [
         ("{memoryMiB: null}", "", &memory[..]),
         ("{memoryMiB: 8192}", "", &memory),
+        ("{disks: null}", "", &["clusters.lab1.pools.workers.disk patch-overrides"]),
         ("{memoryMiB: 8192}", "overrides: {memoryMiB: 1024}", &memory),
         ("{memoryMiB: 8192}", "overrides: {memoryMiB: 2048}", &[]),
         ("{memoryMiB: 8192}", "overrides: {/spec/template/spec/memoryMiB: 2048}", &[]),
