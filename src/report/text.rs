@@ -77,10 +77,12 @@ fn entry(entry: &Entry, width: usize, previous: Option<&Entry>) -> String {
             String::new()
         };
         text += &format!("      {}\n", paint(if is_harmless { DIM } else { RED }, loss.headline() + &blame));
-        for (node, machines) in loss.by_node() {
+        let by_node = loss.by_node();
+        let node_width = by_node.keys().map(|node| node.len()).max().unwrap_or(0);
+        for (node, machines) in by_node {
             for (i, machine) in machines.iter().enumerate() {
                 let vm = machine.vmid.map_or("no VM".to_owned(), |vmid| format!("VM {vmid}"));
-                let node = format!("{:1$}", if i == 0 { node } else { "" }, node.len());
+                let node = format!("{:node_width$}", if i == 0 { node } else { "" });
                 text += &format!("        {}   {vm:<8} {}\n", paint(PLAIN, node), paint(DIM, &machine.name));
             }
         }
