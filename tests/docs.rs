@@ -1,4 +1,4 @@
-//! The manual against the product: its manifests, keys, codes and links.
+//! The manual against the product: its manifests, codes and links. `src/cli/tests/` has its generated pages.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -20,14 +20,14 @@ fn files(dir: &Path, extension: &str) -> Vec<(PathBuf, String)> {
     fs::read_dir(dir).unwrap().flat_map(|entry| read(entry.unwrap().path())).collect()
 }
 
+fn page(name: &str) -> String {
+    fs::read_to_string(root().join(format!("docs/{name}.md"))).unwrap()
+}
+
 fn pages() -> Vec<(PathBuf, String)> {
     let top = ["README.md", "CONTRIBUTING.md"]
         .map(|name| (root().join(name), fs::read_to_string(root().join(name)).unwrap()));
     [files(&root().join("docs"), "md"), top.into()].concat()
-}
-
-fn manual() -> String {
-    pages().into_iter().map(|(_, text)| text).collect()
 }
 
 #[test]
@@ -80,12 +80,12 @@ fn every_part_of_a_manifest_in_the_manual_renders_in_the_reference_lab() {
 }
 
 #[test]
-fn getting_started_has_the_commands_that_doctor_prints() {
+fn the_manual_has_the_commands_that_doctor_prints() {
     let home = tempfile::tempdir().unwrap();
     let mut doctor = Command::new(env!("CARGO_BIN_EXE_labform"));
     let output = doctor.args(["doctor", "-o", "json"]).env_clear().env("HOME", home.path()).current_dir(&home).output();
     let report: Value = serde_json::from_slice(&output.unwrap().stdout).unwrap();
-    let guide = [include_str!("../docs/getting-started.md"), include_str!("../docs/reference/proxmox.md")].concat();
+    let guide = ["getting-started", "reference/proxmox", "guides/management"].map(page).concat();
     let stages = report["prerequisites"].as_array().unwrap();
     assert!(stages.len() > 3);
     for command in stages.iter().flat_map(|stage| stage["commands"].as_array().unwrap()) {
@@ -95,24 +95,7 @@ fn getting_started_has_the_commands_that_doctor_prints() {
 }
 
 #[test]
-fn every_key_of_the_manifest_is_in_the_manual() {
-    let schema: Value = serde_json::from_str(include_str!("../schemas/lab.schema.json")).unwrap();
-    let records = schema["$defs"].as_object().unwrap().values().chain([&schema]);
-    let manual = manual();
-    let is_documented = |key: &str| {
-        ["`", ".", "{", " "]
-            .iter()
-            .any(|before| ["`", ".", ":"].iter().any(|after| manual.contains(&format!("{before}{key}{after}"))))
-    };
-    let missing: Vec<_> = records
-        .flat_map(|record| record["properties"].as_object().unwrap().keys())
-        .filter(|key| !is_documented(key))
-        .collect();
-    assert_eq!(missing, [""; 0]);
-}
-
-#[test]
-fn every_diagnostic_code_is_in_the_manual() {
+fn the_reference_has_every_diagnostic_code_and_no_other() {
     let source: String = files(&root().join("src"), "rs")
         .into_iter()
         .filter(|(file, _)| !file.starts_with(root().join("src/sandbox")))
@@ -129,9 +112,42 @@ fn every_diagnostic_code_is_in_the_manual() {
         );
     }
     assert!(codes.contains(&"unknown-key") && codes.contains(&"memory-short"));
-    let manual = manual();
-    codes.retain(|code| !manual.contains(&format!("`{code}`")));
+    let reference = ["reference/diagnostics", "reference/doctor", "reference/status"].map(page).concat();
+    codes.retain(|code| !reference.contains(&format!("`{code}`")));
     assert_eq!(codes, [""; 0]);
+
+    let diagnostics = page("reference/diagnostics");
+    let cells = diagnostics.lines().filter(|line| line.starts_with("| `")).filter_map(|line| line.split('|').nth(1));
+    let mut listed: Vec<_> = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();
+    assert!(listed.contains(&"unknown-key"));
+    listed.retain(|code| !source.contains(&format!("\"{code}\"")));
+    assert_eq!(listed, [""; 0], "nothing raises these");
+}
+
+#[test]
+fn every_page_that_the_code_names_exists() {
+    let code = ["src", "tests", "benches"].into_iter().flat_map(|dir| files(&root().join(dir), "rs"));
+    let code: String = code.map(|(_, text)| text).collect();
+    let path = regex::Regex::new(r"docs/[a-z/-]+\.md").unwrap();
+    let mut named: Vec<_> = path.find_iter(&code).map(|found| found.as_str()).collect();
+    assert!(named.contains(&"docs/guides/recipes.md"));
+    named.retain(|page| !root().join(page).exists());
+    assert_eq!(named, [""; 0]);
+}
+
+#[test]
+fn every_page_is_in_its_readers_index() {
+    for (folder, index, prefix) in [
+        ("guides", "docs/README.md", ""),
+        ("reference", "docs/README.md", ""),
+        ("contributing", "CONTRIBUTING.md", "docs/"),
+    ] {
+        let text = fs::read_to_string(root().join(index)).unwrap();
+        for (page, _) in files(&root().join("docs").join(folder), "md") {
+            let link = format!("]({prefix}{folder}/{}", page.file_name().unwrap().display());
+            assert!(text.contains(&link), "{index} lacks {}", page.display());
+        }
+    }
 }
 
 #[test]

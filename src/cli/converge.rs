@@ -75,7 +75,7 @@ enum Wait {
     /// For every step, later stages included
     #[default]
     Steps,
-    /// Also for every machine to be available and up to date
+    /// Also for every machine to be available and up to date, and every add-on and manifest to be ready
     Healthy,
 }
 

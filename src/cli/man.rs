@@ -14,7 +14,7 @@ const DESCRIPTION: &str = "labform expands lab.yaml into Cluster API objects and
     Results go to standard output, and logs and progress to standard error. The options below work with every command, \
     and each command has its own --help.";
 
-const VARIABLES: &[(&str, &str)] = &[
+pub const VARIABLES: &[(&str, &str)] = &[
     ("KUBECONFIG", "The management cluster's kubeconfig. In a pod without it, the service account is used"),
     ("PROXMOX_URL", "Such as https://pve.example.org:8006. Several nodes, separated by commas, are tried in order"),
     ("PROXMOX_TOKEN", "The ID of an API token, such as labform@pve!labform"),
@@ -46,13 +46,13 @@ const VARIABLES: &[(&str, &str)] = &[
     ("NO_COLOR", "Turns colour off, as a pipe does"),
 ];
 
-const STATUSES: [(Exit, &str); 4] = [
+pub const STATUSES: [(Exit, &str); 4] = [
     (Exit::Done, "Done"),
     (Exit::Failed, "Failure, including bad usage and a plan with errors"),
     (Exit::ChangesPending, "Changes are pending. Only under plan --exit-code"),
     (
         Exit::Unfinished,
-        "apply or replace met no error, but left steps held or waiting; or restore left a cluster paused",
+        "apply, up or replace met no error, but left steps held or waiting; or a restore left a cluster paused",
     ),
 ];
 

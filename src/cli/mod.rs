@@ -35,6 +35,8 @@ mod saved_plan;
 mod schema;
 mod signals;
 mod status;
+#[cfg(all(test, feature = "sandbox"))]
+mod tests;
 mod trust;
 mod up;
 mod validate;

@@ -8,6 +8,26 @@ use crate::model::status::{Condition, Stage, Status};
 
 type Labels = Vec<(&'static str, String)>;
 
+/// Each name, and its help.
+pub const GAUGES: [(&str, &str); 13] = [
+    ("needs_attention", "Whether a problem is urgent, a machine is stuck, or Kubernetes or Proxmox cannot be read"),
+    ("readable", "Whether a `server` can be read: `kubernetes` or `proxmox`"),
+    ("problems", "Problems that `labform status` lists, by `code` and `urgent`"),
+    ("host_up", "Whether a Proxmox `host` is online"),
+    ("host_memory_bytes", "Memory of a `host`, by `amount`: `used`, `total` or `full_scale`"),
+    ("stray_vms", "VMs of the lab that no Machine accounts for"),
+    ("cluster_available", "Whether a `cluster` is available, and not paused"),
+    ("machines", "Machines of a `cluster`, by `stage`: `starting`, `ready`, `unready`, `stuck` or `leaving`"),
+    ("machines_wanted", "Machines that the groups of a `cluster` ask for"),
+    ("autoscaler_running", "Whether the autoscaler of a `cluster` has an available pod"),
+    ("addon_ready", "Whether an `addon` of a `cluster` is ready"),
+    ("manifest_applied", "Whether an `entry` of `manifests` or `resources` is applied in a `cluster`"),
+    (
+        "certificates_expiry_timestamp_seconds",
+        "When the first control-plane certificate of a `cluster` expires, in Unix time",
+    ),
+];
+
 /// None before a revision has said which lab this is.
 pub fn register(registry: &mut Registry, status: Option<&Status>) {
     let mut family = |name, help| {
@@ -19,20 +39,21 @@ pub fn register(registry: &mut Registry, status: Option<&Status>) {
                 .inc_by(value);
         }
     };
-    let attention = family("needs_attention", "Whether something is down or stuck, or cannot be read");
-    let readable = family("readable", "Whether Kubernetes and Proxmox can be read");
-    let problems = family("problems", "Mishaps that `labform status` lists");
-    let host_up = family("host_up", "Whether a Proxmox host is online");
-    let memory = family("host_memory_bytes", "Memory that a host's guests have, may have, and have at full scale");
-    let strays = family("stray_vms", "VMs of the lab that no Machine accounts for");
-    let available = family("cluster_available", "Whether a cluster is available");
-    let machines = family("machines", "Machines in each stage");
-    let wanted = family("machines_wanted", "Machines that a cluster's groups ask for");
-    let autoscaler = family("autoscaler_running", "Whether a cluster's autoscaler runs");
-    let addon = family("addon_ready", "Whether an add-on is ready");
-    let manifest = family("manifest_applied", "Whether a file of `manifests` or an item of `resources` is applied");
-    let certificates =
-        family("certificates_expiry_timestamp_seconds", "When the first of a control plane's certificates expires");
+    let [
+        attention,
+        readable,
+        problems,
+        host_up,
+        memory,
+        strays,
+        available,
+        machines,
+        wanted,
+        autoscaler,
+        addon,
+        manifest,
+        certificates,
+    ] = GAUGES.map(|(name, help)| family(name, help));
     let Some(status) = status else { return };
 
     attention(&[], status.needs_attention().into());

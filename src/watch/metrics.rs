@@ -121,7 +121,11 @@ impl Metrics {
             ("held", is_in(matches!(state.phase, Phase::Held(_)))),
             ("failed", is_in(matches!(state.phase, Phase::Failed(_)))),
         ];
-        registry.register("phase", "1 for the phase that the writer is in", gauges("phase", phases));
+        registry.register(
+            "phase",
+            "1 for the phase that the writer is in, and all 0 on a standby",
+            gauges("phase", phases),
+        );
 
         let steps = |is_counted: fn(Gate) -> bool| {
             state.plan.iter().flat_map(|plan| &plan.steps).filter(|step: &&Step| is_counted(step.gate())).count()
@@ -139,7 +143,11 @@ impl Metrics {
         registry.register("backups", "Backups that this process has tried to take", self.backups.0.clone());
         let last_backup = Gauge::<i64>::default();
         last_backup.set(status.and_then(|status| status.last_backup.as_ref()?.at).map_or(0, Timestamp::as_second));
-        registry.register("last_backup_timestamp_seconds", "When the last backup was taken, or 0", last_backup);
+        registry.register(
+            "last_backup_timestamp_seconds",
+            "When the last backup was taken, by `watch` or by hand, in Unix time, or 0",
+            last_backup,
+        );
         report::metrics::register(&mut registry, status);
 
         let mut text = String::new();

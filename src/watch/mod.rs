@@ -24,11 +24,11 @@ use tokio::task::JoinSet;
 
 pub use backups::Backups;
 pub use logging::step_logger;
+pub use metrics::Metrics;
 pub use server::{Webhook, bind};
 
 use self::controller::Controller;
 use self::election::{Election, LeaseEvent};
-use self::metrics::Metrics;
 use self::refusals::{Refusals, Server};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;

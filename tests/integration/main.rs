@@ -14,6 +14,7 @@ mod demo;
 mod doctor;
 mod faults;
 mod fleet;
+mod getting_started;
 mod import;
 mod init;
 mod inputs;

@@ -46,10 +46,10 @@ record! {
         /// The Proxmox node that runs it.
         #[example = "pve1"]
         pub node: Text<NodeName>,
-        /// Its VMID.
+        /// Its VMID, outside every `vmidRange`.
         #[example = "900"]
         pub vmid: Vmid,
-        /// The template that it is cloned from.
+        /// The template that it is a full clone of, which sets its Kubernetes version. The template can go afterwards.
         #[example = "ubuntu-135"]
         pub template: Text<Name>,
         /// Its network, with a fixed address.

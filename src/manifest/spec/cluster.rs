@@ -13,23 +13,26 @@ pub type Machines = Count<0, 5000>;
 record! {
     /// A Kubernetes cluster on Proxmox.
     pub struct Cluster {
-        /// The key under `templates` that its machines are cloned from. Changing it replaces them.
+        /// The key under `templates` that its machines are cloned from, which also sets the Kubernetes version.
+        /// Changing it replaces them.
         #[example = "ubuntu-135"]
         pub template: Text<Name>,
         /// Public keys that may log in as root. Changing them replaces every machine.
         #[example = "[ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g admin@example.org]"]
         pub ssh_keys: Vec<Text<SshKey>>,
-        /// The VMIDs that its machines get. Keep everything else out of them. Default: the lowest free ones.
+        /// The VMIDs that its machines get. CAPMOX deletes VMs by VMID alone, so keep everything else out of them.
+        /// Changing them replaces the machines. Default: the lowest free ones.
         #[example = "2000-2099"]
         pub vmid_range: Option<VmidRange>,
-        /// A Proxmox resource pool for its VMs, which labform creates.
+        /// A Proxmox resource pool for its VMs, which labform creates and never deletes. Changing it replaces the
+        /// machines.
         #[example = "lab1"]
         pub resource_pool: Option<Text<PoolId>>,
         /// Whether its VMs start when their host boots. CAPMOX starts a VM only once. Default: true.
         #[example = "false"]
         pub start_on_boot: Option<bool>,
-        /// Whether a machine that is pinned to one Proxmox node gets that name as `topology.kubernetes.io/zone`. Changing
-        /// it replaces those machines. Default: true.
+        /// Whether a machine that is pinned to one Proxmox node gets that name as `topology.kubernetes.io/zone`.
+        /// Changing it replaces those machines. Default: true.
         #[example = "true"]
         pub zone_label: Option<bool>,
         /// Existing Secrets and ConfigMaps whose manifests are installed in the cluster.
@@ -68,16 +71,17 @@ record! {
 
     /// Workers of one shape. Give the size here, or on each entry of `perNode`.
     pub struct Pool {
-        /// CPU cores on each socket of a machine.
+        /// CPU cores on each socket of a machine. Changing them replaces the machines.
         #[example = "2"]
         pub cores: Inheritable<Count<1, 1024>>,
-        /// CPU sockets of each machine. Default: 1, or the template's where `cores` is.
+        /// CPU sockets of each machine. Changing them replaces the machines. Default: 1, or the template's where
+        /// `cores` is.
         #[example = "2"]
         pub sockets: Option<Inheritable<Count<1, 64>>>,
-        /// Memory of each machine.
+        /// Memory of each machine. Changing it replaces the machines.
         #[example = "4Gi"]
         pub memory: Inheritable<Mebibytes>,
-        /// The boot disk of each machine.
+        /// The boot disk of each machine. Changing it replaces the machines.
         #[example = "20Gi"]
         pub disk: Inheritable<Mebibytes>,
         /// A fixed number of machines.
@@ -89,16 +93,18 @@ record! {
         /// The most machines that the autoscaler makes. 0 drains the pool.
         #[example = "6"]
         pub max: Option<Machines>,
-        /// The Proxmox nodes that it runs on. More than one needs a shared template.
+        /// The Proxmox nodes that it runs on. More than one needs a shared template. Changing them replaces the
+        /// machines.
         #[example = "[pve1]"]
         pub nodes: Vec<Text<NodeName>>,
         /// One group on each of these Proxmox nodes, with its own size.
         #[example = "{pve1: {min: 0, max: 6}, pve2: {min: 0, max: 12}}"]
         pub per_node: Named<NodeName, NodeGroup>,
-        /// The most pods on one machine. Default: 110.
+        /// The most pods on one machine. Changing it replaces the machines. Default: 110.
         #[example = "50"]
         pub max_pods: Option<Count<1, 10_000>>,
-        /// A key under `templates`, in place of the cluster's. It must hold the same minor version.
+        /// A key under `templates`, in place of the cluster's. It must hold the same minor version. Changing it
+        /// replaces the machines.
         #[example = "gpu-135"]
         pub template: Option<Text<Name>>,
         /// Node labels. Those under node-role.kubernetes.io, node-restriction.kubernetes.io and
@@ -173,7 +179,7 @@ record! {
 
     /// A Helm chart, installed through a HelmChartProxy.
     pub struct Addon {
-        /// The chart repository, over https or oci.
+        /// The chart repository: an http, https or oci URL without credentials. Required, as are `chart` and `version`.
         #[example = "https://kedacore.github.io/charts"]
         pub repo: Option<Text<ChartUrl>>,
         /// The chart's name, without its repository.

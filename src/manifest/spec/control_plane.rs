@@ -20,9 +20,9 @@ record! {
         /// replaces the machines. Default: true.
         #[example = "true"]
         pub kube_vip: Option<bool>,
-        /// Announce the endpoint over BGP instead of ARP.
+        /// Announce the endpoint over BGP instead of ARP. Changing it replaces the machines.
         pub bgp: Option<Bgp>,
-        /// The kube-vip image. Changing it replaces the control plane.
+        /// The kube-vip image. Changing it replaces the control plane. Default: `ghcr.io/kube-vip/kube-vip:v1.2.3`.
         #[example = "ghcr.io/kube-vip/kube-vip:v1.2.3"]
         pub kube_vip_image: Option<Text<ImageName>>,
         /// How many machines: an odd number. Default: 1.
@@ -31,16 +31,17 @@ record! {
         /// The Proxmox nodes that it runs on. Without a shared template, labform spreads its machines over them.
         #[example = "[pve1, pve2, pve3]"]
         pub nodes: Vec<Text<NodeName>>,
-        /// CPU cores on each socket of a machine.
+        /// CPU cores on each socket of a machine. At least 2 in all. Changing them replaces the machines.
         #[example = "2"]
         pub cores: Inheritable<Count<1, 1024>>,
-        /// CPU sockets of each machine. Default: 1, or the template's where `cores` is.
+        /// CPU sockets of each machine. Changing them replaces the machines. Default: 1, or the template's where
+        /// `cores` is.
         #[example = "2"]
         pub sockets: Option<Inheritable<Count<1, 64>>>,
-        /// Memory of each machine.
+        /// Memory of each machine. At least 2Gi. Changing it replaces the machines.
         #[example = "4Gi"]
         pub memory: Inheritable<Mebibytes>,
-        /// The boot disk of each machine.
+        /// The boot disk of each machine. At least 5Gi. Changing it replaces the machines.
         #[example = "32Gi"]
         pub disk: Inheritable<Mebibytes>,
         /// Flags of the API server, without their dashes. Changing them replaces the machines.
@@ -64,10 +65,12 @@ record! {
         /// When a machine counts as broken and is replaced, or `false` for never.
         #[example = "{startupTimeout: 20m}"]
         pub health_check: Option<HealthCheck>,
-        /// How long before its certificates expire a machine is replaced, or `false` for never. Default: 30d.
+        /// How long before its certificates expire a machine is replaced: 7d to 330d, or `false` for never. Default:
+        /// 30d.
         #[example = "30d"]
         pub renew_certificates_before: Option<Renewal>,
-        /// How long after a machine's deletion began Cluster API still tries to delete its Node. Default: 10m.
+        /// How long after a machine's deletion began Cluster API still tries to delete its Node. `0s` is for ever.
+        /// Default: 10m.
         #[example = "10m"]
         pub node_deletion_timeout: Option<Duration>,
         /// Edits to the control plane's objects.
@@ -82,13 +85,14 @@ record! {
         /// The AS number of the control-plane machines.
         #[example = "64512"]
         pub r#as: AsNumber,
-        /// The interface in the machines whose address is the router ID.
+        /// The interface in the machines whose address is the router ID. A VM's first is usually `ens18`.
         #[example = "ens18"]
         pub interface: Text<ProxmoxId>,
-        /// The routers to announce to.
+        /// The routers to announce to. At least one is required.
         #[example = "[{address: 192.0.2.1, as: 64513}]"]
         pub peers: Vec<BgpPeer>,
-        /// Withdraws the route while the machine's API server is down. Changing it replaces the machines.
+        /// Withdraws the route while the machine's API server is down. Changing it replaces the machines. It needs
+        /// kube-vip 1.2.
         #[example = "true"]
         pub health_check: Option<bool>,
     }

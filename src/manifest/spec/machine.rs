@@ -36,7 +36,7 @@ record! {
         pub content: Option<String>,
         /// A key of an existing Secret that holds the content.
         pub content_from: Option<SecretKey>,
-        /// Its owner, as `user:group`.
+        /// Its owner, as `user:group`, in names and not numbers.
         #[example = "root:root"]
         pub owner: Option<Text<Owner>>,
         /// Its mode, in octal.

@@ -46,7 +46,8 @@ record! {
         pub management: Option<Management>,
         /// The Kubernetes clusters that labform builds, by name.
         pub clusters: Partial<Name, Cluster>,
-        /// Cluster API clusters that something else builds, by name. labform owns only their autoscaling.
+        /// Cluster API clusters that something else builds, by name. labform owns only their autoscaling, add-ons and
+        /// manifests.
         pub attached: Partial<Name, Attached>,
         /// Paths whose deletion is intended. A cluster, an add-on or a group with machines goes only when listed here.
         #[example = "[clusters.lab1.pools.old]"]
@@ -68,6 +69,7 @@ record! {
         #[example = "120%"]
         pub memory_overcommit: Option<Percent>,
         /// The Secret with Proxmox credentials for CAPMOX, if its manager has none of its own. `labform up` writes it.
+        /// Default with `management`: `labform-<lab>-proxmox`.
         #[example = "capmox-credentials"]
         pub credentials_secret: Option<Text<ObjectName>>,
     }
@@ -90,7 +92,8 @@ record! {
         /// The Kubernetes version in the image. Clusters and pools take theirs from it. A variant has its base's.
         #[example = "v1.35.2"]
         pub kubernetes: Option<Version>,
-        /// The template's VMID on each node. Without shared storage, every node that runs machines needs its own.
+        /// The template's VMID on each node. Without shared storage, every node that runs machines needs its own. At
+        /// least one is required.
         #[example = "{pve1: 101, pve2: 9101}"]
         pub vmids: Named<NodeName, Vmid>,
         /// The node whose template exists. labform makes the others as copies of it.

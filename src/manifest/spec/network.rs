@@ -12,25 +12,26 @@ use crate::manifest::input::{Count, Text, record};
 record! {
     /// The network of a cluster.
     pub struct Network {
-        /// The Proxmox bridge or SDN vnet.
+        /// The Proxmox bridge or SDN vnet. Changing it replaces the machines.
         #[example = "vmbr0"]
         pub bridge: Text<ProxmoxId>,
-        /// The VLAN tag.
+        /// The VLAN tag. Changing it replaces the machines.
         #[example = "20"]
         pub vlan: Option<Count<1, 4094>>,
-        /// The MTU of the machines' network device. 1 takes the bridge's.
+        /// The MTU of the machines' network device. 1 takes the bridge's. Changing it replaces the machines.
         #[example = "9000"]
         pub mtu: Option<Count<1, 65520>>,
-        /// The IPv4 subnet of the machines.
+        /// The IPv4 subnet of the machines. A change reaches new machines only.
         #[example = "192.0.2.0/24"]
         pub subnet: IpNet,
-        /// The default gateway.
+        /// The default gateway. A change reaches new machines only.
         #[example = "192.0.2.1"]
         pub gateway: IpAddr,
-        /// Name servers. A change reaches new machines only.
+        /// Name servers. A change reaches new machines only. At least one is required.
         #[example = "[192.0.2.1]"]
         pub dns: Vec<IpAddr>,
-        /// The addresses that machines get: single ones, ranges or CIDRs. Keep DHCP out of them.
+        /// The addresses that machines get: single ones, ranges or CIDRs. Keep DHCP out of them. At least one is
+        /// required. Allow one more than all `max`, for rollouts.
         #[example = "[192.0.2.31-192.0.2.50]"]
         pub addresses: Vec<AddressRange>,
         /// The range for pods, and for dual stack an IPv6 one too. It cannot change later. Default: 10.244.0.0/16.
@@ -53,7 +54,8 @@ record! {
 
     /// Addresses for Services of the type LoadBalancer, which Cilium hands out and announces.
     pub struct LoadBalancer {
-        /// Single addresses, ranges or CIDRs. Without `bgp` they lie in `subnet`. Keep DHCP out of them.
+        /// Single addresses, ranges or CIDRs. Without `bgp` they lie in `subnet`. Keep DHCP out of them. At least one
+        /// is required.
         #[example = "[192.0.2.200-192.0.2.220]"]
         pub addresses: Vec<AddressRange>,
         /// Announce them over BGP instead of ARP.
@@ -78,7 +80,7 @@ record! {
         /// The default gateway.
         #[example = "2001:db8::1"]
         pub gateway: IpAddr,
-        /// The addresses that machines get: single ones, ranges or CIDRs.
+        /// The addresses that machines get: single ones, ranges or CIDRs. At least one is required.
         #[example = "[2001:db8::100-2001:db8::1ff]"]
         pub addresses: Vec<AddressRange>,
     }

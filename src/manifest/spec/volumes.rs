@@ -16,7 +16,8 @@ record! {
         /// The VMID that owns the disks: `controllerVmID` in that file. No guest may have it. Default: 9999.
         #[example = "9999"]
         pub vmid: Option<Count<101, 999_999_999>>,
-        /// StorageClasses by name, each with its Proxmox storage. A class's storage cannot change later.
+        /// StorageClasses by name, each with its Proxmox storage. A class's storage cannot change later. At least one
+        /// is required.
         #[example = "{local: local-lvm}"]
         pub classes: Named<Name, Text<ProxmoxId>>,
         /// The class of claims that name none. Default: no class.

@@ -145,6 +145,7 @@ impl Outputs {
 
     /// Each fact of the JSON is in the other three.
     fn check_agreement(&self) {
+        self.check_labels();
         for problem in each(&self.json["problems"]) {
             self.both_say(word(&problem["code"])).both_say(word(&problem["detail"]));
             let series = format!("problems{{code={},urgent=\"{}\"}}", problem["code"], problem["urgent"]);
@@ -156,6 +157,16 @@ impl Outputs {
         }
         let ready: Option<u64> = each(&self.json["clusters"]).iter().map(|cluster| self.check_cluster(cluster)).sum();
         self.page_says(&format!("machines ready {} ", ready.map_or("?".into(), |ready| format!("{ready} /"))));
+    }
+
+    /// The manual's page of metrics is made from their help, so that must name each label.
+    fn check_labels(&self) {
+        for (name, labels) in self.metrics.lines().filter_map(|line| line.split_once('{')) {
+            let help = self.metrics.lines().find(|line| line.starts_with(&format!("# HELP {name} "))).unwrap();
+            for (label, _) in labels.split("\",").filter_map(|pair| pair.split_once('=')) {
+                assert!(help.contains(&format!("`{label}`")), "{help} lacks {label}");
+            }
+        }
     }
 
     fn check_host(&self, host: &Value) {
