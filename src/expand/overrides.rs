@@ -138,7 +138,8 @@ impl Application<'_> {
 
     /// The innermost key of the file that has the field's name, or the name that plans give the field.
     fn key(&self, found: &Override) -> Option<Path> {
-        let mut names = vec![found.field()];
+        // That field names the device, and the key `disk` gives its size.
+        let mut names = Vec::from_iter((!found.at.ends_with("/bootVolume/disk")).then(|| found.field()));
         add_plan_names(self.kind, &found.at, &found.generated, &mut names);
         let owners = (2..=self.object_path.segments().len()).rev().map(|depth| self.object_path.truncated(depth));
         let maps =

@@ -423,6 +423,7 @@ fn a_key_that_a_patch_leaves_without_effect_gets_a_warning_that_names_both() {
         ("{memoryMiB: 8192}", "overrides: {memoryMiB: 2048}", &[]),
         ("{memoryMiB: 8192}", "overrides: {/spec/template/spec/memoryMiB: 2048}", &[]),
         ("{memoryMiB: 2048}", "", &[]),
+        ("{disks: {bootVolume: {disk: virtio0}}}", "", &[]),
         // No key is written for the first, and the second is an exception to a key of the cluster.
         ("{numSockets: 2}", "", &[]),
         ("{network: {networkDevices: [{bridge: vmbr1}]}}", "", &[]),
