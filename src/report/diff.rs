@@ -3,6 +3,7 @@
 use serde_json::Value;
 use similar::TextDiff;
 
+use crate::base::path::Path;
 use crate::base::{credentials, yaml};
 use crate::model::comparison::presentable;
 use crate::model::plan::Step;
@@ -29,12 +30,19 @@ fn masked(object: &Value) -> Value {
     let mut masked = object.clone();
     for (path, _) in credentials::find(object) {
         let Some(value) = masked.pointer_mut(&path.pointer()) else { continue };
-        if value.as_str().is_none_or(|text| credentials::spans(text).is_empty()) {
+        let is_reference = |text: &str| path.pointer() == "/spec/valuesTemplate" && names_only_secrets(text);
+        if value.as_str().is_none_or(|text| credentials::spans(text).is_empty() && !is_reference(text)) {
             *value = credentials::HIDDEN.into();
         }
     }
     mask_texts(&mut masked);
     masked
+}
+
+/// As text, a map under `secret:` passes for a credential. So does `existingConfigSecret`, which holds a name.
+fn names_only_secrets(values: &str) -> bool {
+    let is_name = |(path, _): &(Path, _)| path.segments().last().is_some_and(|key| key.starts_with("existing"));
+    yaml::read::<Value>(values).is_ok_and(|values| credentials::find(&values).iter().all(is_name))
 }
 
 fn mask_texts(value: &mut Value) {

@@ -34,6 +34,7 @@ mod proxmox_scene;
 mod release;
 mod sandbox;
 mod scheduling;
+mod services;
 mod simulator;
 mod spread;
 mod stand_ins;

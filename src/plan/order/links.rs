@@ -7,7 +7,7 @@ use crate::model::capi::{named_ip_pools, named_templates};
 use crate::model::desired::Object;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{LiveObject, Presence};
-use crate::model::plan::{Action, Blocker, Blockers, Fact, MOST_AWAITED, Need, Needs, Purpose, Step, StepId};
+use crate::model::plan::{Action, Blocker, Blockers, Fact, Impact, MOST_AWAITED, Need, Needs, Purpose, Step, StepId};
 use crate::plan::facts::{BuiltCluster, Scope};
 
 /// Between the objects of one cluster.
@@ -52,8 +52,9 @@ pub fn link_foundations(scope: &Scope, cluster: &BuiltCluster, needs: &BTreeMap<
     of_creates.blockers.add(is_terminating.then_some(Need::NamespaceGone(namespace.name)));
     for step in steps {
         let is_create = step.action == Action::Create;
+        let changes_chart = step.has(&Impact::ChangesPayload) && !step.is_harmless_repair();
         if let Some(need) = needs.get(&step.path)
-            && (step.makes_machines() || (is_create && !step.writes(Kind::MachineHealthCheck)))
+            && (step.makes_machines() || changes_chart || (is_create && !step.writes(Kind::MachineHealthCheck)))
         {
             step.require(need);
         }

@@ -63,7 +63,10 @@ fn kube_proxy(live: &Value, wanted: &Object) -> Option<Diagnostic> {
             "stays",
             "once something else serves Services, run in the cluster: kubectl -n kube-system delete daemonset kube-proxy",
         ),
-        (true, false) => unchanged("is not installed by this", "if the cluster lacks it, keep what replaces it"),
+        (true, false) => unchanged(
+            "does not come back",
+            "if the cluster lacks it, keep what replaces it. Only a first machine that was made with the patch is replaced",
+        ),
         (false, false) | (true, true) => return None,
     })
 }

@@ -177,4 +177,6 @@ fn a_storage_that_cannot_hold_volumes_holds_the_chart_alone() {
         assert_eq!((lines(&plan), codes(&plan)), (vec![resize.clone(), format!("create {CHART} (held)")], vec![code]));
         assert!(plan.diagnostics[0].fix.as_ref().unwrap().contains(fix), "{:?}", plan.diagnostics);
     }
+    let added = edited(&lab(VOLUMES), "classes: {", "classes: {fast: nvme, ");
+    assert_eq!(lines(&with_proxmox(&lab(VOLUMES)).plan(&desired(&added))), [format!("update {CHART} (held)")]);
 }

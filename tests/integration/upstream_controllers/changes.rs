@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::real_lab::RealLab;
 use super::{CONTROL_PLANE, isolated};
+use crate::services::SKIP_KUBE_PROXY;
 use crate::support::*;
 
 const WORKERS: &str = "lab1-workers";
@@ -207,4 +208,19 @@ fn a_new_boot_command_replaces_the_control_plane_before_any_worker() {
 /// Whether a deletion or labform caused the event, rather than a controller's bookkeeping.
 fn is_decided(event: &Value) -> bool {
     event["verb"] == "delete" || event["userAgent"].as_str().unwrap().starts_with("labform/")
+}
+
+#[test]
+#[ignore = "needs the upstream programs, in LABFORM_CONTROLLERS"]
+fn skipping_kube_proxy_later_replaces_no_machine() {
+    isolated(|| {
+        let manifest = with_external_etcd(ONE_NODE);
+        let mut real = healthy_lab(&manifest, HOMELAB);
+        for network in [SKIP_KUBE_PROXY, "    network:\n      kubeProxy: false\n"] {
+            assert_eq!(change(&mut real, &manifest.replace("    network:\n", network)), [""; 0]);
+            let control_plane = real.lab.kube.get("KubeadmControlPlane", CONTROL_PLANE);
+            assert_eq!(control_plane["status"]["observedGeneration"], control_plane["metadata"]["generation"]);
+            assert_eq!(control_plane["status"]["upToDateReplicas"], 1);
+        }
+    });
 }

@@ -10,7 +10,7 @@ use crate::model::desired::Cluster;
 use crate::model::plan::Needs;
 
 impl Planner<'_> {
-    /// An error holds the plugin's installation, and no machine.
+    /// An error holds the plugin's chart, and no machine.
     pub(super) fn check_volumes(&mut self, cluster: &Cluster) {
         let Some(volumes) = &cluster.volumes else { return };
         let groups =
