@@ -73,6 +73,16 @@ pub fn check(object: &Node, is_encrypted: bool, path: &Path) -> (Option<Identity
     if is_encrypted && [api_version, kind, name].into_iter().chain(namespace).any(|part| part.starts_with("ENC[")) {
         return (None, Vec::new());
     }
+    let mut known =
+        NAMESPACED.iter().filter(|(own, _)| *own == group).flat_map(|(_, kinds)| *kinds).chain(&["Namespace"]);
+    let is_word = kind.starts_with(|c: char| c.is_ascii_uppercase())
+        && kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    if !is_word || known.any(|known| *known != kind && known.eq_ignore_ascii_case(kind)) {
+        return refusal(
+            "this is not the name of a kind".into(),
+            "write it as `kubectl api-resources` does, such as `ConfigMap`",
+        );
+    }
     let shown =
         clipped(namespace.map_or(format!("{kind} {name}"), |namespace| format!("{kind} {namespace}/{name}")), 400);
     let mut found = Vec::new();

@@ -53,6 +53,8 @@ fn a_fault_is_found_at_its_line() {
         (TEAM[..TEAM.find("metadata:\n  name: def").unwrap()].into(), ("not-an-object", 7)),
         ("Some notes.\n".into(), ("not-an-object", 1)),
         ("resources: [a.yaml]\n".into(), ("not-an-object", 1)),
+        (object(&format!("kind: Configmap\n{named}")), ("not-an-object", 2)),
+        (object(&format!("kind: ConfigMap.\n{named}")), ("not-an-object", 2)),
         (object("kind: List\nitems: []"), ("not-an-object", 2)),
         (object("kind: ConfigMap\nmetadata: {name: a}"), ("missing-namespace", 2)),
         (object(&format!("kind: PersistentVolumeClaim\n{named}")), ("fixed-object", 2)),

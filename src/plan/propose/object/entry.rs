@@ -1,5 +1,8 @@
 //! What the steps of `manifests` have beyond those of any object: their order, and the objects that they change.
 
+use serde_json::json;
+
+use crate::model::comparison::Comparison;
 use crate::model::entry::{self, Entry};
 use crate::model::kind::Kind;
 use crate::model::live::LiveObject;
@@ -29,7 +32,9 @@ pub fn complete(scope: &Scope, step: &mut Step) {
     let new = step.apply().and_then(|apply| Entry::of(&apply.body)).unwrap_or(Entry { source, ..Entry::default() });
     step.after.extend(entry::record_place(&key).into_iter().flat_map(|(set, _)| StepId::applying(&set)));
     step.impacts.extend((step.action == Action::Update).then_some(Impact::ChangesPayload));
-    // Its annotations would only repeat the purpose.
+    // No plan has the Secret's content, so its objects' digests stand for it.
     step.edits.clear();
+    let after = step.apply().map(|_| json!({&new.source: new.objects}));
+    step.comparison = Some(Comparison { before: json!({&new.source: old.objects}), after }.pack());
     step.purpose = Purpose::Entry(new.change_from(&old).into());
 }
