@@ -83,7 +83,7 @@ pub fn read(name: &str, bytes: &[u8]) -> Result<Backup, Diagnostic> {
     for (number, body) in (1..).zip(objects) {
         let key = key_of(&body, &namespace)
             .ok_or_else(|| invalid(&format!("has an object that no backup holds, at number {number}")))?;
-        if kinds.entry(key.kind).or_default().insert(key.clone(), LiveObject::new(key.clone(), body)).is_some() {
+        if kinds.entry(key.kind).or_default().insert(key.clone(), LiveObject::new(key.clone(), body).into()).is_some() {
             return Err(invalid(&format!("has the {key} twice")));
         }
     }

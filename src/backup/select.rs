@@ -39,7 +39,7 @@ pub fn select(live: &Live, lab: &str, namespace: &str) -> Result<Live, Diagnosti
     keys.extend(secrets_of_watch(lab, namespace));
     let listing = |kind| {
         let chosen = live.all(kind).filter(|object| keys.contains(&object.key));
-        (kind, Listing::Listed(chosen.map(|object| (object.key.clone(), object.clone())).collect()))
+        (kind, Listing::of(chosen.cloned()))
     };
     Ok(Live::of(BTreeMap::from(Backup::KINDS.map(listing))))
 }

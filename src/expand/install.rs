@@ -21,6 +21,7 @@ template! {
 }
 
 const RBAC: &str = "rbac.authorization.k8s.io";
+const READ: &[&str] = &["list", "watch"];
 const MANAGE: &[&str] = &["create", "delete", "get", "list", "patch", "watch"];
 const SIGNERS_DIRECTORY: &str = "/etc/labform-signers";
 const SIGNERS_FILE: &str = "allowed_signers";
@@ -86,16 +87,14 @@ pub fn objects(desired: &Desired, installation: &Installation) -> Result<Vec<Val
 /// By namespace, with none for the whole cluster. They cover what later commits may add to the lab's own clusters.
 fn rights(desired: &Desired) -> Result<BTreeMap<Option<&str>, Rights>, Diagnostic> {
     let mut everywhere = Rights::default();
-    everywhere.on_kinds([Kind::ProxmoxCluster, Kind::ProxmoxMachineTemplate, Kind::Deployment, Kind::Node], &["list"]);
+    everywhere.on_kinds([Kind::ProxmoxCluster, Kind::ProxmoxMachineTemplate, Kind::Deployment, Kind::Node], READ);
     everywhere.grant("", "namespaces", Some(&desired.namespace), &["get"]);
 
     let mut own = Rights::default();
     // Secrets hold the clusters' authorities, so only a lab that writes some gets the right.
     own.on_kinds(Kind::owned().filter(|kind| *kind != Kind::Secret), MANAGE);
-    own.on_kinds([Kind::ConfigMap], if desired.attached.is_empty() { &["list"] } else { MANAGE });
-    own.on_kinds(Kind::DERIVED, &["list"]);
-    own.on_kinds(Kind::FOR_MACHINES, &["list", "watch"]);
-    own.on_kinds(Kind::FOR_STATUS, &["list", "watch"]);
+    own.on_kinds([Kind::ConfigMap], if desired.attached.is_empty() { READ } else { MANAGE });
+    own.on_kinds(Kind::DERIVED.into_iter().chain([Kind::IpAddressClaim, Kind::ClusterResourceSetBinding]), READ);
     // To give up the machines of a lost host.
     own.on_kinds([Kind::Machine, Kind::IpAddressClaim], &["delete", "list", "patch"]);
     // For the same, and to place a control plane.
@@ -119,9 +118,8 @@ fn rights(desired: &Desired) -> Result<BTreeMap<Option<&str>, Rights>, Diagnosti
         for &kind in cluster.kinds().iter().chain(&[Kind::Cluster, Kind::ClusterResourceSet, Kind::HelmChartProxy]) {
             there.on_kinds([kind], if kind.holds_pools() { &["list", "patch", "watch"] } else { MANAGE });
         }
-        there.on_kinds(cluster.machine_kinds(), &["list", "watch"]);
-        there.on_kinds(Kind::FOR_ATTACHED, &["list"]);
-        there.on_kinds([Kind::ClusterResourceSetBinding], &["list", "watch"]);
+        there.on_kinds(Kind::FOR_ATTACHED, READ);
+        there.on_kinds([Kind::ClusterResourceSetBinding], READ);
         if !cluster.is_rancher {
             there.include(&autoscaler::ROLE.fill(&json!({"templateRules": null}))?);
             // Only the live cluster tells which kinds of machine templates its autoscaler must read.

@@ -132,7 +132,7 @@ fn collect_places(value: &Value, path: &Path, places: &mut Vec<Path>) {
 fn listed(objects: &[LiveObject], namespace: &str) -> Live {
     let listing = |kind| {
         let here = objects.iter().filter(|object| object.key.kind == kind && object.key.namespace == namespace);
-        (kind, Listing::Listed(here.map(|object| (object.key.clone(), object.clone())).collect()))
+        (kind, Listing::of(here.cloned()))
     };
     Live::of(kinds().map(listing).collect::<BTreeMap<_, _>>())
 }

@@ -1,6 +1,7 @@
 //! Reading and editing the objects of attached clusters, in whichever version of Cluster API is preferred.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use futures::future::join_all;
 use http::Method;
@@ -25,8 +26,8 @@ pub(super) fn is_old(cluster_api_version: &str) -> bool {
 impl Kubernetes {
     /// Never fails. It costs a lab without attached clusters one request.
     pub async fn observe_attached(&self, desired: &Desired) -> Attachments {
-        let (lab, ours) = (&desired.lab, format!("{}%3D{}", marks::LAB, desired.lab));
-        let query = Query { selector: Some(&ours), ..Query::new(Kind::ConfigMap, &desired.namespace) };
+        let (lab, ours) = (&desired.lab, format!("{}={}", marks::LAB, desired.lab));
+        let query = Query { selector: Some(ours), ..Query::new(Kind::ConfigMap, &desired.namespace) };
         let home = Live::of([(Kind::ConfigMap, self.listing_of(&query, lab).await)].into());
         let mut attachments = Attachments { home, namespaces: BTreeMap::new() };
         let declared = desired.attached.iter().map(|attached| attached.cluster.namespace.clone());
@@ -58,7 +59,9 @@ impl Kubernetes {
         let mut live = Live::of(join_all(lists).await.into_iter().collect());
         self.add_entries(lab, namespace, &mut live.listings).await;
         if let Some(Listing::Listed(sets)) = live.listings.get_mut(&Kind::ClusterResourceSet) {
-            sets.values_mut().for_each(|set| set.body["apiVersion"] = set.key.kind.api().api_version().into());
+            sets.values_mut()
+                .map(Arc::make_mut)
+                .for_each(|set| set.body["apiVersion"] = set.key.kind.api().api_version().into());
         }
         // KubeKey's hosts serve one warning, so a failure to list them is no fault.
         let hosts = Kind::KubeKeyCluster;
@@ -72,7 +75,7 @@ impl Kubernetes {
 
     /// Such as `cluster.x-k8s.io/v1beta1`.
     pub(super) async fn cluster_api_version(&self) -> Result<String, Error> {
-        let group = self.get(&format!("/apis/{}", Kind::Cluster.api().group)).await?;
+        let group = self.get_or_recall(&format!("/apis/{}", Kind::Cluster.api().group)).await?;
         let unusable =
             || Error::Unreachable { server: self.server.clone(), reason: "its reply names no version".into() };
         group["preferredVersion"]["groupVersion"].as_str().map(str::to_owned).ok_or_else(unusable)

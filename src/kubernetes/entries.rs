@@ -21,7 +21,7 @@ impl Kubernetes {
     pub(super) async fn add_entries(&self, lab: &str, namespace: &str, listings: &mut BTreeMap<Kind, Listing>) {
         let sets: Vec<&LiveObject> = match listings.get(&Kind::ClusterResourceSet) {
             Some(Listing::Listed(sets) | Listing::OwnNamespace(sets)) => {
-                sets.values().filter(|set| set.belongs_to(lab)).collect()
+                sets.values().map(|set| &**set).filter(|set| set.belongs_to(lab)).collect()
             }
             Some(Listing::NotServed) => Vec::new(),
             Some(Listing::Failed(_)) | None => return,
@@ -31,8 +31,8 @@ impl Kubernetes {
             if with_entries.is_empty() {
                 return Listing::Listed(BTreeMap::new());
             }
-            let ours = format!("{}%3D{lab},{}", marks::LAB, marks::ENTRY);
-            let query = Query { selector: Some(&ours), is_metadata_only: true, ..Query::new(Kind::Secret, namespace) };
+            let ours = format!("{}={lab},{}", marks::LAB, marks::ENTRY);
+            let query = Query { selector: Some(ours), is_metadata_only: true, ..Query::new(Kind::Secret, namespace) };
             match self.list(&query, lab).await {
                 Ok(listed) => entry::secrets(lab, &with_entries, Some(listed)),
                 Err(error) if error.is_unauthorized() => entry::secrets(lab, &with_entries, None),

@@ -6,7 +6,8 @@ use super::{ownership, wire};
 
 /// Setting `managedFields` aside loses nothing, and its owners can be read and rewritten.
 pub fn list(bytes: &[u8]) {
-    let (Ok(list), Ok(whole)) = (serde_json::from_slice::<wire::List>(bytes), serde_json::from_slice::<Value>(bytes))
+    let (Ok(list), Ok(whole)) =
+        (serde_json::from_slice::<wire::List<wire::Object>>(bytes), serde_json::from_slice::<Value>(bytes))
     else {
         return;
     };

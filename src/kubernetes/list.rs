@@ -1,16 +1,21 @@
 //! Live state, read with one list for each kind.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{join_all, join4};
 use http::Method;
+use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::time::timeout;
 
 use super::{Error, JSON, Kubernetes, METADATA, object_path, ownership, versioned_path, wire};
+use crate::model::autoscaler::Container;
+use crate::model::checkup::PROVIDER_LABEL;
 use crate::model::kind::{Kind, ObjectKey};
-use crate::model::live::{Listing, Live, LiveObject};
+use crate::model::live::{Listing, Live, LiveObject, Objects};
+use crate::model::marks;
 
 /// Lists share this many connections, since a TLS handshake costs more than a short list.
 pub(super) const CONNECTIONS: usize = 5;
@@ -18,28 +23,47 @@ pub(super) const CONNECTIONS: usize = 5;
 const LONGEST_QUEUE: Duration = Duration::from_millis(250);
 
 /// One list request.
-pub(super) struct Query<'a> {
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Query {
     pub kind: Kind,
     pub api_version: String,
     /// Empty for all namespaces.
-    pub namespace: &'a str,
-    /// A label selector, escaped for a URL.
-    pub selector: Option<&'a str>,
+    pub namespace: String,
+    /// A label selector.
+    pub selector: Option<String>,
     /// Whether the objects keep their `managedFields`.
     pub keeps_owners: bool,
     pub is_metadata_only: bool,
 }
 
-impl<'a> Query<'a> {
-    pub fn new(kind: Kind, namespace: &'a str) -> Self {
+impl Query {
+    pub fn new(kind: Kind, namespace: &str) -> Self {
         Self {
             kind,
             api_version: kind.api().api_version(),
-            namespace,
+            namespace: namespace.to_owned(),
             selector: None,
             keeps_owners: false,
             is_metadata_only: false,
         }
+    }
+
+    /// Its URL, with these further options.
+    pub fn path(&self, options: &[(&str, &str)]) -> String {
+        let selector = self.selector.as_deref().map(|selector| ("labelSelector", selector));
+        let options =
+            url::form_urlencoded::Serializer::new(String::new()).extend_pairs(selector).extend_pairs(options).finish();
+        let separator = if options.is_empty() { "" } else { "?" };
+        format!("{}{separator}{options}", versioned_path(self.kind, &self.api_version, &self.namespace))
+    }
+
+    /// Of other people's workloads, a lab's plan needs only autoscalers, providers, and what has a name that ours could want.
+    pub fn keeps(&self, object: &LiveObject, lab: &str) -> bool {
+        lab.is_empty()
+            || !matches!(self.kind, Kind::Deployment | Kind::ServiceAccount | Kind::Role | Kind::RoleBinding)
+            || object.key.name.ends_with("-autoscaler")
+            || [marks::LAB, PROVIDER_LABEL].iter().any(|label| object.label(label).is_some())
+            || Container::of(&object.body).is_some()
     }
 }
 
@@ -72,7 +96,7 @@ impl Kubernetes {
 
     /// The objects of one kind. An empty namespace stands for all of them.
     pub async fn objects(&self, kind: Kind, namespace: &str) -> Result<Vec<LiveObject>, Error> {
-        Ok(self.list(&Query::new(kind, namespace), "").await?.into_values().collect())
+        Ok(self.list(&Query::new(kind, namespace), "").await?.into_values().map(Arc::unwrap_or_clone).collect())
     }
 
     /// Lists a kind again, in every namespace. Credentials for one namespace leave it as it is.
@@ -88,6 +112,9 @@ impl Kubernetes {
     async fn listing(&self, kind: Kind, lab: &str, namespace: &str) -> Listing {
         // Addresses are shared with every cluster on the network, and a second autoscaler may run in any namespace.
         let is_global = matches!(kind, Kind::ProxmoxCluster | Kind::Deployment);
+        if is_global {
+            self.watch_own_namespace(kind, lab, namespace);
+        }
         let listed = match self.list(&Query::new(kind, if is_global { "" } else { namespace }), lab).await {
             Err(error) if is_global && error.is_unauthorized() => {
                 self.list(&Query::new(kind, namespace), lab).await.map(Listing::OwnNamespace)
@@ -102,44 +129,66 @@ impl Kubernetes {
         }
     }
 
-    pub(super) async fn listing_of(&self, query: &Query<'_>, lab: &str) -> Listing {
+    pub(super) async fn listing_of(&self, query: &Query, lab: &str) -> Listing {
         match self.list(query, lab).await {
             Ok(objects) => Listing::Listed(objects),
             Err(error) => self.unlisted(query, &error).await,
         }
     }
 
-    pub(super) async fn list(&self, query: &Query<'_>, lab: &str) -> Result<BTreeMap<ObjectKey, LiveObject>, Error> {
-        let selector = query.selector.map(|selector| format!("?labelSelector={selector}")).unwrap_or_default();
-        let path = versioned_path(query.kind, &query.api_version, query.namespace) + &selector;
+    /// Also returns the list's version. An object that `known` has at the same version is shared, and not parsed again.
+    pub(super) async fn list_from_server(
+        &self,
+        query: &Query,
+        lab: &str,
+        known: Option<&Objects>,
+    ) -> Result<(Objects, String), Error> {
+        let path = query.path(&[]);
         let _turn = timeout(LONGEST_QUEUE, self.lists.acquire()).await;
         let reply =
             self.exchange(Method::GET, &path, if query.is_metadata_only { METADATA } else { JSON }, None).await?;
-        let items = match query.is_metadata_only {
-            true => self.parse::<wire::MetadataList>(&reply)?.items.unwrap_or_default(),
-            false => self.parse::<wire::List>(&reply)?.items,
-        };
-        let objects = items.into_iter().map(|item| listed_object(query, lab, item));
         // An object that cannot be read would pass for absent.
         let nameless =
             || Error::Unreachable { server: self.server.clone(), reason: "it lists a nameless object".into() };
-        objects
-            .map(|object| object.map(|object| (object.key.clone(), object)))
-            .collect::<Option<_>>()
-            .ok_or_else(nameless)
+        let convert = |item| listed_object(query, lab, item).map(Arc::new).ok_or_else(nameless);
+        let mut objects = Objects::new();
+        let mut add =
+            |object: Arc<LiveObject>| objects.extend(query.keeps(&object, lab).then(|| (object.key.clone(), object)));
+        let metadata = if query.is_metadata_only {
+            let list = self.parse::<wire::MetadataList>(&reply)?;
+            list.items.into_iter().flatten().try_for_each(|item| convert(item).map(&mut add))?;
+            list.metadata
+        } else if known.is_none() && query.kind != Kind::Deployment {
+            let list = self.parse::<wire::List<wire::Object>>(&reply)?;
+            list.items.into_iter().try_for_each(|item| convert(item).map(&mut add))?;
+            list.metadata
+        } else {
+            // One at a time, since few are kept.
+            let list = self.parse::<wire::List<&RawValue>>(&reply)?;
+            for text in list.items.into_iter().map(RawValue::get) {
+                let wire::Identity { namespace, name, resource_version } = self.parse::<wire::Head>(text)?.metadata;
+                let same = known.and_then(|known| known.get(&ObjectKey { kind: query.kind, namespace, name }));
+                match same.filter(|same| same.resource_version() == resource_version) {
+                    Some(same) => add(same.clone()),
+                    None => add(convert(self.parse(text)?)?),
+                }
+            }
+            list.metadata
+        };
+        Ok((objects, metadata.resource_version))
     }
 
     async fn namespace(&self, name: &str) -> Listing {
         let key = ObjectKey::new(Kind::Namespace, "", name);
-        match self.get(&object_path(&key)).await {
-            Ok(body) => Listing::Listed([(key.clone(), LiveObject::new(key, body))].into()),
+        match self.get_or_recall(&object_path(&key)).await {
+            Ok(body) => Listing::of([LiveObject::new(key, body)]),
             Err(error) if error.is_not_found() => Listing::Listed(BTreeMap::new()),
             Err(error) => Listing::Failed(error.to_string()),
         }
     }
 }
 
-fn listed_object(
+pub(super) fn listed_object(
     query: &Query,
     lab: &str,
     wire::Object { mut body, managed_fields }: wire::Object,
@@ -149,6 +198,10 @@ fn listed_object(
     // The items of a built-in kind's list come without these two.
     if body["kind"].is_null() {
         (body["apiVersion"], body["kind"]) = (query.api_version.as_str().into(), kind.name().into());
+    }
+    // They are most of a node's size.
+    if let Some(status) = body.get_mut("status").and_then(Value::as_object_mut).filter(|_| kind == Kind::Node) {
+        status.remove("images");
     }
     let managed_fields = managed_fields.map_or("null", RawValue::get);
     if query.keeps_owners {

@@ -2,21 +2,19 @@
 
 mod attached;
 mod backup;
-mod changes;
+mod cache;
 mod checkup;
 mod client;
 mod components;
 mod credentials;
 mod entries;
 mod error;
-mod events;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzz;
 mod infrastructure;
 mod lease;
 mod list;
 mod login;
-mod mirror;
 mod ownership;
 mod rights;
 mod unlisted;
@@ -29,7 +27,6 @@ use std::time::{Duration, Instant};
 
 use http::header::{ACCEPT, CONTENT_TYPE, HeaderValue, USER_AGENT};
 use http::{Method, Request};
-use kube::api::ApiResource;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use serde::Deserialize;
@@ -37,11 +34,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::{Semaphore, watch};
 
-pub use changes::Changes;
+pub use cache::Access;
 pub use credentials::{CapmoxCredentials, SecretState};
 pub use error::Error;
 pub use lease::{Lease, LeaseGuard, LeaseHolder, Permit};
-pub use mirror::{Extent, Mirror};
 
 use self::login::{Login, Origin};
 use crate::base::text::error_chain;
@@ -69,6 +65,9 @@ pub struct Kubernetes {
     server: String,
     identity: Option<Arc<Server>>,
     lists: Arc<Semaphore>,
+    /// Only `watch` has one.
+    cache: Option<Arc<cache::Cache>>,
+    access: Access,
 }
 
 impl Kubernetes {
@@ -139,6 +138,8 @@ impl Kubernetes {
             server,
             identity,
             lists: Semaphore::new(list::CONNECTIONS).into(),
+            cache: None,
+            access: Access::Server,
         })
     }
 
@@ -157,10 +158,7 @@ impl Kubernetes {
     }
 
     async fn find(&self, path: &str) -> Result<Option<Value>, Error> {
-        match self.get(path).await {
-            Err(error) if error.is_not_found() => Ok(None),
-            outcome => outcome.map(Some),
-        }
+        found(self.get(path).await)
     }
 
     async fn send(&self, method: Method, path: &str, content_type: &str, body: Option<&Value>) -> Result<Value, Error> {
@@ -181,6 +179,14 @@ impl Kubernetes {
 
     fn unexpected(&self, kind: &str) -> Error {
         Error::Unreachable { server: self.server.clone(), reason: format!("its reply is not a {kind}") }
+    }
+
+    fn error(&self, error: kube::Error) -> Error {
+        let kube::Error::Api(status) = error else {
+            return Error::Unreachable { server: self.server.clone(), reason: error_chain(&error) };
+        };
+        let explained = self.refusal.borrow().clone().filter(|_| status.code == 401);
+        Error::Refused { code: status.code, message: explained.unwrap_or_else(|| status.message.trim().to_owned()) }
     }
 
     /// Retries reads and dry runs only. After a failed write, the next plan decides whether it is still needed.
@@ -204,6 +210,7 @@ impl Kubernetes {
     ) -> Result<String, Error> {
         tracing::debug!("Kubernetes: {method} {path}");
         let unreachable = |reason: String| Error::Unreachable { server: self.server.clone(), reason };
+        let writes = self.begin_write(&method, path);
         let request = Request::builder()
             .method(method)
             .uri(path)
@@ -211,13 +218,14 @@ impl Kubernetes {
             .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())
             .map_err(|error| unreachable(error.to_string()))?;
         match tokio::time::timeout(REQUEST_TIMEOUT, self.client.request_text(request)).await {
-            Ok(Ok(reply)) => Ok(reply),
-            Ok(Err(kube::Error::Api(status))) => {
-                let explained = self.refusal.borrow().clone().filter(|_| status.code == 401);
-                let message = explained.unwrap_or_else(|| status.message.trim().to_owned());
-                Err(Error::Refused { code: status.code, message })
+            Ok(Ok(reply)) => {
+                // A deletion may be answered with a status, which has no version.
+                let head = (!writes.is_empty()).then(|| serde_json::from_str::<wire::Head>(&reply).ok()).flatten();
+                let version = head.and_then(|head| head.metadata.resource_version.parse().ok());
+                writes.into_iter().for_each(|write| write.end(version));
+                Ok(reply)
             }
-            Ok(Err(error)) => Err(unreachable(error_chain(&error))),
+            Ok(Err(error)) => Err(self.error(error)),
             Err(_) => Err(unreachable(format!("no answer within {} s", REQUEST_TIMEOUT.as_secs()))),
         }
     }
@@ -253,13 +261,9 @@ fn object_path(key: &ObjectKey) -> String {
     format!("{}/{}", collection_path(key.kind, &key.namespace), key.name)
 }
 
-fn api_resource(kind: Kind) -> ApiResource {
-    let api = kind.api();
-    ApiResource {
-        group: api.group.into(),
-        version: api.version.into(),
-        api_version: api.api_version(),
-        kind: api.name.into(),
-        plural: api.plural.into(),
+fn found(reply: Result<Value, Error>) -> Result<Option<Value>, Error> {
+    match reply {
+        Err(error) if error.is_not_found() => Ok(None),
+        outcome => outcome.map(Some),
     }
 }

@@ -9,10 +9,25 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 #[derive(Deserialize)]
-pub struct List<'a> {
+pub struct List<T> {
     /// Required, so that JSON from a proxy is not read as an empty list.
-    #[serde(borrow)]
-    pub items: Vec<Object<'a>>,
+    pub items: Vec<T>,
+    #[serde(default)]
+    pub metadata: Identity,
+}
+
+/// Just enough of an object to tell whether it is known already.
+#[derive(Deserialize)]
+pub struct Head {
+    pub metadata: Identity,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Identity {
+    pub namespace: String,
+    pub name: String,
+    pub resource_version: String,
 }
 
 /// A list of metadata alone. Its `items` are null when there are none, so its kind tells it from other JSON.
@@ -22,6 +37,8 @@ pub struct MetadataList<'a> {
     _kind: MetadataKind,
     #[serde(borrow)]
     pub items: Option<Vec<Object<'a>>>,
+    #[serde(default)]
+    pub metadata: Identity,
 }
 
 #[derive(Deserialize)]
@@ -87,7 +104,7 @@ mod tests {
     fn only_the_objects_own_managed_fields_are_set_aside() {
         let inner = json!({"metadata": {"managedFields": 2}});
         let reply = json!({"items": [{"metadata": {"name": "a", "managedFields": [1]}, "spec": inner}]}).to_string();
-        let [object] = &serde_json::from_str::<List>(&reply).unwrap().items[..] else { panic!() };
+        let [object] = &serde_json::from_str::<List<Object>>(&reply).unwrap().items[..] else { panic!() };
         assert_eq!(object.body, json!({"metadata": {"name": "a"}, "spec": inner}));
         assert_eq!(object.managed_fields.unwrap().get(), "[1]");
     }
@@ -95,7 +112,7 @@ mod tests {
     #[test]
     fn what_is_no_list_of_objects_is_not_an_empty_one() {
         for reply in ["{}", r#"{"items": null}"#, r#"{"items": [1]}"#, r#"{"items": [{"metadata": 1}]}"#, "<html>"] {
-            assert!(serde_json::from_str::<List>(reply).is_err(), "{reply}");
+            assert!(serde_json::from_str::<List<Object>>(reply).is_err(), "{reply}");
         }
     }
 }

@@ -5,13 +5,14 @@
 //! Records are stored in users' clusters as JSON: add fields, and never rename one.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::desired::Object;
 use super::kind::{Kind, ObjectKey};
-use super::live::{Listing, LiveObject};
+use super::live::{Listing, LiveObject, Objects};
 use super::marks;
 pub use super::payload::{Entry, Payload, Undecrypted};
 use crate::base::digest;
@@ -134,9 +135,10 @@ impl Record {
 
 /// The Secrets of these sets, as the planner sees them. `listed` has their metadata, unless the credentials may not
 /// list Secrets: the records then stand in.
-pub fn secrets(lab: &str, sets: &[&LiveObject], listed: Option<BTreeMap<ObjectKey, LiveObject>>) -> Listing {
+pub fn secrets(lab: &str, sets: &[&LiveObject], listed: Option<Objects>) -> Listing {
     let was_listed = listed.is_some();
-    let mut secrets = listed.unwrap_or_default();
+    let mut secrets: BTreeMap<_, _> =
+        listed.into_iter().flatten().map(|(key, secret)| (key, Arc::unwrap_or_clone(secret))).collect();
     for secret in secrets.values_mut() {
         // Whoever edits the content takes that field from us.
         let is_as_written =
@@ -166,5 +168,5 @@ pub fn secrets(lab: &str, sets: &[&LiveObject], listed: Option<BTreeMap<ObjectKe
                 recorded.body["metadata"]["annotations"][marks::ENTRY].clone();
         }
     }
-    Listing::Listed(secrets)
+    Listing::of(secrets.into_values())
 }

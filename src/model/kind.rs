@@ -94,17 +94,6 @@ impl Kind {
         Kind::ProxmoxMachine,
     ];
 
-    /// What a lab's status needs besides those.
-    pub const FOR_STATUS: [Kind; 7] = [
-        Kind::ProxmoxCluster,
-        Kind::IpAddress,
-        Kind::IpAddressClaim,
-        Kind::Deployment,
-        Kind::HelmChartProxy,
-        Kind::ClusterResourceSet,
-        Kind::ClusterResourceSetBinding,
-    ];
-
     /// The kinds that are read in the namespace of an attached cluster.
     pub const FOR_ATTACHED: [Kind; 11] = [
         Kind::ClusterResourceSet,

@@ -30,15 +30,24 @@ impl<T> Presence<'_, T> {
     }
 }
 
+/// They are shared with the cache of `watch`, which so holds each only once.
+pub type Objects = BTreeMap<ObjectKey, Arc<LiveObject>>;
+
 /// The objects of one kind.
 #[derive(Clone, Debug)]
 pub enum Listing {
-    Listed(BTreeMap<ObjectKey, LiveObject>),
+    Listed(Objects),
     /// Of a kind that matters in every namespace, but that was read only in the lab's.
-    OwnNamespace(BTreeMap<ObjectKey, LiveObject>),
+    OwnNamespace(Objects),
     /// The API server does not have the kind, so there are none and none can be made.
     NotServed,
     Failed(String),
+}
+
+impl Listing {
+    pub fn of(objects: impl IntoIterator<Item = LiveObject>) -> Self {
+        Self::Listed(objects.into_iter().map(|object| (object.key.clone(), Arc::new(object))).collect())
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -58,7 +67,7 @@ impl Live {
     pub fn get(&self, key: &ObjectKey) -> Presence<'_, &LiveObject> {
         match self.listings.get(&key.kind) {
             Some(Listing::Listed(objects) | Listing::OwnNamespace(objects)) => {
-                objects.get(key).map_or(Presence::Absent, Presence::Present)
+                objects.get(key).map_or(Presence::Absent, |object| Presence::Present(object))
             }
             Some(Listing::NotServed) => Presence::Absent,
             Some(Listing::Failed(reason)) => Presence::Unknown(reason),
@@ -72,7 +81,7 @@ impl Live {
             Some(Listing::Listed(objects) | Listing::OwnNamespace(objects)) => Some(objects.values()),
             _ => None,
         };
-        listed.into_iter().flatten()
+        listed.into_iter().flatten().map(Arc::as_ref)
     }
 
     /// Why one of these kinds is unknown, if one is.

@@ -45,7 +45,7 @@ impl Contents {
         let mut listings: BTreeMap<_, _> = kinds.map(|kind| (kind, Listing::Listed(BTreeMap::new()))).collect();
         let key = ObjectKey::new(Kind::Namespace, "", "default");
         let namespace = LiveObject::new(key.clone(), json!({"metadata": {"name": key.name}}));
-        listings.insert(Kind::Namespace, Listing::Listed([(key, namespace)].into()));
+        listings.insert(Kind::Namespace, Listing::of([namespace]));
         listings.retain(|_, _| self == Self::Empty);
         Live { listings, proxmox, infrastructure: None }
     }

@@ -195,7 +195,7 @@ impl Executor {
         }
     }
 
-    fn is_due(&self, step: &Step) -> bool {
+    pub(super) fn is_due(&self, step: &Step) -> bool {
         let backs_off = |attempts: &Attempts| {
             attempts.retry_at().is_some_and(|at| at > Instant::now()) && attempts.digest == compat::digest(step)
         };

@@ -28,7 +28,7 @@ pub use execute::Executor;
 pub use foundation::{Foundation, FoundationPass};
 pub use target::Target;
 
-use crate::kubernetes::{Kubernetes, Permit};
+use crate::kubernetes::{Access, Kubernetes, Permit};
 use crate::manifest::Lab;
 use crate::model::attached::Attachments;
 use crate::model::kind::{Kind, KindRole};
@@ -113,16 +113,24 @@ impl Reconciler {
 
     /// Observes, confirms and plans. It writes nothing.
     pub async fn plan_pass(&mut self, target: &Target, mode: Mode) -> PlannedPass {
-        let pass = self.plan_once(target, mode).await;
+        let is_responsive = matches!(mode, Mode::Responsive { .. });
+        let mut pass = self.plan_once(target, mode, if is_responsive { Access::Cache } else { Access::Server }).await;
         // The two sides are read moments apart, and meanwhile a VMID can pass from an old machine to a new one.
-        if pass.plan.diagnostics.iter().any(|finding| finding.code == VM_MISMATCH) {
+        let has_mismatch = pass.plan.diagnostics.iter().any(|finding| finding.code == VM_MISMATCH);
+        if has_mismatch {
             self.proxmox.invalidate();
-            return self.plan_once(target, mode).await;
         }
+        let runs_unsafely = |step: &Step| step.is_ready() && !may_rest_on_cache(step) && self.executor.is_due(step);
+        if has_mismatch || (is_responsive && pass.plan.steps.iter().any(runs_unsafely)) {
+            drop(pass);
+            pass = self.plan_once(target, mode, Access::Server).await;
+        }
+        self.kubernetes.end_unread_watches();
         pass
     }
 
-    async fn plan_once(&mut self, target: &Target, mode: Mode) -> PlannedPass {
+    async fn plan_once(&mut self, target: &Target, mode: Mode, access: Access) -> PlannedPass {
+        let reader = self.kubernetes.reading(access);
         let desired = &target.desired;
         if self.executor.collect_finished() {
             self.proxmox.invalidate();
@@ -132,12 +140,12 @@ impl Reconciler {
         let listings = async {
             match self.early_listings.join_next().await {
                 Some(Ok(listings)) => listings,
-                _ => self.kubernetes.observe(&desired.lab, &desired.namespace).await,
+                _ => reader.observe(&desired.lab, &desired.namespace).await,
             }
         };
         let (listings, attachments, infrastructure, proxmox) = tokio::join!(
             listings,
-            self.kubernetes.observe_attached(desired),
+            reader.observe_attached(desired),
             self.kubernetes.observe_infrastructure(desired),
             self.proxmox.state(desired, freshness)
         );
@@ -172,7 +180,7 @@ impl Reconciler {
         }
         // Any namespace may clone a VM template. That matters only before one is deleted.
         if plan.steps.iter().any(|step| matches!(step.proxmox_work(), Some(ProxmoxWork::Retire(_)))) {
-            self.kubernetes.widen(Kind::ProxmoxMachineTemplate, &desired.lab, &mut live).await;
+            reader.widen(Kind::ProxmoxMachineTemplate, &desired.lab, &mut live).await;
             plan = plan_from(&live, &self.dry_runs);
         }
         self.dry_runs.retain(|key, dry_run| {
@@ -250,6 +258,11 @@ impl Reconciler {
             () = self.proxmox.changed(&target.desired) => {}
         }
     }
+}
+
+/// A watch may lag. The version that a write names guards only its own object, which is enough for a harmless edit.
+fn may_rest_on_cache(step: &Step) -> bool {
+    step.action == Action::Update && step.apply().is_some() && !step.is_rollout() && !step.needs_whole_file()
 }
 
 fn depends_on_proxmox(step: &Step) -> bool {

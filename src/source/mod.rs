@@ -21,7 +21,7 @@ mod signal;
 mod tests;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -34,6 +34,7 @@ pub use self::forge::{CommitState, Forge};
 pub use self::git::{GitOptions, describe_file, read_revision};
 use self::location::Location;
 pub use self::signal::Waker;
+use crate::base::lock;
 use crate::base::yaml::MAX_BYTES;
 use crate::model::files::Files;
 use crate::model::record;
@@ -153,9 +154,4 @@ impl Origin {
 
 fn too_large(name: &str) -> String {
     format!("{name} is larger than the limit of {} MiB: check that it is the manifest", MAX_BYTES >> 20)
-}
-
-/// No lock in this module guards anything that a panic could leave half changed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

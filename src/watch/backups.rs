@@ -14,7 +14,7 @@ use super::metrics::Metrics;
 use crate::backup::select::{fingerprint, in_flight};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::text::{clipped, printable};
-use crate::kubernetes::{Extent, Kubernetes, Mirror};
+use crate::kubernetes::Kubernetes;
 use crate::model::backup::RestoreMark;
 use crate::model::desired::Desired;
 use crate::model::kind::Kind;
@@ -25,7 +25,7 @@ use crate::model::record::LastBackup;
 use crate::reconcile::backup::{self, Recipients};
 
 const KEPT: usize = 10;
-/// A look reads only the mirror. The lab has settled when two in a row see the same.
+/// A look reads only the cache. The lab has settled when two in a row see the same.
 const LOOK_INTERVAL: Duration = Duration::from_secs(2);
 /// One machine that is stuck must not keep the others out of every backup.
 const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
@@ -88,7 +88,7 @@ fn machines_of(live: &Live, lab: &str) -> Option<String> {
 
 impl Backups {
     async fn follow(self, kubernetes: Kubernetes, states: Receiver<WatchState>, metrics: Arc<Metrics>) {
-        let (mut mirror, mut schedule, mut failure) = (Mirror::default(), Schedule::default(), None);
+        let (mut schedule, mut failure) = (Schedule::default(), None);
         let mut has_said_why_not = false;
         loop {
             sleep(LOOK_INTERVAL).await;
@@ -97,9 +97,8 @@ impl Backups {
             if desired.clusters.is_empty() && !std::mem::replace(&mut has_said_why_not, true) {
                 tracing::warn!("there is nothing to back up: the manifest builds no cluster");
             }
-            mirror.follow(&kubernetes, Some(&desired), Extent::Machines);
             let (machines, is_at_rest) = {
-                let live = &mirror.lock().live;
+                let (live, _) = &kubernetes.recall(&desired).await;
                 (machines_of(live, &desired.lab), in_flight(live, &desired.lab).is_empty())
             };
             let Some(machines) = machines else { continue };

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
 use super::metrics::Metrics;
-use crate::kubernetes::{Changes, Permit};
+use crate::kubernetes::Permit;
 use crate::model::ledger::shows_goal;
 use crate::model::outcome::{Phase, WatchState};
 use crate::model::plan::{Plan, Step};
@@ -25,7 +25,6 @@ pub struct Controller {
 /// The last revision that was accepted. It stays enforced while newer ones are invalid.
 struct Enforced {
     target: Target,
-    changes: Changes,
     is_new: bool,
     /// When destructive steps may run.
     stable_at: Instant,
@@ -58,13 +57,9 @@ impl Controller {
     }
 
     pub fn enforce(&mut self, target: Target, stable_at: Instant) {
-        let changes = match self.enforced.take() {
-            Some(old) if old.changes.covers(&target.desired) => old.changes,
-            _ => self.reconciler.kubernetes().changes(&target.desired),
-        };
+        self.reconciler.kubernetes().notice_changes_of(&target.desired);
         let now = Instant::now();
-        self.enforced =
-            Some(Enforced { target, changes, is_new: true, stable_at, last_progress: now, next_pass: Some(now) });
+        self.enforced = Some(Enforced { target, is_new: true, stable_at, last_progress: now, next_pass: Some(now) });
     }
 
     pub fn suspend(&mut self) {
@@ -90,10 +85,11 @@ impl Controller {
         let Some(revision_saved) = revision_saved else {
             return Pass { proxmox: self.reconciler.next_proxmox_change(&enforced.target).await, result: None };
         };
+        let kubernetes = self.reconciler.kubernetes().clone();
         tokio::select! {
             // Checked first, so that a change from before this pass does not trigger a second one.
             biased;
-            () = enforced.changes.next() => {}
+            () = kubernetes.next_change() => {}
             () = sleep_until(enforced.next_pass.unwrap_or_else(Instant::now)), if enforced.next_pass.is_some() => {}
             () = self.reconciler.next_change(&enforced.target) => {}
         }

@@ -127,19 +127,11 @@ fn a_commit_that_mends_a_hung_rollout_is_acted_on_at_once() {
 #[test]
 fn an_idle_watch_asks_for_nothing_but_its_lease() {
     let lab = TestLab::running(HOMELAB, &[(ON_2, 1)]);
-    let start = lab.mark();
     let mut watch = lab.spawn(&["watch", "--listen", "0"]);
     let site = Site::of(&mut watch);
     watch.wait_for_output("converged");
     lab.wait_for_renewal();
-    let follows_addresses = || {
-        lab.requests_since(start).iter().any(|request| request.verb == "watch" && request.path.contains("/ipaddresses"))
-    };
-    // What only the page needs is watched once it has a reader.
-    assert!(!follows_addresses());
-    eventually("addresses are watched", || site.get("/").1.contains("2 of 20 addresses"));
-    lab.wait_for_renewal();
-    assert!(follows_addresses());
+    eventually("the page has the addresses", || site.get("/").1.contains("2 of 20 addresses"));
     let mark = lab.mark();
     // Neither a controller's report nor a further reader is a reason for a request.
     lab.kube.patch("MachineDeployment", &format!("{ON_2}/status"), json!({"status": {"phase": "Unknown"}}));
@@ -148,4 +140,39 @@ fn an_idle_watch_asks_for_nothing_but_its_lease() {
     let requests = lab.requests_since(mark);
     assert!(!requests.is_empty() && requests.iter().all(|request| request.path.contains("/leases/")), "{requests:#?}");
     assert_eq!(lab.pve_requests_since(mark), []);
+}
+
+#[test]
+fn a_waiting_step_and_a_repair_cost_no_list_and_a_deletion_is_read_afresh() {
+    let lab = TestLab::running(HOMELAB, &[(ON_2, 1)]);
+    let machine = lab.wait_for_machines(ON_2, 1).remove(0);
+    lab.block_drain(&machine, true);
+    lab.edit("memory: 2Gi", "memory: 4Gi");
+    let mut watch = lab.spawn(&["watch"]);
+    watch.wait_for_output("waiting");
+    eventually("the old machine is being deleted", || {
+        lab.kube.get("Machine", &machine)["metadata"]["deletionTimestamp"].is_string()
+    });
+    let lists = |mark| {
+        let mut requests = lab.requests_since(mark);
+        requests.retain(|request| request.verb == "list");
+        requests
+    };
+    let repair = || {
+        let mark = lab.mark();
+        lab.kube.patch("MachineDeployment", ON_2, json!({"metadata": {"annotations": {MAX_SIZE: "99"}}}));
+        wait_for_max(&lab, ON_2, "12");
+        lab.wait_for_renewal();
+        lists(mark)
+    };
+    // The steps of the rollout that could run may still be ending.
+    eventually("a repair and the passes after it list nothing", || repair().is_empty());
+
+    let (mark, templates) = (lab.mark(), lab.kube.names("ProxmoxMachineTemplate").len());
+    lab.block_drain(&machine, false);
+    eventually("the old template is deleted", || lab.kube.names("ProxmoxMachineTemplate").len() < templates);
+    let listed = lists(mark);
+    assert!(listed.iter().any(|request| request.path.contains("/machinesets")), "{listed:#?}");
+    assert!(listed.iter().all(|request| !request.path.contains("/apps/v1/deployments")), "{listed:#?}");
+    watch.stop(Signal::TERM).exits(0);
 }

@@ -132,7 +132,7 @@ impl World {
     }
 
     pub fn live(&self) -> Live {
-        let listing = |kind| (kind, Listing::Listed(self.all(kind).map(|it| (it.key.clone(), it.clone())).collect()));
+        let listing = |kind| (kind, Listing::of(self.all(kind).cloned()));
         Live::of(Backup::KINDS.map(listing).into())
     }
 

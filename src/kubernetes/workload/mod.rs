@@ -37,11 +37,11 @@ impl Kubernetes {
         let lists = namespaces.into_iter().map(|namespace| async move {
             let query = Query {
                 // The second is the name that the autoscaler's chart gives it, as under Magnum.
-                selector: Some("app.kubernetes.io/name+in+(cluster-autoscaler,clusterapi-cluster-autoscaler)"),
+                selector: Some("app.kubernetes.io/name in (cluster-autoscaler,clusterapi-cluster-autoscaler)".into()),
                 ..Query::new(Kind::Pod, namespace)
             };
             match self.listing_of(&query, "").await {
-                Listing::Listed(pods) => pods.into_values().collect(),
+                Listing::Listed(pods) => pods.into_values().map(std::sync::Arc::unwrap_or_clone).collect(),
                 _ => Vec::new(),
             }
         });

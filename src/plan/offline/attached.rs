@@ -84,7 +84,7 @@ fn owners_autoscaler(attached: &Attached, old: Option<(&str, &Attached)>) -> Opt
 fn listed(mut objects: Vec<LiveObject>) -> Live {
     let listing = |kind| {
         let of_kind = objects.extract_if(.., |object| object.key.kind == kind);
-        (kind, Listing::Listed(of_kind.map(|object| (object.key.clone(), object)).collect()))
+        (kind, Listing::of(of_kind))
     };
     let kinds = Kind::MANAGED.into_iter().chain([Kind::ConfigMap, Kind::RancherCluster, Kind::Secret]);
     Live {

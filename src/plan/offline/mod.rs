@@ -17,8 +17,8 @@ pub fn live(old: Option<Desired>) -> Live {
     let listing = |kind| {
         let of_kind = objects
             .extract_if(.., |object| object.key.kind == kind)
-            .map(|object| (object.key.clone(), LiveObject::new(object.key, Arc::unwrap_or_clone(object.body))));
-        (kind, Listing::Listed(of_kind.collect()))
+            .map(|object| LiveObject::new(object.key, Arc::unwrap_or_clone(object.body)));
+        (kind, Listing::of(of_kind))
     };
     let listings: BTreeMap<_, _> = Kind::owned().map(listing).collect();
     Live { listings, proxmox: Arc::new(ProxmoxState::Offline(proxmox)), infrastructure: None }

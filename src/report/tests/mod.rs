@@ -53,8 +53,7 @@ impl Scene {
     /// Checks that the four agree, before it returns them.
     fn show(&self, name: &str) -> Outputs {
         let (desired, now, mut view) = (&*self.desired, self.now(), self.world.view(&self.desired));
-        let bindings = self.binding.iter().map(|binding| (binding.key.clone(), binding.clone()));
-        view.live.listings.insert(Kind::ClusterResourceSetBinding, Listing::Listed(bindings.collect()));
+        view.live.listings.insert(Kind::ClusterResourceSetBinding, Listing::of(self.binding.clone()));
         let (attachments, dry_runs) = (&view.attachments, &DryRuns::new());
         let inputs = plan::Inputs { desired, live: &view.live, attachments, dry_runs, is_file_changing: false, now };
         let plan = Arc::new(plan::plan(&inputs).into_plan());
@@ -70,7 +69,6 @@ impl Scene {
         }
 
         let live = &mut view.live;
-        live.listings.retain(|kind, _| Kind::FOR_MACHINES.contains(kind) || Kind::FOR_STATUS.contains(kind));
         live.proxmox = self.old_look.clone().unwrap_or(live.proxmox.clone());
         polled::catch_up(live, &self.deleted_vms, &desired.lab, now);
         let watched = status_of(live, Basis::Watch(Some(&plan)));

@@ -92,7 +92,6 @@ impl Watcher {
             .route("/readyz", get(readiness));
         self.tasks.spawn(connections::accept(listener, routes.with_state(shared.clone())));
         self.tasks.spawn(relay_calls(shared.clone(), kubernetes));
-        self.tasks.spawn(async move { shared.lab.follow().await });
     }
 }
 

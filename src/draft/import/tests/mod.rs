@@ -52,9 +52,9 @@ fn live(objects: &[Value]) -> Live {
         let of_kind = objects.iter().filter(|body| body["kind"] == kind.name()).map(|body| {
             let text = |key: &str| body["metadata"][key].as_str().unwrap();
             let key = ObjectKey::new(kind, text("namespace"), text("name"));
-            (key.clone(), LiveObject { key, body: body.clone(), applied_fields: vec![fields(body).to_string()] })
+            LiveObject { key, body: body.clone(), applied_fields: vec![fields(body).to_string()] }
         });
-        (kind, Listing::Listed(of_kind.collect()))
+        (kind, Listing::of(of_kind))
     };
     let listings = Kind::MANAGED.into_iter().chain(Kind::DERIVED).chain([Kind::IpPool]).map(listing).collect();
     Live { listings, proxmox: Arc::new(ProxmoxState::Unused), infrastructure: None }

@@ -79,7 +79,7 @@ impl World {
         let mut add = |key: ObjectKey, version: &str, read: &dyn Fn(&ObjectKey) -> LiveObject| {
             if namespace.is_none_or(|namespace| key.namespace == namespace) {
                 let object = known.remove(&key).filter(|object| object.resource_version() == version);
-                let object = object.unwrap_or_else(|| read(&key));
+                let object = object.unwrap_or_else(|| read(&key).into());
                 listed.insert(key, object);
             }
         };
