@@ -71,13 +71,14 @@ pub fn read(file: &File, folder: &str, path: &Path, findings: &mut Vec<Diagnosti
         Ok(documents) => documents,
         Err(fault) => return refuse(error(fault.code, fault.message, &fault.fix), fault.at),
     };
-    let mut found = Vec::new();
+    let (mut found, mut is_edited) = (Vec::new(), false);
     let is_encrypted = match Encrypted::parse(&content) {
         Ok(encrypted) => encrypted.is_some(),
         // Like any other edit, it holds this file's step alone.
         Err(fault) if fault.is_edit => {
             let warning = Diagnostic::warning("sops", path, fault.message).with_fix(fault.fix);
             found.push(text.locate(warning, line(fault.line.unwrap_or(1))));
+            is_edited = true;
             true
         }
         Err(fault) => return refuse(error("sops", fault.message, &fault.fix), line(fault.line.unwrap_or(1))),
@@ -112,6 +113,13 @@ pub fn read(file: &File, folder: &str, path: &Path, findings: &mut Vec<Diagnosti
         entry.objects.insert(shown, digest::of_json(&spelling)[..DIGEST_DIGITS].to_owned());
         identities.extend(identity.map(|identity| (identity, document.at)));
     }
+    // Its text may have a secret in the clear, whose digest must not be shown.
+    entry
+        .objects
+        .values_mut()
+        .chain(&mut entry.encrypted)
+        .filter(|_| is_edited)
+        .for_each(|digest| *digest = "edited".into());
     let is_valid = !has_errors(&found);
     findings.add_all(found);
     is_valid.then(|| Parsed { payload: Arc::new(Payload { entry, text: content, ends_line }), identities, text })

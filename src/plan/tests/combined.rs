@@ -194,11 +194,13 @@ fn a_handover_past_the_limit_is_refused_and_its_cluster_is_held() {
 #[test]
 fn a_dead_hosts_group_is_drained_while_a_lower_max_empties_another() {
     let third = edited(HOMELAB, "  nodes:\n", "  nodes:\n    pv1-3: {storage: local-lvm}\n");
-    let third = edited(&third, "{pv1-1: 101, ", "{pv1-1: 101, pv1-3: 9102, ");
+    let third = edited(&third, "}\n    copyFrom: pv1-1\n", ", pv1-3: 9102}\n").replace("    resourcePool: lab1\n", "");
     let third = edited(&third, "        perNode:\n", "        perNode:\n          pv1-3: {max: 5}\n");
     let mut world = World::default();
     world.proxmox = Some(world::Proxmox::new(&["pv1-1", "pv1-2", "pv1-3"]));
-    world.proxmox_mut().add_template(101, "pv1-1", true);
+    for (vmid, host) in [(101, "pv1-1"), (9101, "pv1-2"), (9102, "pv1-3")] {
+        world.proxmox_mut().add_template(vmid, host, true);
+    }
     world.converge(&desired(&third));
     [(ON_1, 2), (ON_2, 1), ("lab1-workers-pv1-3", 3)].into_iter().for_each(|(group, count)| world.scale(group, count));
     world.settle();

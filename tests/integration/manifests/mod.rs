@@ -103,6 +103,15 @@ fn files_are_installed_changed_repaired_and_dropped() {
 }
 
 #[test]
+fn the_complete_example_converges() {
+    let lab = TestLab::start(include_str!("../../../labs/complete.yaml"));
+    put(&lab, "team.yaml", TEAM);
+    lab.run(&["apply", "--yes", "--wait", "healthy"]).exits(0);
+    assert_eq!((&lab.plan()["steps"], &lab.plan()["diagnostics"]), (&json!([]), &json!([])));
+    assert!(content_of(&lab, "network").unwrap().contains("kind: CiliumL2AnnouncementPolicy"));
+}
+
+#[test]
 fn a_file_that_is_cut_short_changes_nothing() {
     let lab = TestLab::start(&with_manifests(ONE_NODE));
     put(&lab, "settings.yaml", &format!("{TEAM}---\n{}", SETTINGS.replace(" {mode: one}", "\n  mode: one")));
@@ -131,6 +140,7 @@ fn status_and_waiting_for_health_name_an_entry_that_is_missing_or_has_failed() {
         })
     };
     unhealthy("failed to apply manifests/settings.yaml");
+    lab.run(&["status"]).says("failed to apply manifests/settings.yaml");
     lab.run(&["status"]).exits(0).says("manifest-unapplied").says("failed to apply manifests/settings.yaml");
     let mut watch = lab.spawn(&["watch", "--listen", "0"]);
     let site = Site::of(&mut watch);

@@ -134,6 +134,9 @@ fn one_commit_moves_a_released_control_plane_from_one_host_to_three() {
     let (lab, before) = (&restored.lab, restored.lab.kube.names("Machine"));
     let old = lab.wait_for_machines(CONTROL_PLANE, 1);
     assert_eq!(crate::spread::named(&lab.plan()), old);
+    // The lab lists it under `resources`, and is not healthy without it.
+    lab.kube
+        .apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "extras"}, "data": {"a": ""}}));
     lab.run(&["apply", "--yes", "--wait", "healthy"]).exits(0).says("nodes pv1-1 -> pv1-1, pv1-2, pv1-3");
     assert_eq!(crate::spread::settled_hosts(lab, CONTROL_PLANE), "123");
     assert_eq!(Vec::from_iter(before.into_iter().filter(|name| lab.kube.find("Machine", name).is_none())), old);
