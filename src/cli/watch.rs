@@ -65,8 +65,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let recipients = Recipients::parse(&args.backup_recipient, "--backup-recipient")?;
     let source = args.source()?;
     let (kubernetes, proxmox) = (args.kubernetes().await?, args.connection.proxmox());
-    let reconciler =
-        Reconciler::new(kubernetes.with_cache(), proxmox.clone().map_err(|error| error.to_string()), step_logger());
+    let reconciler = Reconciler::new(kubernetes, proxmox.clone().map_err(|error| error.to_string()), step_logger());
     tracing::info!(
         "watching {}, for the management cluster at {}",
         source.identity(),

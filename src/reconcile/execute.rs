@@ -25,7 +25,7 @@ use crate::proxmox::Proxmox;
 const LAST_CHECK: Duration = Duration::from_secs(2);
 
 pub struct Executor {
-    kubernetes: Kubernetes,
+    pub(super) kubernetes: Kubernetes,
     proxmox: Result<Proxmox, String>,
     listener: Listener,
     permit: Permit,

@@ -94,6 +94,13 @@ impl Reconciler {
         }
     }
 
+    /// For `watch`, whose passes read from a cache and are woken by it.
+    pub fn with_cache(mut self) -> Self {
+        self.kubernetes = self.kubernetes.with_cache();
+        self.executor.kubernetes = self.kubernetes.clone();
+        self
+    }
+
     pub fn kubernetes(&self) -> &Kubernetes {
         &self.kubernetes
     }

@@ -63,6 +63,7 @@ pub struct Watcher {
 impl Watcher {
     /// Starts reading the source.
     pub fn new(reconciler: Reconciler, source: Source) -> Result<Self, source::Error> {
+        let reconciler = reconciler.with_cache();
         let (git_refusal, refusals, mut tasks) = (Sender::default(), Sender::default(), JoinSet::new());
         tasks.spawn(refusals::track(Server::Kubernetes, reconciler.kubernetes().refusal(), refusals.clone()));
         tasks.spawn(refusals::track(Server::Git, git_refusal.subscribe(), refusals.clone()));

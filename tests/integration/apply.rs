@@ -58,6 +58,7 @@ fn the_api_server_accepts_every_rendered_object_strictly() {
 #[test]
 fn the_full_lab_converges() {
     let lab = TestLab::start(FULL);
+    lab.add_listed_secret();
     lab.run(&["apply", "--yes", "--wait", "healthy"]).exits(0);
     assert_eq!([lab.machines("prod-control-plane").len(), lab.machines("prod-system").len()], [3, 2]);
     assert_eq!(lab.kube.names("HelmChartProxy"), ["prod-cilium", "prod-keda", "prod-keda-http"]);

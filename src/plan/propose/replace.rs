@@ -37,7 +37,7 @@ pub fn add_steps(scope: &Scope, cluster: &BuiltCluster, steps: &mut Vec<Step>) {
         if let Some((step, machine)) =
             own.iter_mut().zip(named).find(|(step, _)| is_control_plane && step.writes(Kind::Machine))
         {
-            step.block(without_quorum(machines, machine));
+            step.block(without_quorum(scope, machines, machine));
             step.block(is_out_of_turn(scope, live, machine).then(|| Need::Settled(group.key.name.clone())));
         }
         steps.extend(own);
@@ -87,8 +87,11 @@ fn delete_in_turn(scope: &Scope, request: &Replacement, group: &Group, live: &Li
     old.iter().enumerate().map(step).collect()
 }
 
-fn without_quorum(machines: &[Machine], leaving: &Machine) -> Option<Blocker> {
-    let left = machines.iter().filter(|other| other.name() != leaving.name() && other.is_available()).count() as u32;
+/// A member on a host that the file calls lost does not count, even while that host still answers.
+fn without_quorum(scope: &Scope, machines: &[Machine], leaving: &Machine) -> Option<Blocker> {
+    let is_left =
+        |other: &&Machine| other.name() != leaving.name() && other.is_available() && !scope.is_on_lost_host(other);
+    let left = machines.iter().filter(is_left).count() as u32;
     let of = machines.iter().filter(|machine| machine.has_joined()).count() as u32;
     (left * 2 <= of && !leaving.object.is_terminating()).then_some(Blocker::EtcdQuorum { left, of })
 }

@@ -184,6 +184,13 @@ impl TestLab {
         lab
     }
 
+    /// Makes the Secret that the full lab lists under `resources`. Without it, that lab is not healthy.
+    pub fn add_listed_secret(&self) {
+        let kind = "addons.cluster.x-k8s.io/resource-set";
+        let data = json!({"a": "apiVersion: v1\nkind: Namespace\nmetadata: {name: csi}\n"});
+        self.kube.apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "proxmox-csi"}, "type": kind, "stringData": data}));
+    }
+
     /// Keeps a Machine from finishing its deletion, or lets it.
     #[track_caller]
     pub fn block_drain(&self, machine: &str, is_blocked: bool) {

@@ -166,7 +166,9 @@ fn a_split_keeps_the_capacity_an_upgrade_uses_the_new_copy_and_a_removed_cluster
 fn the_full_lab_is_split_and_then_resized_and_upgraded() {
     isolated(|| {
         let manifest = with_external_etcd(FULL);
-        let mut real = healthy_lab(&manifest, FULL);
+        let real = RealLab::start(&manifest, FULL);
+        real.lab.add_listed_secret();
+        let mut real = healthy(real);
         let system = real.wait_for_nodes("prod-system", 2);
         let manifest = manifest.replace("replicas: 2", "perNode: {pve-a: {replicas: 1}, pve-b: {replicas: 1}}");
         assert_eq!(split(&mut real, &manifest, "system", 2), system);

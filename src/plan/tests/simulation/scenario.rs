@@ -246,6 +246,10 @@ impl Scenario {
         self.amend(|file| {
             file.removed.extend(losses.iter().map(ToString::to_string));
             file.lost.clear();
+            // The groups of a host that is back need their addresses again.
+            if Commit::of(file.clone()).is_none() {
+                file.make_room();
+            }
             file.clusters.values_mut().for_each(|cluster| _ = cluster.renewal.get_or_insert("30d"));
         });
         let mut left = self.finish(mode);

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use jiff::SignedDuration;
+
 use super::Effect;
 use crate::model::desired::{self, Desired};
 use crate::model::kind::Kind;
@@ -37,7 +39,18 @@ impl Spread {
             let mut templates = shapes.flat_map(|shape| shape.templates());
             // Cluster API removes a failed member before the one whose successor has come.
             let has_failure = world.machines_of(group).any(|machine| machine.is_off);
-            if group.wanted() != 3 || has_failure || templates.any(|(_, name)| usable_hosts(world, desired, name) < 3) {
+            // So it does with an older one whose certificates come due in the middle of a move.
+            let renewal =
+                group.spec.renewal_days.map(|days| world.now() + SignedDuration::from_hours(24 * i64::from(days)));
+            let is_due = |machine: &Machine| machine.certificates_expire.is_some_and(|expiry| Some(expiry) < renewal);
+            let is_overtaken =
+                world.machines_of(group).any(|machine| machine.state == State::Leaving && is_due(machine))
+                    && world.machines_of(group).any(|machine| machine.state != State::Leaving && machine.is_marked());
+            if group.wanted() != 3
+                || has_failure
+                || is_overtaken
+                || templates.any(|(_, name)| usable_hosts(world, desired, name) < 3)
+            {
                 self.0.remove(name);
                 continue;
             }
