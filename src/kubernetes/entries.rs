@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Method;
+use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::list::Query;
-use super::{Error, Kubernetes, MERGE};
-use crate::base::json::text;
+use super::{Error, Kubernetes, MERGE, object_path};
+use crate::base::json::{items, text};
 use crate::model::entry::{self, DATA_KEY, Payload, Record};
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{Listing, LiveObject};
@@ -32,7 +33,12 @@ impl Kubernetes {
                 return Listing::Listed(BTreeMap::new());
             }
             let ours = format!("{}={lab},{}", marks::LAB, marks::ENTRY);
-            let query = Query { selector: Some(ours), is_metadata_only: true, ..Query::new(Kind::Secret, namespace) };
+            let query = Query {
+                selector: Some(ours),
+                is_metadata_only: true,
+                keeps_owners: true,
+                ..Query::new(Kind::Secret, namespace)
+            };
             match self.list(&query, lab).await {
                 Ok(listed) => entry::secrets(lab, &with_entries, Some(listed)),
                 Err(error) if error.is_unauthorized() => entry::secrets(lab, &with_entries, None),
@@ -58,12 +64,45 @@ impl Kubernetes {
         payload: &Payload,
         content: &SecretString,
     ) -> Result<(), Error> {
-        let (mut body, content) = (Value::clone(&apply.body), content.expose_secret().as_bytes());
-        body["metadata"]["resourceVersion"] =
-            json!(apply.resource_version.as_deref().unwrap_or(marks::VERSION_OF_NOTHING));
-        body["data"][DATA_KEY] = json!(BASE64_STANDARD.encode(content));
-        let written = self.server_side_apply(key, &body, "").await.map_err(without_content)?;
-        self.set_record(key, Some(&Record::new(&body, payload, content, text(&written["metadata"]["uid"])))).await
+        let (set, _) = entry::record_place(key).ok_or_else(|| self.unexpected("name of an entry"))?;
+        let (api_version, set_path) = self.locate(&set).await?;
+        let record = Record::all(&LiveObject::new(set.clone(), self.get(&set_path).await?)).remove(&key.name);
+        let mut content = content.expose_secret().to_owned();
+        if record.is_none() && self.was_applied(key, api_version, &content).await {
+            content += &format!("# Added again at {}\n", Timestamp::now());
+        }
+        let version = apply.resource_version.as_deref().unwrap_or(marks::VERSION_OF_NOTHING);
+        let mut body = Value::clone(&apply.body);
+        (body["metadata"]["resourceVersion"], body["data"][DATA_KEY]) =
+            (json!(version), json!(BASE64_STANDARD.encode(&content)));
+        let mut written = self.server_side_apply(key, &body, "").await;
+        // One that has lost its labels is in no list, and its UID shows that it is ours.
+        let is_unlisted = version == marks::VERSION_OF_NOTHING && written.as_ref().is_err_and(Error::is_stale);
+        if let Some(record) = record.filter(|_| is_unlisted) {
+            (body["metadata"]["resourceVersion"], body["metadata"]["uid"]) = (json!(""), json!(record.uid));
+            written = self.server_side_apply(key, &body, "").await;
+        }
+        let written = written.map_err(without_content)?;
+        // Cluster API would install what others have added, and an apply leaves that.
+        let keys = written["data"].as_object().into_iter().flat_map(|data| data.keys());
+        let added: Map<_, _> = keys.filter(|name| *name != DATA_KEY).map(|name| (name.clone(), Value::Null)).collect();
+        if !added.is_empty() {
+            self.send(Method::PATCH, &object_path(key), MERGE, Some(&json!({"data": added})))
+                .await
+                .map_err(without_content)?;
+        }
+        self.set_record(key, Some(&Record::new(&body, payload, content.as_bytes(), text(&written["metadata"]["uid"]))))
+            .await
+    }
+
+    /// Whether Cluster API may remember this content from before its file was dropped. It would then skip it, though the
+    /// objects may have been deleted since.
+    async fn was_applied(&self, secret: &ObjectKey, api_version: String, content: &str) -> bool {
+        let query = Query { api_version, ..Query::new(Kind::ClusterResourceSetBinding, &secret.namespace) };
+        let Ok(bindings) = self.list(&query, "").await else { return true };
+        let sets = bindings.values().flat_map(|binding| binding.items("/spec/bindings"));
+        let hash = entry::hash_of(content.as_bytes());
+        sets.flat_map(|set| items(&set["resources"])).any(|noted| noted["name"] == secret.name && noted["hash"] == hash)
     }
 
     pub(super) async fn set_record(&self, secret: &ObjectKey, record: Option<&Record>) -> Result<(), Error> {

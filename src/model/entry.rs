@@ -16,7 +16,7 @@ use super::live::{Listing, LiveObject, Objects};
 use super::marks;
 pub use super::payload::{Entry, Payload, Undecrypted};
 use crate::base::digest;
-use crate::base::json::text;
+use crate::base::json::{items, text};
 use crate::base::path::Path;
 
 pub const DATA_KEY: &str = "objects.yaml";
@@ -46,6 +46,11 @@ pub struct EntryChange {
     pub changed: Vec<String>,
     /// They stay in the cluster.
     pub dropped: Vec<String>,
+}
+
+/// As Cluster API notes it in a binding.
+pub fn hash_of(content: &[u8]) -> String {
+    format!("sha256:{}", digest::of_bytes(content))
 }
 
 pub fn set_name(cluster: &str) -> String {
@@ -112,7 +117,7 @@ impl Record {
             path: text(&body["metadata"]["annotations"][marks::PATH]).to_owned(),
             entry: payload.entry.clone(),
             ends_line: payload.ends_line,
-            hash: format!("sha256:{}", digest::of_bytes(content)),
+            hash: hash_of(content),
             uid: uid.to_owned(),
         }
     }
@@ -140,9 +145,14 @@ pub fn secrets(lab: &str, sets: &[&LiveObject], listed: Option<Objects>) -> List
     let mut secrets: BTreeMap<_, _> =
         listed.into_iter().flatten().map(|(key, secret)| (key, Arc::unwrap_or_clone(secret))).collect();
     for secret in secrets.values_mut() {
-        // Whoever edits the content takes that field from us.
-        let is_as_written =
-            secret.field_sets().iter().any(|fields| !fields["f:data"][format!("f:{DATA_KEY}")].is_null());
+        // Whoever edits the content takes that field from us, and whoever adds a key owns that.
+        let (own, owners) = (format!("f:{DATA_KEY}"), secret.body["metadata"]["managedFields"].take());
+        let mut keys = items(&owners)
+            .iter()
+            .filter_map(|owner| owner["fieldsV1"]["f:data"].as_object())
+            .flat_map(|data| data.keys());
+        let is_as_written = secret.field_sets().iter().any(|fields| !fields["f:data"][&own].is_null())
+            && keys.all(|key| *key == own || key == ".");
         secret.body["data"] = if is_as_written { json!({DATA_KEY: ""}) } else { json!({}) };
         (secret.body["apiVersion"], secret.body["kind"]) = (json!("v1"), json!("Secret"));
         secret.body["type"] = json!(SECRET_TYPE);

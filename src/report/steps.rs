@@ -135,7 +135,7 @@ pub fn entry_phrases(step: &Step, change: &EntryChange) -> Vec<String> {
         [named("add", &change.added), named("change", &change.changed), dropped].into_iter().flatten().collect();
     match step.action {
         _ if !phrases.is_empty() => phrases,
-        Action::Delete => vec!["delete its Secret".to_owned()],
+        Action::Delete => vec!["delete its Secret, and drop no object".to_owned()],
         _ => vec!["write its Secret again".to_owned()],
     }
 }

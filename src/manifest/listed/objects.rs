@@ -3,7 +3,7 @@
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
 use crate::base::text::clipped;
-use crate::base::yaml::{Content, Node, Position};
+use crate::base::yaml::{Content, Entry, Node, Position};
 
 /// Its API group, and a name such as `ConfigMap team/settings`.
 pub type Identity = (String, String);
@@ -99,10 +99,13 @@ pub fn check(object: &Node, is_encrypted: bool, path: &Path) -> (Option<Identity
                 .with_fix("give it a file of its own, or leave it to a chart, Argo CD or Flux"),
         );
     }
-    let has_values =
-        |key| node(&[key]).is_some_and(|values| matches!(&values.content, Content::Map(all) if !all.is_empty()));
-    if (group, kind) == ("", "Secret") && !is_encrypted && ["data", "stringData"].into_iter().any(has_values) {
-        let message = format!("{shown} is not encrypted, so anyone who can read the repository has it");
+    let is_clear = |entry: &Entry| matches!(&entry.value.content, Content::Scalar { text, .. } if !text.is_empty() && !text.starts_with("ENC["));
+    let has_clear_value = |key| {
+        node(&[key]).is_some_and(|values| matches!(&values.content, Content::Map(all) if all.iter().any(is_clear)))
+    };
+    if (group, kind) == ("", "Secret") && ["data", "stringData"].into_iter().any(has_clear_value) {
+        let message =
+            format!("{shown} has a value that is not encrypted, so anyone who can read the repository has it");
         let fix = "sops encrypt --age RECIPIENT --encrypted-regex '^(data|stringData)$' --in-place FILE";
         found.push(Diagnostic::warning("plain-secret", path, message).with_fix(fix));
     }

@@ -89,7 +89,7 @@ fn a_finding_quotes_no_line_of_a_secret() {
 #[test]
 fn a_value_added_in_the_clear_to_an_encrypted_file_gets_no_digest() {
     let with = |value: &str| ENCRYPTED.replace("stringData:\n", &format!("stringData:\n    user: {value}\n"));
-    assert_eq!(findings(&[&with("a")]), [("sops", 7)]);
+    assert_eq!(findings(&[&with("a")]), [("sops", 7), ("plain-secret", 2)]);
     assert_eq!(entry(with("a")), entry(with("b")));
     assert_ne!(entry(with("a")), entry(ENCRYPTED));
 }

@@ -103,6 +103,35 @@ fn files_are_installed_changed_repaired_and_dropped() {
 }
 
 #[test]
+fn a_file_that_comes_back_is_applied_again_and_a_secret_is_repaired_whatever_was_done_to_it() {
+    let lab = TestLab::start(&with_manifests(ONE_NODE));
+    put(&lab, "team.yaml", TEAM);
+    put(&lab, "settings.yaml", SETTINGS);
+    let converge = || lab.run(&["apply", "--yes", "--wait", "healthy"]).exits(0);
+    converge();
+    let (name, noted) =
+        (secret_of(&lab, "team").unwrap(), || lab.kube.get("ClusterResourceSetBinding", "lab1")["spec"].take());
+    let first = noted();
+    for edit in
+        [json!({"metadata": {"labels": {"labform.dev/entry": null}}}), json!({"stringData": {"more": SETTINGS}})]
+    {
+        lab.kube.patch("Secret", &name, edit);
+        converge().says("manifests/team.yaml: write its Secret again");
+        assert_eq!(lab.kube.get("Secret", &name)["data"], json!({"objects.yaml": BASE64_STANDARD.encode(TEAM)}));
+    }
+    assert_eq!(noted(), first);
+
+    let [settings, renamed] = ["settings.yaml", "renamed.yaml"].map(|name| lab.dir.join("manifests").join(name));
+    fs::rename(&settings, &renamed).unwrap();
+    assert!(objects(&lab.plan()).iter().all(|file| file["dropped"] == json!([])));
+    fs::remove_file(renamed).unwrap();
+    converge();
+    put(&lab, "settings.yaml", SETTINGS);
+    converge();
+    assert_ne!(noted(), first, "Cluster API skips an entry whose hash it has noted");
+}
+
+#[test]
 fn the_complete_example_converges() {
     let lab = TestLab::start(include_str!("../../../labs/complete.yaml"));
     put(&lab, "team.yaml", TEAM);

@@ -49,6 +49,14 @@ fn objects_arrive_follow_pushes_and_reverts_and_a_failure_is_named() {
         let apply =
             |real: &RealLab| real.lab.run(&["apply", "--yes", "--take-over", "--wait", "healthy", "--timeout", "2s"]);
         real.until("every entry is applied", |real| apply(real).code == 0);
+        std::fs::remove_file(real.lab.dir.join("manifests/secret.yaml")).unwrap();
+        put(&real.lab, "other.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: other}}\n");
+        std::fs::remove_file(real.lab.dir.join("manifests/team.yaml")).unwrap();
+        real.until("the files are dropped", |real| apply(real).code == 0);
+        workload.in_namespace("team").delete("LimitRange", "defaults");
+        put(&real.lab, "team.yaml", TEAM);
+        real.until("the file is back", |real| apply(real).code == 0);
+        assert_eq!(workload.in_namespace("team").names("LimitRange"), ["defaults"]);
         put(&real.lab, "refused.yaml", REFUSED);
         real.lab.edit("    manifests:", "    resources: [{secret: extra}]\n    manifests:");
         let failure = "failed to apply manifests/refused.yaml";

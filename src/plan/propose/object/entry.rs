@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::model::comparison::Comparison;
+use crate::model::desired::Object;
 use crate::model::entry::{self, Entry};
 use crate::model::kind::Kind;
 use crate::model::live::LiveObject;
@@ -36,5 +37,14 @@ pub fn complete(scope: &Scope, step: &mut Step) {
     step.edits.clear();
     let after = step.apply().map(|_| json!({&new.source: new.objects}));
     step.comparison = Some(Comparison { before: json!({&new.source: old.objects}), after }.pack());
-    step.purpose = Purpose::Entry(new.change_from(&old).into());
+    let mut change = new.change_from(&old);
+    // An object that moves to another file is not dropped, and must not be deleted by hand.
+    let is_sibling = |object: &&Object| {
+        !change.dropped.is_empty()
+            && entry::record_place(&object.key).map(|it| it.0) == entry::record_place(&key).map(|it| it.0)
+    };
+    let siblings: Vec<_> =
+        scope.desired.objects.iter().filter(is_sibling).filter_map(|it| it.payload.as_ref()).collect();
+    change.dropped.retain(|name| siblings.iter().all(|file| !file.entry.objects.contains_key(name)));
+    step.purpose = Purpose::Entry(change.into());
 }
