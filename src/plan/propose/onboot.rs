@@ -38,7 +38,7 @@ pub fn step(
         |group: &&Group| group.by_source().iter().any(|part| inherited(scope, seen, part) == Some(!is_on));
     let will_grow = |group: &Group| growing.contains(&group.path) || lacks_vms(scope, seen, &group.key);
     let is_awaited = vms.is_empty();
-    if is_awaited && !wanted.groups().filter(inherits_wrongly).any(will_grow) {
+    if is_awaited && !wanted.groups().filter(inherits_wrongly).any(will_grow) && !places_wrongly(scope, seen, cluster) {
         return None;
     }
 
@@ -82,6 +82,18 @@ pub fn hold_with_growth(scope: &Scope, cluster: &BuiltCluster, steps: &mut [Step
     }
 }
 
+/// Whether a spread control plane is making a machine from an earlier template, which may pass on the wrong setting.
+fn places_wrongly(scope: &Scope, seen: &Observation, cluster: &BuiltCluster) -> bool {
+    let Some((live, list)) = cluster.control_plane(scope).and_then(|live| Some((live, scope.host_list(live)?))) else {
+        return false;
+    };
+    let mut templates = list.hosts.values().map(|host| seen.template(host.vmid));
+    let is_new =
+        |machine: &Machine| !machine.object.is_terminating() && !machine.has_joined() && !has_started(machine, seen);
+    scope.machines.seen(&live.key).iter().any(is_new)
+        && templates.any(|vm| vm.is_none_or(|vm| vm.starts_on_boot != cluster.wanted.start_on_boot))
+}
+
 /// The setting that a group's new VMs get from their template, which may have yet to be made.
 fn inherited(scope: &Scope, seen: &Observation, group: &Group) -> Option<bool> {
     passed_on(scope.desired.proxmox.as_ref()?, seen, group.source.vmid)
@@ -89,7 +101,9 @@ fn inherited(scope: &Scope, seen: &Observation, group: &Group) -> Option<bool> {
 
 fn passed_on(proxmox: &WantedProxmox, seen: &Observation, vmid: u32) -> Option<bool> {
     let (wanted, node) = proxmox.declaring(vmid)?;
-    seen.template(vmid).map(|vm| vm.starts_on_boot).or_else(|| match &wanted.origin {
+    // An unfinished one keeps the setting that an earlier attempt gave it.
+    let unfinished = || seen.vm(vmid).filter(|vm| vm.starts_on_boot);
+    seen.template(vmid).or_else(unfinished).map(|vm| vm.starts_on_boot).or_else(|| match &wanted.origin {
         TemplateOrigin::Existing => None,
         TemplateOrigin::Image(_) | TemplateOrigin::Bake(_) => Some(wanted.start_on_boot),
         TemplateOrigin::CopyFrom(node) => {

@@ -517,12 +517,14 @@ fn only_the_placement_of_an_owners_autoscaler_is_patched() {
 
 #[test]
 fn a_member_is_not_replaced_while_another_is_on_a_host_that_is_called_lost() {
-    let world = on_three_hosts();
+    let spread = |text: &str| edited(text, "nodes: h1, cores", "nodes: [h1, h2, h3], replicas: 3, cores");
+    let mut world = on_three_hosts();
+    world.converge(&desired(&spread(THREE_HOSTS)));
     let is_on_h3 =
         |machine: &&world::Machine| machine.group.kind == Kind::KubeadmControlPlane && machine.host() == Some("h3");
     let target = world.machines.iter().find(is_on_h3).unwrap().name.clone();
     let replacement = Some(crate::model::desired::Replacement { target, at: world.now() });
-    let plan = world.plan(&Desired { replacement, ..desired(&without_h2()) });
+    let plan = world.plan(&Desired { replacement, ..desired(&spread(&without_h2())) });
     let deletion = plan.steps.iter().find(|step| step.writes(Kind::Machine)).unwrap();
     assert_eq!(deletion.gate().held(), Some(&crate::model::plan::Blocker::EtcdQuorum { left: 1, of: 3 }));
 }

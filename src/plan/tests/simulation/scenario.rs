@@ -226,7 +226,7 @@ impl Scenario {
                 if !self.amend(File::make_room) {
                     // The file has the room, so the step that brings it has to be held.
                     assert!(self.oracle.has_holds(), "neither empty nor held: {step}");
-                    return Left::Held(step.clone());
+                    return if self.oracle.has_errors() { Left::Errors } else { Left::Held(step.clone()) };
                 }
                 self.tally.note(Circumstance::RoomAdded);
                 return self.finish(mode);

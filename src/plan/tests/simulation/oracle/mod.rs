@@ -118,6 +118,10 @@ impl Oracle {
         self.approvals.last().is_some_and(|shown| shown.steps().iter().any(|step| !step["held"].is_null()))
     }
 
+    pub fn has_errors(&self) -> bool {
+        self.approvals.last().is_some_and(Shown::has_errors)
+    }
+
     pub fn check_done(&self, world: &World, desired: &Desired, approval: usize, step: &str) {
         goals::check_done(world, desired, &self.approvals[approval], step);
     }

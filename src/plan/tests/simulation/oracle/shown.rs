@@ -34,6 +34,10 @@ impl Shown {
         items(&self.json["steps"])
     }
 
+    pub fn has_errors(&self) -> bool {
+        items(&self.json["diagnostics"]).iter().any(|finding| finding["severity"] == "error")
+    }
+
     /// The steps that were approved for a group, or for its whole cluster.
     fn approved_for(&self, group: &ObjectKey, cluster: &str) -> impl Iterator<Item = &Value> + Clone {
         let is = |step: &Value, kind: Kind, name: &str| step["kind"] == kind.name() && step["name"] == name;
