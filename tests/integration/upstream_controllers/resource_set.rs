@@ -3,8 +3,9 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
+use super::changes::{healthy_lab, with_external_etcd};
+use super::isolated;
 use super::real_lab::RealLab;
-use super::{CONTROL_PLANE, isolated};
 use crate::manifests::{TEAM, put, with_manifests};
 use crate::support::*;
 
@@ -17,9 +18,8 @@ const REFUSED: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, nam
 fn objects_arrive_follow_pushes_and_reverts_and_a_failure_is_named() {
     isolated(|| {
         let bare = ONE_NODE.replace("      bridge: vmbr0\n", "      bridge: vmbr0\n      cni: none\n");
-        let mut real = RealLab::start(&bare, &bare);
-        real.apply(&[]);
-        real.wait_for_nodes(CONTROL_PLANE, 1);
+        let bare = with_external_etcd(&bare);
+        let mut real = healthy_lab(&bare, &bare);
         real.lab.write(&with_manifests(&bare));
         let (repository, manifest, workload) = (Repository::create(), real.lab.manifest(), real.workload());
         let push = |team: &str| {
