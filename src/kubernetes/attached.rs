@@ -76,8 +76,7 @@ impl Kubernetes {
     /// Such as `cluster.x-k8s.io/v1beta1`.
     pub(super) async fn cluster_api_version(&self) -> Result<String, Error> {
         let group = self.get_or_recall(&format!("/apis/{}", Kind::Cluster.api().group)).await?;
-        let unusable =
-            || Error::Unreachable { server: self.server.clone(), reason: "its reply names no version".into() };
+        let unusable = || self.unreachable("its reply names no version");
         group["preferredVersion"]["groupVersion"].as_str().map(str::to_owned).ok_or_else(unusable)
     }
 

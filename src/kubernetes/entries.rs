@@ -18,7 +18,7 @@ use crate::model::marks;
 use crate::model::plan::Apply;
 
 impl Kubernetes {
-    /// Adds those two kinds to the listings of a namespace. It costs a lab without sets no request.
+    /// Adds those Secrets and bindings to the listings of a namespace. A lab without sets makes no request for them.
     pub(super) async fn add_entries(&self, lab: &str, namespace: &str, listings: &mut BTreeMap<Kind, Listing>) {
         let sets: Vec<&LiveObject> = match listings.get(&Kind::ClusterResourceSet) {
             Some(Listing::Listed(sets) | Listing::OwnNamespace(sets)) => {
@@ -83,7 +83,7 @@ impl Kubernetes {
             written = self.server_side_apply(key, &body, "").await;
         }
         let written = written.map_err(without_content)?;
-        // Cluster API would install what others have added, and an apply leaves that.
+        // Remove keys that others have added: an apply keeps them, and Cluster API would install their content.
         let keys = written["data"].as_object().into_iter().flat_map(|data| data.keys());
         let added: Map<_, _> = keys.filter(|name| *name != DATA_KEY).map(|name| (name.clone(), Value::Null)).collect();
         if !added.is_empty() {

@@ -148,8 +148,7 @@ impl Kubernetes {
         let reply =
             self.exchange(Method::GET, &path, if query.is_metadata_only { METADATA } else { JSON }, None).await?;
         // An object that cannot be read would pass for absent.
-        let nameless =
-            || Error::Unreachable { server: self.server.clone(), reason: "it lists a nameless object".into() };
+        let nameless = || self.unreachable("it lists a nameless object");
         let convert = |item| listed_object(query, lab, item).map(Arc::new).ok_or_else(nameless);
         let mut objects = Objects::new();
         let mut add =

@@ -167,8 +167,7 @@ impl Kubernetes {
 
     fn parse<'a, T: Deserialize<'a>>(&self, reply: &'a str) -> Result<T, Error> {
         // serde's message may quote the reply, which can be a Secret.
-        let reason = || "its reply is not what Kubernetes sends".into();
-        serde_json::from_str(reply).map_err(|_| Error::Unreachable { server: self.server.clone(), reason: reason() })
+        serde_json::from_str(reply).map_err(|_| self.unreachable("its reply is not what Kubernetes sends"))
     }
 
     /// The generated types accept any JSON object, so this checks `kind` to refuse a proxy's own reply.
@@ -177,13 +176,17 @@ impl Kubernetes {
         object.ok_or_else(|| self.unexpected(T::KIND))
     }
 
+    fn unreachable(&self, reason: impl Into<String>) -> Error {
+        Error::Unreachable { server: self.server.clone(), reason: reason.into() }
+    }
+
     fn unexpected(&self, kind: &str) -> Error {
-        Error::Unreachable { server: self.server.clone(), reason: format!("its reply is not a {kind}") }
+        self.unreachable(format!("its reply is not a {kind}"))
     }
 
     fn error(&self, error: kube::Error) -> Error {
         let kube::Error::Api(status) = error else {
-            return Error::Unreachable { server: self.server.clone(), reason: error_chain(&error) };
+            return self.unreachable(error_chain(&error));
         };
         let explained = self.refusal.borrow().clone().filter(|_| status.code == 401);
         Error::Refused { code: status.code, message: explained.unwrap_or_else(|| status.message.trim().to_owned()) }
@@ -209,7 +212,7 @@ impl Kubernetes {
         body: Option<&Value>,
     ) -> Result<String, Error> {
         tracing::debug!("Kubernetes: {method} {path}");
-        let unreachable = |reason: String| Error::Unreachable { server: self.server.clone(), reason };
+        let unreachable = |reason: String| self.unreachable(reason);
         let writes = self.begin_write(&method, path);
         let request = Request::builder()
             .method(method)

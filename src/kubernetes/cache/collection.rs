@@ -38,18 +38,21 @@ pub struct Collection {
     was_read: AtomicBool,
 }
 
-/// A write in flight. Dropped without its version, it leaves the collection in doubt.
-pub struct Write(Arc<Watch>, Option<u64>);
+/// A write in flight. If it ends without a resource version, the next read lists from the server.
+pub struct Write {
+    watch: Arc<Watch>,
+    version: Option<u64>,
+}
 
 impl Write {
     pub fn end(mut self, version: Option<u64>) {
-        self.1 = version;
+        self.version = version;
     }
 }
 
 impl Drop for Write {
     fn drop(&mut self) {
-        self.0.contents.send_modify(|contents| match self.1 {
+        self.watch.contents.send_modify(|contents| match self.version {
             Some(version) => contents.awaited = contents.awaited.max(version),
             None => contents.unseen_writes += 1,
         });
@@ -84,7 +87,7 @@ impl Collection {
     }
 
     pub fn begin_write(&self) -> Write {
-        Write(self.watch.clone(), None)
+        Write { watch: self.watch.clone(), version: None }
     }
 
     pub async fn read(&self, access: Access) -> Result<Objects, Error> {
@@ -94,8 +97,7 @@ impl Collection {
         };
         until(FIRST_LIST, |contents| contents.objects.is_some() || contents.failure.is_some()).await;
         if access == Access::Memory {
-            let silent =
-                || Error::Unreachable { server: client.server.clone(), reason: "it has not answered yet".into() };
+            let silent = || client.unreachable("it has not answered yet");
             let Contents { objects, failure, .. } = &*contents.borrow();
             return failure.clone().map_or_else(|| objects.clone().ok_or_else(silent), Err);
         }
@@ -122,7 +124,7 @@ impl Collection {
             contents.unseen_writes = contents.unseen_writes.saturating_sub(unseen_writes);
             contents.awaited =
                 objects.values().map(|it| number(it.resource_version())).fold(contents.awaited, u64::max);
-            // While its task runs, that must stay the only writer, or a late event could undo what the list has seen.
+            // Store the list only if the watch has stopped: otherwise a late event could overwrite a newer object.
             if let Some(refused_at) = contents.refused_at {
                 retries_watch = contents.failure.take().is_some() || refused_at.elapsed() > REFUSAL_KEPT;
                 contents.objects = Some(objects.clone());

@@ -78,7 +78,6 @@ impl Watch {
             None => version.insert(self.list().await?),
         };
         let Self { client, query, .. } = self;
-        let unreachable = |reason: &str| Error::Unreachable { server: client.server.clone(), reason: reason.into() };
         let lifetime = LIFETIME.as_secs().to_string();
         let options = [
             ("watch", "true"),
@@ -88,10 +87,10 @@ impl Watch {
         ];
         let request =
             Request::get(query.path(&options)).header(ACCEPT, if query.is_metadata_only { METADATA } else { JSON });
-        let request = request.body(Vec::new()).map_err(|error| unreachable(&error.to_string()))?;
+        let request = request.body(Vec::new()).map_err(|error| client.unreachable(error.to_string()))?;
         let events = timeout(REQUEST_TIMEOUT, client.client.request_events::<Value>(request)).await;
         let mut events =
-            pin!(events.map_err(|_| unreachable("it does not answer"))?.map_err(|error| client.error(error))?);
+            pin!(events.map_err(|_| client.unreachable("it does not answer"))?.map_err(|error| client.error(error))?);
         self.contents.send_modify(|contents| (contents.is_watched, contents.failure) = (true, None));
         while let Ok(Some(event)) = timeout(LIFETIME + REQUEST_TIMEOUT, events.next()).await {
             *version = match event {
@@ -114,7 +113,8 @@ impl Watch {
         let (objects, version) = self.client.list_from_server(&self.query, &self.lab, known.as_ref()).await?;
         let mut is_first = false;
         self.contents.send_modify(|contents| {
-            is_first = contents.objects.replace(objects).is_none() & contents.failure.take().is_none();
+            is_first = contents.objects.is_none() && contents.failure.is_none();
+            (contents.objects, contents.failure) = (Some(objects), None);
             (contents.is_watched, contents.seen) = (true, number(&version));
         });
         // Anything may have happened while the watch was down.
