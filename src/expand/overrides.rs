@@ -14,7 +14,7 @@ use crate::manifest::spec::Patch;
 use crate::model::compat::field_name;
 use crate::model::kind::Kind;
 
-/// It comes from the names of the lab and the cluster, which keep all their other effects.
+/// Overriding the tags needs no warning: they come from the lab's and the cluster's names, not from a key of their own.
 const VM_TAGS: &str = "/spec/template/spec/tags";
 /// The maps in which a cluster, a control plane or a pool has keys that reach all of its objects.
 const SECTIONS: [&str; 4] = ["network", "bootstrap", "rollout", "healthCheck"];
@@ -59,7 +59,7 @@ pub fn of_merge(body: &Value, merge: &Value) -> Vec<Override> {
     found
 }
 
-/// None also if the `previous` operation tests the value, since an edit then fails the patch.
+/// What a JSON Patch operation overrides. A value that `previous` tests does not count: editing it fails the patch.
 pub fn of_operation(body: &Value, operation: &Value, previous: &Value) -> Option<Override> {
     let at = operation["path"].as_str().filter(|at| *at != VM_TAGS && operation["op"] != "test")?;
     let is_insertion = operation["op"] != "remove"
@@ -82,7 +82,7 @@ pub fn stated(all: &[Override]) -> BTreeMap<String, Value> {
 }
 
 /// A patch, as it is applied to one object.
-pub struct Application<'a> {
+pub struct AppliedPatch<'a> {
     pub lab: &'a Lab,
     pub patch: &'a Patch,
     /// The cluster, control plane, pool or group that states the patch.
@@ -94,7 +94,7 @@ pub struct Application<'a> {
     pub original: &'a Value,
 }
 
-impl Application<'_> {
+impl AppliedPatch<'_> {
     /// With `overrides`, any other value is an edit that the patch hides. Without, only a key can tell what was meant.
     pub fn warning(&self, found: &Override) -> Option<Diagnostic> {
         let (field, patch) = (found.field(), self.patch_path);

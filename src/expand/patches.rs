@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::admission;
 use super::budget::Budget;
-use super::overrides::{self, Application, Override};
+use super::overrides::{self, AppliedPatch, Override};
 use crate::base::diagnostic::{Diagnostic, Findings, MAX_FINDINGS};
 use crate::base::footprint;
 use crate::base::json::follow;
@@ -73,9 +73,9 @@ impl<'a> Patches<'a> {
                     selector_patch = Some(at.clone());
                 }
                 let (lab, owner) = (self.lab, &owner);
-                let application = Application { lab, patch, owner, patch_path: at, kind, object_path: path, original };
+                let applied = AppliedPatch { lab, patch, owner, patch_path: at, kind, object_path: path, original };
                 let room = MAX_FINDINGS.saturating_sub(self.warnings.len());
-                let warnings = overridden.iter().filter_map(|found| application.warning(found)).take(room);
+                let warnings = overridden.iter().filter_map(|found| applied.warning(found)).take(room);
                 self.warnings.extend(warnings.map(|warning| (warning.message.clone(), warning)));
             }
         }
