@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::proxmox_scene::findings;
-use crate::support::{HOMELAB, ONE_NODE, Output, Running, TestLab};
+use crate::support::{HOMELAB, ONE_NODE, Output, Running, TestLab, eventually};
 
 const HAND_MADE: &str = include_str!("../fixtures/hand-made.yaml");
 const EXTRAS: &str = include_str!("../fixtures/hand-made-extras.yaml");
@@ -102,6 +102,12 @@ fn vitals(lab: &TestLab) -> Vec<Value> {
 fn settle(lab: &TestLab) {
     lab.wait_for_machines("attic-control-plane", 1);
     lab.kube.names("MachineDeployment").iter().for_each(|group| _ = lab.wait_for_machines(group, 2));
+    // These get their owner or finalizer before their status, and may do so after the machines are up.
+    for kind in ["MachineHealthCheck", "HelmChartProxy"] {
+        eventually(&format!("each {kind} has a status"), || {
+            lab.kube.list(kind).iter().all(|it| it["status"].is_object())
+        });
+    }
 }
 
 fn adopt(lab: &TestLab) -> Output {
