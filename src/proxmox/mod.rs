@@ -31,6 +31,7 @@ use std::sync::Arc;
 pub use self::certificate::Untrusted;
 pub use self::error::Error;
 pub use self::management::WatchFiles;
+pub use self::observe::KnownVms;
 pub use self::settings::Settings;
 pub use self::trust::{Fingerprint, Trust};
 

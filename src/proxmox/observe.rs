@@ -13,7 +13,10 @@ use crate::model::desired::Desired;
 use crate::model::live::Known;
 use crate::model::marks;
 use crate::model::proxmox::rights::{self, Rights, View};
-use crate::model::proxmox::{Guest, HardwareFacts, Marker, Node, Observation, ProxmoxState, WantedProxmox};
+use crate::model::proxmox::{Guest, HardwareFacts, Marker, Node, Observation, ProxmoxState, Vm, WantedProxmox};
+
+/// The settings of machines' VMs from an earlier look, each with the guest as it was listed then.
+pub type KnownVms = BTreeMap<u32, (Guest, Vm)>;
 
 /// Which nodes and VMIDs are read in detail.
 #[derive(Clone, Copy)]
@@ -23,6 +26,7 @@ enum Scope<'a> {
         name: &'a str,
         wanted: &'a WantedProxmox,
         untagged: &'a BTreeSet<u32>,
+        known: &'a KnownVms,
     },
     Everything,
 }
@@ -46,6 +50,11 @@ impl Scope<'_> {
         ours.map(|(vmid, _)| vmid).chain(declared).chain(management).copied().collect()
     }
 
+    fn known_vm(self, vmid: u32, guest: &Guest) -> Option<Vm> {
+        let Scope::Lab { known, .. } = self else { return None };
+        known.get(&vmid).filter(|(earlier, _)| earlier == guest).map(|(_, vm)| vm.clone())
+    }
+
     fn is_machine(self, vmid: u32, guest: &Guest) -> bool {
         let Scope::Lab { name, untagged, .. } = self else { return false };
         let prefix = marks::vm_tag(name, "");
@@ -65,9 +74,14 @@ impl Proxmox {
 
     /// Also reads the settings of these VMs, which belong to machines but lack the lab's tag.
     pub async fn observe_with(&self, desired: &Desired, untagged: &BTreeSet<u32>) -> ProxmoxState {
+        self.observe_again(desired, untagged, &KnownVms::new()).await
+    }
+
+    /// Does not read the settings of a known VM that is listed as before.
+    pub async fn observe_again(&self, desired: &Desired, untagged: &BTreeSet<u32>, known: &KnownVms) -> ProxmoxState {
         let nothing = WantedProxmox::default();
         let wanted = desired.proxmox.as_ref().unwrap_or(&nothing);
-        self.state(Scope::Lab { name: &desired.lab, wanted, untagged }).await
+        self.state(Scope::Lab { name: &desired.lab, wanted, untagged, known }).await
     }
 
     /// Every node and every template, for when there is no manifest yet.
@@ -102,7 +116,7 @@ impl Proxmox {
             scope.is_machine(**vmid, guest) && members.require_online(&guest.node).is_ok()
         };
         let configs: Vec<_> =
-            guests.iter().filter(is_readable).map(|(vmid, guest)| self.config(&guest.node, *vmid)).collect();
+            guests.iter().filter(is_readable).map(|(vmid, guest)| self.machine_vm(*vmid, guest, scope)).collect();
         let (states, configs) = tokio::join!(join_all(states), join_all(configs));
         let states = vmids.into_iter().zip(states.into_iter().map(known)).collect();
         let mut seen = Observation {
@@ -121,6 +135,13 @@ impl Proxmox {
             seen.hardware = self.hardware(wanted, &seen).await;
         }
         Ok(ProxmoxState::Observed(seen))
+    }
+
+    async fn machine_vm(&self, vmid: u32, guest: &Guest, scope: Scope<'_>) -> Option<Vm> {
+        match scope.known_vm(vmid, guest) {
+            Some(vm) => Some(vm),
+            None => self.config(&guest.node, vmid).await.ok(),
+        }
     }
 
     async fn node(&self, name: &str, member: &Member, scope: Scope<'_>, rights: &Rights, resources: &[Value]) -> Node {

@@ -1,6 +1,6 @@
 //! The latest look at Proxmox. Looks run in the background, so a slow host never stalls the repair of Kubernetes drift.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,10 +13,12 @@ use crate::model::desired::Desired;
 use crate::model::kind::Kind;
 use crate::model::live::Live;
 use crate::model::marks;
-use crate::model::proxmox::{ProxmoxState, asks_more_of_capmox};
-use crate::proxmox::Proxmox;
+use crate::model::proxmox::{Observation, ProxmoxState, Vm, asks_more_of_capmox};
+use crate::proxmox::{KnownVms, Proxmox};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(60);
+/// A poll reads the settings of this many unchanged VMs, in turn, so that a large lab is as quiet as a small one.
+const VMS_PER_POLL: usize = 20;
 /// While it cannot be read. Such a look is one request.
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 const NOT_ANSWERED: &str = "Proxmox has not answered yet";
@@ -41,6 +43,10 @@ pub struct ProxmoxView {
     subject: Option<Arc<Desired>>,
     latest: Option<(Instant, Arc<ProxmoxState>)>,
     pending: JoinSet<ProxmoxState>,
+    /// Whether a poll has kept some VMs' settings from an earlier look. No write is decided on those.
+    is_partial: bool,
+    /// The last VM whose turn it was in a poll.
+    polled_vmid: u32,
     /// The VMIDs of the lab's machines at the last pass.
     vmids: BTreeSet<u32>,
     /// The VMIDs of machines whose VMs lack the lab's tag, as those of an adopted cluster do.
@@ -62,6 +68,8 @@ impl ProxmoxView {
             subject: None,
             latest: None,
             pending,
+            is_partial: false,
+            polled_vmid: 0,
             vmids,
             untagged,
             has_vms: false,
@@ -104,7 +112,7 @@ impl ProxmoxView {
 
     /// Forgets what was seen before a write.
     pub fn invalidate(&mut self) {
-        (self.latest, self.pending, self.is_awaited) = (None, JoinSet::new(), false);
+        (self.latest, self.pending, self.is_awaited, self.is_partial) = (None, JoinSet::new(), false, false);
     }
 
     pub async fn state(&mut self, desired: &Arc<Desired>, freshness: Freshness) -> Arc<ProxmoxState> {
@@ -115,7 +123,8 @@ impl ProxmoxView {
             let asks_the_same = || subject.lab == desired.lab && subject.proxmox == desired.proxmox;
             Arc::ptr_eq(&subject, desired) || (!self.is_stale && asks_the_same())
         };
-        if !self.subject.replace(desired.clone()).is_some_and(still_serves) || freshness == Freshness::Now {
+        let is_too_old = freshness == Freshness::Now || (freshness == Freshness::Recent && self.is_partial);
+        if !self.subject.replace(desired.clone()).is_some_and(still_serves) || is_too_old {
             self.invalidate();
         }
         if let Some((_, state)) =
@@ -143,6 +152,9 @@ impl ProxmoxView {
             if let Some((at, state)) = known.as_ref().filter(|_| self.pending.is_empty()) {
                 let is_unread = matches!(**state, ProxmoxState::Unknown(_));
                 sleep_until(*at + if is_unread { RETRY_INTERVAL } else { POLL_INTERVAL }).await;
+                let kept = state.observed().map(|seen| kept_in_poll(seen, &mut self.polled_vmid)).unwrap_or_default();
+                self.is_partial = !kept.is_empty();
+                self.begin_look(desired, kept);
             }
             if Some(self.read(desired).await) != known.map(|(_, state)| state) {
                 return;
@@ -150,16 +162,23 @@ impl ProxmoxView {
         }
     }
 
+    fn begin_look(&mut self, desired: &Arc<Desired>, known: KnownVms) {
+        let (client, desired, untagged) = (self.client.clone(), desired.clone(), self.untagged.clone());
+        let kubernetes = self.kubernetes.clone();
+        self.pending.spawn(async move {
+            match client {
+                Ok(client) => {
+                    let state = client.observe_again(&desired, &untagged, &known).await;
+                    with_capmox_rights(state, &client, &kubernetes, &desired).await
+                }
+                Err(reason) => ProxmoxState::Unknown(reason),
+            }
+        });
+    }
+
     async fn read(&mut self, desired: &Arc<Desired>) -> Arc<ProxmoxState> {
         if self.pending.is_empty() {
-            let (client, desired, untagged) = (self.client.clone(), desired.clone(), self.untagged.clone());
-            let kubernetes = self.kubernetes.clone();
-            self.pending.spawn(async move {
-                match client {
-                    Ok(client) => look(&client, &kubernetes, &desired, &untagged).await,
-                    Err(reason) => ProxmoxState::Unknown(reason),
-                }
-            });
+            self.begin_look(desired, KnownVms::new());
         }
         let seen = self.pending.join_next().await.and_then(Result::ok);
         let state = Arc::new(seen.unwrap_or_else(|| ProxmoxState::Unknown(NOT_ANSWERED.into())));
@@ -168,8 +187,25 @@ impl ProxmoxView {
     }
 }
 
-async fn look(client: &Proxmox, kubernetes: &Kubernetes, desired: &Desired, untagged: &BTreeSet<u32>) -> ProxmoxState {
-    let mut state = client.observe_with(desired, untagged).await;
+/// All VMs but the next few after `polled_vmid`, which moves past those.
+fn not_due<'a>(vms: &'a BTreeMap<u32, Vm>, polled_vmid: &mut u32) -> Vec<&'a Vm> {
+    let (earlier, later): (Vec<&Vm>, Vec<&Vm>) = vms.values().partition(|vm| vm.vmid <= *polled_vmid);
+    let mut in_turn = later.into_iter().chain(earlier);
+    in_turn.by_ref().take(VMS_PER_POLL).for_each(|vm| *polled_vmid = vm.vmid);
+    in_turn.collect()
+}
+
+fn kept_in_poll(seen: &Observation, polled_vmid: &mut u32) -> KnownVms {
+    let with_guest = |vm: &Vm| Some((vm.vmid, (seen.guests.as_ref().ok()?.get(&vm.vmid)?.clone(), vm.clone())));
+    not_due(&seen.machine_vms, polled_vmid).into_iter().filter_map(with_guest).collect()
+}
+
+async fn with_capmox_rights(
+    mut state: ProxmoxState,
+    client: &Proxmox,
+    kubernetes: &Kubernetes,
+    desired: &Desired,
+) -> ProxmoxState {
     if let (ProxmoxState::Observed(seen), Some(wanted)) = (&mut state, &desired.proxmox)
         && asks_more_of_capmox(wanted, seen)
         && let Some(token) = kubernetes.capmox_token(&desired.namespace, wanted.credentials_secret.as_deref()).await
@@ -177,4 +213,23 @@ async fn look(client: &Proxmox, kubernetes: &Kubernetes, desired: &Desired, unta
         seen.hardware.capmox_rights = Some(client.rights_of(&token).await.map_err(|error| error.to_string()));
     }
     state
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn polls_read_every_vm_in_turn_and_all_of_a_small_lab_each_time() {
+        let vms = |count: u32| (100..100 + count).map(|vmid| (vmid, Vm { vmid, ..Vm::default() })).collect();
+        let (large, mut polled_vmid) = (vms(50), 0);
+        let mut poll = || {
+            let kept: Vec<u32> = not_due(&large, &mut polled_vmid).iter().map(|vm| vm.vmid).collect();
+            (100..150).filter(|vmid| !kept.contains(vmid)).collect::<Vec<_>>()
+        };
+        assert_eq!(poll(), Vec::from_iter(100..120));
+        assert_eq!(poll(), Vec::from_iter(120..140));
+        assert_eq!(poll(), Vec::from_iter((100..110).chain(140..150)));
+        assert!(not_due(&vms(20), &mut 105).is_empty());
+    }
 }
