@@ -55,7 +55,7 @@ impl Parsed {
 
     pub fn expand(self) -> Result<Loaded, Vec<Diagnostic>> {
         let Self { file, content, files, lab } = self;
-        Ok(Loaded { target: Target::expand(lab, &files)?, file, content, files })
+        Ok(Loaded { target: Target::expand(lab, &files, None)?, file, content, files })
     }
 }
 

@@ -38,7 +38,11 @@ impl Budget {
         self.add_bytes(number * 2 * PER_VALUE, path)
     }
 
-    fn add_bytes(&mut self, bytes: usize, path: &Path) -> Result<(), Diagnostic> {
+    pub fn used(&self) -> usize {
+        self.objects
+    }
+
+    pub fn add_bytes(&mut self, bytes: usize, path: &Path) -> Result<(), Diagnostic> {
         self.objects += bytes;
         let fix = "split the lab, or move large files to Secrets: each group gets a copy of its cluster's `bootstrap` and `patches`";
         self.check(self.objects, MAX_LAB_BYTES, path, "the lab's objects pass", fix)

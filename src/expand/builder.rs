@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use super::budget::Budget;
+use super::cache::{Cached, ObjectCache};
 use super::patches::Patches;
+use super::template::Template;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::digest;
 use crate::base::path::Path;
@@ -23,12 +25,20 @@ pub struct Builder<'a> {
     pub budget: &'a mut Budget,
     objects: Vec<Object>,
     patches: Patches<'a>,
+    cache: Option<&'a mut ObjectCache>,
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(lab: &'a Lab, spec: &'a spec::Cluster, name: &str, path: &Path, budget: &'a mut Budget) -> Self {
+    pub fn new(
+        lab: &'a Lab,
+        spec: &'a spec::Cluster,
+        name: &str,
+        path: &Path,
+        budget: &'a mut Budget,
+        cache: Option<&'a mut ObjectCache>,
+    ) -> Self {
         let patches = Patches::of(lab, spec, path);
-        Self { lab: lab.spec(), spec, cluster: name.to_owned(), budget, objects: Vec::new(), patches }
+        Self { lab: lab.spec(), spec, cluster: name.to_owned(), budget, objects: Vec::new(), patches, cache }
     }
 
     pub fn key(&self, kind: Kind, name: &str) -> ObjectKey {
@@ -48,6 +58,39 @@ impl<'a> Builder<'a> {
         self.budget.add_object(&object)?;
         object.set_hash();
         Ok(self.objects.push_mut(object))
+    }
+
+    /// As `add`, for what a lab has many of. Without patches, the arguments and the lab's names decide the object.
+    pub fn add_filled(
+        &mut self,
+        kind: Kind,
+        name: &str,
+        path: &Path,
+        template: &Template,
+        fills: &Value,
+    ) -> Result<&mut Object, Diagnostic> {
+        if self.cache.is_none() || self.patches.reach(kind, path) {
+            return self.add(kind, name, path, template.fill(fills)?);
+        }
+        let names = json!([template.file, kind.name(), name, path, self.lab.name, self.lab.namespace(), self.cluster]);
+        let digest = digest::of_bytes(format!("{names}{fills}").as_bytes());
+        let cached = match self.cache.as_mut().and_then(|cache| cache.take(&digest)) {
+            Some(cached) => {
+                self.budget.add_bytes(cached.bytes, path)?;
+                self.objects.push(Object::new(self.key(kind, &cached.name), path, cached.body.clone()));
+                cached
+            }
+            None => {
+                let before = self.budget.used();
+                let object = self.add(kind, name, path, template.fill(fills)?)?;
+                Cached { name: object.key.name.clone(), body: object.body.clone(), bytes: self.budget.used() - before }
+            }
+        };
+        if let Some(cache) = &mut self.cache {
+            cache.keep(digest, cached);
+        }
+        let last = self.objects.len() - 1;
+        Ok(&mut self.objects[last])
     }
 
     /// Adds an object that no patch reaches.

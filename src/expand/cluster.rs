@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::budget::Budget;
 use super::builder::Builder;
+use super::cache::ObjectCache;
 use super::template::template;
 use super::{addons, autoscaler, control_plane, group, load_balancer, manifests, networks, volumes};
 use crate::base::diagnostic::{Diagnostic, Findings};
@@ -23,8 +24,9 @@ pub fn expand(
     spec: &spec::Cluster,
     cluster: &mut Cluster,
     budget: &mut Budget,
+    cache: Option<&mut ObjectCache>,
 ) -> Result<(Vec<Object>, Vec<Diagnostic>), Vec<Diagnostic>> {
-    let mut builder = Builder::new(lab, spec, &cluster.name, &cluster.path, budget);
+    let mut builder = Builder::new(lab, spec, &cluster.name, &cluster.path, budget, cache);
     let mut errors = Vec::new();
     let mut run = |part: &mut dyn FnMut(&mut Builder) -> Result<(), Diagnostic>| {
         if !builder.budget.is_exceeded() && !errors.is_full() {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::bootstrap::KubeadmConfig;
 use super::builder::Builder;
@@ -44,13 +44,15 @@ pub fn add(builder: &mut Builder, group: &mut Group, further: &[PoolNetwork]) ->
     if let Some(max_pods) = pool.max_pods {
         config.set_kubelet_arg("max-pods", max_pods.0.to_string());
     }
-    let body = CONFIG_TEMPLATE.fill(&json!({"kubeadmConfig": config.finish(group)?}))?;
-    let config_template = builder.add(Kind::KubeadmConfigTemplate, name, &group.path, body)?;
+    // `json!` would copy it.
+    let fills = Value::from_iter([("kubeadmConfig", config.finish(group)?)]);
+    let config_template =
+        builder.add_filled(Kind::KubeadmConfigTemplate, name, &group.path, &CONFIG_TEMPLATE, &fills)?;
 
     let autoscaling = scaling::annotations(group, pool, &node_labels, &config_template.body);
     let config_template = config_template.key.name.clone();
     let is_rolling = !pool.is_on_delete();
-    let body = MACHINE_DEPLOYMENT.fill(&json!({
+    let fills = json!({
         "name": name,
         "cluster": builder.cluster,
         "autoscaling": autoscaling,
@@ -65,8 +67,8 @@ pub fn add(builder: &mut Builder, group: &mut Group, further: &[PoolNetwork]) ->
         "configTemplate": config_template,
         "machineTemplate": machine_template,
         "drainSeconds": pool.drain_timeout.map(|timeout| timeout.as_secs()),
-    }))?;
-    let deployment = builder.add(Kind::MachineDeployment, name, &group.path, body)?;
+    });
+    let deployment = builder.add_filled(Kind::MachineDeployment, name, &group.path, &MACHINE_DEPLOYMENT, &fills)?;
     deployment.forbidden_annotations = scaling::forbidden(&deployment.body);
     machine::add_health_check(builder, group, pool.health_check.as_ref(), &json!({marks::DEPLOYMENT_NAME: name}))
 }

@@ -38,7 +38,7 @@ pub fn add_template(
     };
     let sets_sockets = !sockets.map_or(cores.is_inherited, |sockets| sockets.is_inherited);
     let sockets = sockets.map_or(1, |sockets| u64::from(sockets.value.0));
-    let body = MACHINE_TEMPLATE.fill(&json!({
+    let fills = json!({
         "hosts": spread.and_then(|list| serde_json::to_string(list).ok()),
         "paused": spread.map(|_| marks::AWAITS_PLACEMENT),
         "unplacedTags": spread.map(|_| ["labform-unplaced"]),
@@ -59,8 +59,9 @@ pub fn add_template(
         "mtu": network.mtu.map(|mtu| mtu.0),
         "furtherDevices": further_devices,
         "tag": marks::vm_tag(&builder.lab.name, &builder.cluster),
-    }))?;
-    let template = builder.add(Kind::ProxmoxMachineTemplate, &group.key.name, &group.path, body)?;
+    });
+    let template =
+        builder.add_filled(Kind::ProxmoxMachineTemplate, &group.key.name, &group.path, &MACHINE_TEMPLATE, &fills)?;
     let vm = &template.body["spec"]["template"]["spec"];
     // With 0, CAPMOX keeps the VM template's size. That is unknown here, so the stated size is used.
     let number = |value| whole_number(value).filter(|number| *number > 0);
@@ -123,12 +124,12 @@ pub fn add_health_check(
         .filter(|(_, timeout)| timeout.as_secs() > 0)
         .map(|(status, timeout)| json!({"type": "Ready", "status": status, "timeoutSeconds": timeout.as_secs()}))
         .collect();
-    let body = HEALTH_CHECK.fill(&json!({
+    let fills = json!({
         "cluster": builder.cluster,
         "selector": selector,
         "startupSeconds": timeouts.and_then(|given| given.startup_timeout).unwrap_or(STARTUP_TIMEOUT).as_secs(),
         "conditions": conditions,
         "maxUnhealthy": max_unhealthy(group, timeouts.and_then(|given| given.max_unhealthy)),
-    }))?;
-    builder.add(Kind::MachineHealthCheck, &group.key.name, &group.path, body).map(drop)
+    });
+    builder.add_filled(Kind::MachineHealthCheck, &group.key.name, &group.path, &HEALTH_CHECK, &fills).map(drop)
 }

@@ -7,6 +7,7 @@ mod autoscaler;
 mod bootstrap;
 mod budget;
 mod builder;
+mod cache;
 mod cluster;
 mod control_plane;
 mod data_disks;
@@ -30,6 +31,7 @@ mod volumes;
 
 pub use bootstrap::{is_for_dual_stack, stays_readable};
 pub use builder::template_name;
+pub use cache::ObjectCache;
 pub use control_plane::SUPER_ADMIN_FIX;
 
 use self::budget::Budget;
@@ -41,6 +43,11 @@ use crate::model::desired::{Desired, Object};
 
 /// Fails only for what cannot be seen before the objects exist, such as a patch that does not apply.
 pub fn expand(lab: &Lab) -> Result<Desired, Vec<Diagnostic>> {
+    expand_with(lab, None)
+}
+
+/// Gives the same result with a cache, sooner and in less memory.
+pub fn expand_with(lab: &Lab, mut cache: Option<&mut ObjectCache>) -> Result<Desired, Vec<Diagnostic>> {
     let spec = lab.spec();
     // The defaults below are frozen for this version. Another one must choose its own.
     let FormatVersion::V1 = spec.version;
@@ -64,7 +71,7 @@ pub fn expand(lab: &Lab) -> Result<Desired, Vec<Diagnostic>> {
             break;
         }
         let mut resolved = resolved.clone();
-        match cluster::expand(lab, cluster_spec, &mut resolved, &mut budget) {
+        match cluster::expand(lab, cluster_spec, &mut resolved, &mut budget, cache.as_deref_mut()) {
             Ok((objects, warnings)) => {
                 desired.objects.extend(objects);
                 desired.warnings.add_all(warnings);
@@ -73,6 +80,7 @@ pub fn expand(lab: &Lab) -> Result<Desired, Vec<Diagnostic>> {
         }
         desired.clusters.push(resolved);
     }
+    cache.into_iter().for_each(ObjectCache::end_revision);
     if !budget.is_exceeded() {
         errors.extend(attached::add(lab, &mut desired, &mut budget).err());
     }

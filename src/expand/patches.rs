@@ -47,6 +47,12 @@ impl<'a> Patches<'a> {
         Self { lab, by_owner, warnings: BTreeMap::new() }
     }
 
+    /// Whether any applies to the object of this kind at `path`.
+    pub fn reach(&self, kind: Kind, path: &Path) -> bool {
+        let stated = (1..=path.segments().len()).filter_map(|depth| self.by_owner.get(&path.truncated(depth)));
+        !self.by_owner.is_empty() && stated.flat_map(|stated| stated.patches).any(|patch| *patch.kind == *kind.name())
+    }
+
     /// Applies those that reach the object at `path`, outermost first. Returns the last that changed its selector.
     pub fn apply(
         &mut self,

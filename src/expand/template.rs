@@ -25,7 +25,7 @@ macro_rules! template {
 pub(super) use template;
 
 pub struct Template {
-    file: &'static str,
+    pub file: &'static str,
     text: &'static str,
     parsed: OnceLock<Result<Value, String>>,
 }

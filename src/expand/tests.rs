@@ -452,3 +452,23 @@ fn labforms_kube_vip_and_zone_label_can_be_left_out() {
     let errors = try_expand(edited(&text, "kubeVip: false", "kubeVip: false\n      kubeVipImage: a:1")).unwrap_err();
     assert_eq!(errors[0].code, "conflicting-keys");
 }
+
+#[test]
+fn with_a_cache_each_revision_expands_as_it_would_alone_and_shares_what_is_unchanged() {
+    let patched = in_pool("patches: [{kind: MachineDeployment, merge: {metadata: {labels: {a: b}}}}]");
+    let renamed = ONE_NODE.replacen("name: ", "namespace: other\nname: other-", 1);
+    let resized = FULL.replace("cores: 2", "cores: 3");
+    let mut cache = ObjectCache::default();
+    let mut expanded = |text: &str| {
+        let lab = Lab::parse("lab.yaml", text).unwrap();
+        let objects = expand_with(&lab, Some(&mut cache)).unwrap().objects;
+        assert_eq!(objects, expand(&lab).unwrap().objects);
+        objects
+    };
+    for text in [ONE_NODE, &patched, &patched, ONE_NODE, &renamed, HOMELAB, THREE_HOSTS, FULL, &resized] {
+        expanded(text);
+    }
+    let [first, second] = [(); 2].map(|()| expanded(HOMELAB));
+    let groups = first.iter().zip(&second).filter(|(object, _)| object.key.kind == Kind::MachineDeployment);
+    assert_eq!(groups.map(|(a, b)| std::sync::Arc::ptr_eq(&a.body, &b.body)).collect::<Vec<_>>(), [true, true]);
+}

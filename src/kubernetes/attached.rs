@@ -7,7 +7,7 @@ use futures::future::join_all;
 use http::Method;
 use serde_json::Value;
 
-use super::list::Query;
+use super::query::Query;
 use super::{Error, Kubernetes, MERGE, versioned_path};
 use crate::model::attached::Attachments;
 use crate::model::desired::Desired;

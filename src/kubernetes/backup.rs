@@ -9,8 +9,8 @@ use kube::Config;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::list::Query;
 use super::login::Origin;
+use super::query::Query;
 use super::{Error, JSON, Kubernetes, MERGE, collection_path, object_path};
 use crate::model::backup::{Backup, Server};
 use crate::model::kind::{Kind, ObjectKey};

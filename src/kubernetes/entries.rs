@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value, json};
 
-use super::list::Query;
+use super::query::Query;
 use super::{Error, Kubernetes, MERGE, object_path};
 use crate::base::json::{items, text};
 use crate::model::entry::{self, DATA_KEY, Payload, Record};

@@ -6,66 +6,19 @@ use std::time::Duration;
 
 use futures::future::{join_all, join4};
 use http::Method;
-use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::time::timeout;
 
-use super::{Error, JSON, Kubernetes, METADATA, object_path, ownership, versioned_path, wire};
-use crate::model::autoscaler::Container;
-use crate::model::checkup::PROVIDER_LABEL;
+use super::listed::listed_object;
+use super::query::Query;
+use super::{Error, JSON, Kubernetes, METADATA, object_path, wire};
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::{Listing, Live, LiveObject, Objects};
-use crate::model::marks;
 
 /// Lists share this many connections, since a TLS handshake costs more than a short list.
 pub(super) const CONNECTIONS: usize = 5;
 /// After this a list opens its own, so that a distant or silent server is not waited for several times over.
 const LONGEST_QUEUE: Duration = Duration::from_millis(250);
-
-/// One list request.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Query {
-    pub kind: Kind,
-    pub api_version: String,
-    /// Empty for all namespaces.
-    pub namespace: String,
-    /// A label selector.
-    pub selector: Option<String>,
-    /// Whether the objects keep their `managedFields`.
-    pub keeps_owners: bool,
-    pub is_metadata_only: bool,
-}
-
-impl Query {
-    pub fn new(kind: Kind, namespace: &str) -> Self {
-        Self {
-            kind,
-            api_version: kind.api().api_version(),
-            namespace: namespace.to_owned(),
-            selector: None,
-            keeps_owners: false,
-            is_metadata_only: false,
-        }
-    }
-
-    /// Its URL, with these further options.
-    pub fn path(&self, options: &[(&str, &str)]) -> String {
-        let selector = self.selector.as_deref().map(|selector| ("labelSelector", selector));
-        let options =
-            url::form_urlencoded::Serializer::new(String::new()).extend_pairs(selector).extend_pairs(options).finish();
-        let separator = if options.is_empty() { "" } else { "?" };
-        format!("{}{separator}{options}", versioned_path(self.kind, &self.api_version, &self.namespace))
-    }
-
-    /// Of other people's workloads, a lab's plan needs only autoscalers, providers, and what has a name that ours could want.
-    pub fn keeps(&self, object: &LiveObject, lab: &str) -> bool {
-        lab.is_empty()
-            || !matches!(self.kind, Kind::Deployment | Kind::ServiceAccount | Kind::Role | Kind::RoleBinding)
-            || object.key.name.ends_with("-autoscaler")
-            || [marks::LAB, PROVIDER_LABEL].iter().any(|label| object.label(label).is_some())
-            || Container::of(&object.body).is_some()
-    }
-}
 
 impl Kubernetes {
     /// Never fails: a kind that cannot be listed says why. `lab` tells our objects from foreign ones.
@@ -143,38 +96,58 @@ impl Kubernetes {
         lab: &str,
         known: Option<&Objects>,
     ) -> Result<(Objects, String), Error> {
-        let path = query.path(&[]);
         let _turn = timeout(LONGEST_QUEUE, self.lists.acquire()).await;
-        let reply =
-            self.exchange(Method::GET, &path, if query.is_metadata_only { METADATA } else { JSON }, None).await?;
+        let (mut objects, mut next_page) = (Objects::new(), String::new());
+        loop {
+            let options = [("limit", self.page_size.unwrap_or_default()), ("continue", &next_page)];
+            let path = query.path(&Vec::from_iter(options.into_iter().filter(|(_, value)| !value.is_empty())));
+            let accepted = if query.is_metadata_only { METADATA } else { JSON };
+            let reply = self.exchange(Method::GET, &path, accepted, None).await?;
+            let list = self.add_page(&reply, query, lab, known, &mut objects)?;
+            if list.next_page.is_empty() {
+                return Ok((objects, list.resource_version));
+            }
+            if list.next_page == next_page {
+                return Err(self.unreachable("it sends the same page of a list again"));
+            }
+            next_page = list.next_page;
+        }
+    }
+
+    fn add_page(
+        &self,
+        reply: &str,
+        query: &Query,
+        lab: &str,
+        known: Option<&Objects>,
+        objects: &mut Objects,
+    ) -> Result<wire::Identity, Error> {
         // An object that cannot be read would pass for absent.
-        let nameless = || self.unreachable("it lists a nameless object");
-        let convert = |item| listed_object(query, lab, item).map(Arc::new).ok_or_else(nameless);
-        let mut objects = Objects::new();
+        let unreadable = || self.unreachable("it lists an object that has no name, or cannot be read");
+        let convert = |item| listed_object(query, lab, item).map(Arc::new).ok_or_else(unreadable);
         let mut add =
             |object: Arc<LiveObject>| objects.extend(query.keeps(&object, lab).then(|| (object.key.clone(), object)));
-        let metadata = if query.is_metadata_only {
-            let list = self.parse::<wire::MetadataList>(&reply)?;
+        if query.is_metadata_only {
+            let list = self.parse::<wire::MetadataList>(reply)?;
             list.items.into_iter().flatten().try_for_each(|item| convert(item).map(&mut add))?;
-            list.metadata
+            Ok(list.metadata)
         } else if known.is_none() && query.kind != Kind::Deployment {
-            let list = self.parse::<wire::List<wire::Object>>(&reply)?;
+            let list = self.parse::<wire::List<wire::Object>>(reply)?;
             list.items.into_iter().try_for_each(|item| convert(item).map(&mut add))?;
-            list.metadata
+            Ok(list.metadata)
         } else {
             // One at a time, since few are kept.
-            let list = self.parse::<wire::List<&RawValue>>(&reply)?;
+            let list = self.parse::<wire::List<&RawValue>>(reply)?;
             for text in list.items.into_iter().map(RawValue::get) {
-                let wire::Identity { namespace, name, resource_version } = self.parse::<wire::Head>(text)?.metadata;
+                let wire::Identity { namespace, name, resource_version, .. } = self.parse::<wire::Head>(text)?.metadata;
                 let same = known.and_then(|known| known.get(&ObjectKey { kind: query.kind, namespace, name }));
                 match same.filter(|same| same.resource_version() == resource_version) {
                     Some(same) => add(same.clone()),
                     None => add(convert(self.parse(text)?)?),
                 }
             }
-            list.metadata
-        };
-        Ok((objects, metadata.resource_version))
+            Ok(list.metadata)
+        }
     }
 
     async fn namespace(&self, name: &str) -> Listing {
@@ -185,30 +158,4 @@ impl Kubernetes {
             Err(error) => Listing::Failed(error.to_string()),
         }
     }
-}
-
-pub(super) fn listed_object(
-    query: &Query,
-    lab: &str,
-    wire::Object { mut body, managed_fields }: wire::Object,
-) -> Option<LiveObject> {
-    let (kind, metadata) = (query.kind, &body["metadata"]);
-    let key = ObjectKey::new(kind, metadata["namespace"].as_str().unwrap_or_default(), metadata["name"].as_str()?);
-    // The items of a built-in kind's list come without these two.
-    if body["kind"].is_null() {
-        (body["apiVersion"], body["kind"]) = (query.api_version.as_str().into(), kind.name().into());
-    }
-    // They are most of a node's size.
-    if let Some(status) = body.get_mut("status").and_then(Value::as_object_mut).filter(|_| kind == Kind::Node) {
-        status.remove("images");
-    }
-    let managed_fields = managed_fields.map_or("null", RawValue::get);
-    if query.keeps_owners {
-        body["metadata"]["managedFields"] = serde_json::from_str(managed_fields).unwrap_or_default();
-    }
-    let mut object = LiveObject::new(key, body);
-    if Kind::owned().any(|owned| owned == kind) {
-        object.applied_fields = ownership::applied_fields(managed_fields, !object.belongs_to(lab));
-    }
-    Some(object)
 }

@@ -14,8 +14,10 @@ pub mod fuzz;
 mod infrastructure;
 mod lease;
 mod list;
+mod listed;
 mod login;
 mod ownership;
+mod query;
 mod rights;
 mod unlisted;
 mod wire;
@@ -65,6 +67,8 @@ pub struct Kubernetes {
     server: String,
     identity: Option<Arc<Server>>,
     lists: Arc<Semaphore>,
+    /// How many objects a reply to a list may have. With none, the server sends all at once, which is faster.
+    page_size: Option<&'static str>,
     /// Only `watch` has one.
     cache: Option<Arc<cache::Cache>>,
     access: Access,
@@ -138,6 +142,7 @@ impl Kubernetes {
             server,
             identity,
             lists: Semaphore::new(list::CONNECTIONS).into(),
+            page_size: None,
             cache: None,
             access: Access::Server,
         })

@@ -1,6 +1,6 @@
 //! What a failed list means: that the objects are unknown, or that their kind does not exist.
 
-use super::list::Query;
+use super::query::Query;
 use super::{Error, Kubernetes, found};
 use crate::model::kind::Kind;
 use crate::model::live::Listing;

@@ -1,7 +1,6 @@
-//! Objects as the API server sends them. Most of their bytes are `managedFields`, which stay text until needed.
+//! Objects as the API server sends them. Most of their bytes are `managedFields` and `status`, which stay text at first.
 
 use std::fmt;
-use std::marker::PhantomData;
 
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -28,6 +27,9 @@ pub struct Identity {
     pub namespace: String,
     pub name: String,
     pub resource_version: String,
+    /// Of a list: what asks for its next page. Empty on the last.
+    #[serde(rename = "continue")]
+    pub next_page: String,
 }
 
 /// A list of metadata alone. Its `items` are null when there are none, so its kind tells it from other JSON.
@@ -47,35 +49,62 @@ enum MetadataKind {
 }
 
 pub struct Object<'a> {
-    /// Without `managedFields`.
+    /// Without `managedFields` and `status`.
     pub body: Value,
     pub managed_fields: Option<&'a RawValue>,
+    pub status: Option<&'a RawValue>,
 }
 
 impl<'de: 'a, 'a> Deserialize<'de> for Object<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (mut body, metadata) = deserializer.deserialize_map(Without::<Metadata>("metadata", PhantomData))?;
-        let managed_fields = metadata.and_then(|Metadata(rest, managed_fields)| {
-            body.insert("metadata".into(), rest.into());
-            managed_fields
-        });
-        Ok(Self { body: body.into(), managed_fields })
+        deserializer.deserialize_map(ObjectVisitor)
     }
+}
+
+struct ObjectVisitor;
+
+impl<'de> Visitor<'de> for ObjectVisitor {
+    type Value = Object<'de>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self::Value, A::Error> {
+        let (mut body, mut managed_fields, mut status) = (Map::new(), None, None);
+        while let Some(name) = members.next_key::<String>()? {
+            match name.as_str() {
+                "status" => status = Some(members.next_value()?),
+                "metadata" => {
+                    let Metadata(rest, fields) = members.next_value()?;
+                    managed_fields = fields;
+                    body.insert(name, rest.into());
+                }
+                _ => _ = body.insert(name, members.next_value()?),
+            }
+        }
+        Ok(Object { body: body.into(), managed_fields, status })
+    }
+}
+
+/// A status without its conditions, and those as text. None if it is no map.
+pub fn split_conditions(status: &RawValue) -> Option<(Map<String, Value>, Option<&RawValue>)> {
+    serde_json::Deserializer::from_str(status.get()).deserialize_map(Without("conditions")).ok()
 }
 
 struct Metadata<'a>(Map<String, Value>, Option<&'a RawValue>);
 
 impl<'de> Deserialize<'de> for Metadata<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Without("managedFields", PhantomData)).map(|(rest, fields)| Self(rest, fields))
+        deserializer.deserialize_map(Without("managedFields")).map(|(rest, fields)| Self(rest, fields))
     }
 }
 
-/// Reads a map without the member of this name, and that member as a `T`. serde's `flatten` cannot keep raw text.
-struct Without<T>(&'static str, PhantomData<T>);
+/// Reads a map without the member of this name, and that member as text. serde's `flatten` cannot keep raw text.
+struct Without(&'static str);
 
-impl<'de, T: Deserialize<'de>> Visitor<'de> for Without<T> {
-    type Value = (Map<String, Value>, Option<T>);
+impl<'de> Visitor<'de> for Without {
+    type Value = (Map<String, Value>, Option<&'de RawValue>);
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("a map")

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
+use super::conditions::PackedCondition;
 use super::kind::{Kind, ObjectKey};
 use super::live::{Live, LiveObject};
 use super::{marks, plan};
@@ -86,12 +87,25 @@ pub fn selected_labels(addon: &Value) -> impl Iterator<Item = &str> {
 }
 
 impl LiveObject {
+    fn packed_condition(&self, name: &str) -> Option<&PackedCondition> {
+        self.packed_conditions.iter().find(|condition| condition.name() == name)
+    }
+
     pub fn condition(&self, name: &str) -> Option<&Value> {
-        self.items("/status/conditions").iter().find(|condition| condition["type"] == name)
+        let in_body = || self.items("/status/conditions").iter().find(|condition| condition["type"] == name);
+        self.packed_condition(name).map(PackedCondition::value).or_else(in_body)
     }
 
     pub fn is(&self, condition: &str) -> bool {
-        self.condition(condition).is_some_and(|condition| condition["status"] == "True")
+        let in_body = || self.condition(condition).is_some_and(|condition| condition["status"] == "True");
+        self.packed_condition(condition).map_or_else(in_body, PackedCondition::is_true)
+    }
+
+    /// When a condition that is true became so.
+    pub fn true_since(&self, name: &str) -> Option<Timestamp> {
+        let condition =
+            self.packed_condition(name).map(PackedCondition::parse).or_else(|| self.condition(name).cloned());
+        condition.filter(|condition| condition["status"] == "True")?["lastTransitionTime"].as_str()?.parse().ok()
     }
 
     /// Whether its controller has yet to act on the latest spec. An object that no controller reports on is never behind.
@@ -201,8 +215,8 @@ impl<'a> Machine<'a> {
     /// As `is_available`, but also for an attached cluster on `v1beta1`, whose machines have no such condition.
     pub fn is_serving(&self) -> bool {
         let object = self.object;
-        let is_ready = object.condition("Available").is_none() && object.is("Ready") && self.has_joined();
-        self.is_available() || (is_ready && !object.is_terminating())
+        let is_ready = || object.condition("Available").is_none() && object.is("Ready") && self.has_joined();
+        self.is_available() || (is_ready() && !object.is_terminating())
     }
 
     /// Whether it is known to come from the version and templates that this group or control plane names.

@@ -101,11 +101,11 @@ pub struct Object {
 }
 
 impl Object {
-    pub fn new(key: ObjectKey, path: &Path, body: Value) -> Self {
+    pub fn new(key: ObjectKey, path: &Path, body: impl Into<Arc<Value>>) -> Self {
         Self {
             key,
             path: path.clone(),
-            body: Arc::new(body),
+            body: body.into(),
             forbidden_annotations: Vec::new(),
             after: Vec::new(),
             payload: None,

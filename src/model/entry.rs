@@ -172,7 +172,7 @@ pub fn secrets(lab: &str, sets: &[&LiveObject], listed: Option<Objects>) -> List
                 if was_listed {
                     (body["data"], body["metadata"]["resourceVersion"]) = (json!({}), json!(marks::VERSION_OF_NOTHING));
                 }
-                LiveObject { key: recorded.key.clone(), body, applied_fields: vec!["{}".to_owned()] }
+                LiveObject { applied_fields: vec!["{}".to_owned()], ..LiveObject::new(recorded.key.clone(), body) }
             });
             secret.body["metadata"]["annotations"][marks::ENTRY] =
                 recorded.body["metadata"]["annotations"][marks::ENTRY].clone();

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::conditions::PackedCondition;
 use super::kind::{Kind, ObjectKey};
 pub use super::known::Known;
 use super::marks;
@@ -150,7 +151,9 @@ const NOT_READ: &str = "live state was not read";
 #[derive(Clone, Debug, PartialEq)]
 pub struct LiveObject {
     pub key: ObjectKey,
+    /// Read conditions through `condition` and `is`, since they may be in `packed_conditions` instead.
     pub body: Value,
+    pub packed_conditions: Vec<PackedCondition>,
     /// The field sets, as JSON, that labform's next apply speaks for: its own, or before adoption those of the
     /// former applier. Kept as text because few passes need them.
     pub applied_fields: Vec<String>,
@@ -159,7 +162,7 @@ pub struct LiveObject {
 impl LiveObject {
     /// With no applied fields.
     pub fn new(key: ObjectKey, body: Value) -> Self {
-        Self { key, body, applied_fields: Vec::new() }
+        Self { key, body, packed_conditions: Vec::new(), applied_fields: Vec::new() }
     }
 
     /// `applied_fields`, parsed.

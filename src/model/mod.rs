@@ -14,6 +14,7 @@ pub mod checkup;
 pub mod comparison;
 pub mod compat;
 pub mod compatibility;
+pub mod conditions;
 pub mod desired;
 pub mod entry;
 pub mod files;

@@ -31,10 +31,12 @@ pub use target::Target;
 use crate::kubernetes::{Access, Kubernetes, Permit};
 use crate::manifest::Lab;
 use crate::model::attached::Attachments;
+use crate::model::comparison::presentable;
 use crate::model::kind::{Kind, KindRole};
 use crate::model::live::{DryRun, DryRuns, Listing, Live, Verdict};
 use crate::model::machine_vm::VM_MISMATCH;
 use crate::model::outcome::{Listener, PROXMOX_UNREACHABLE};
+use crate::model::packed::Packed;
 use crate::model::plan::{Action, Plan, Step};
 use crate::model::proxmox::{ProxmoxState, ProxmoxWork};
 use crate::plan::{self, Inputs, VerifiedPlan};
@@ -202,7 +204,7 @@ impl Reconciler {
         PlannedPass { live, attachments, awaits_proxmox, mode, made_at: Instant::now(), plan: target.finish(plan) }
     }
 
-    /// Dry-runs the applies that the plan only predicted. Returns whether there were any.
+    /// Dry-runs the applies that the plan only predicted. Returns whether an answer may change the plan.
     async fn confirm(&mut self, plan: &Plan, mode: Mode) -> bool {
         let lacks_namespace = plan.steps.iter().any(|step| step.writes(Kind::Namespace));
         let mut sampled = HashSet::new();
@@ -214,26 +216,31 @@ impl Reconciler {
             Mode::Thorough | Mode::Unattended => true,
         };
         let mut trials = Vec::new();
-        for (key, apply) in plan.steps.iter().filter(is_wanted).filter_map(|step| step.key().zip(step.apply())) {
+        for step in plan.steps.iter().filter(is_wanted) {
+            let Some((key, apply)) = step.key().zip(step.apply()) else { continue };
             let is_known =
                 |known: &DryRun| known.resource_version == apply.resource_version && known.body == apply.body;
             if !self.dry_runs.get(key).is_some_and(is_known) {
-                trials.push((key.clone(), apply.body.clone(), apply.resource_version.clone()));
+                let predicted = step.comparison.as_ref().and_then(|comparison| comparison.after.clone());
+                trials.push((key.clone(), apply.body.clone(), apply.resource_version.clone(), predicted));
             }
         }
         let kubernetes = &self.kubernetes;
-        let tried = stream::iter(trials).map(|(key, body, resource_version)| async move {
+        let tried = stream::iter(trials).map(|(key, body, resource_version, predicted)| async move {
             let verdict = if lacks_namespace && key.kind != Kind::Namespace {
                 Verdict::Untried("the namespace does not exist yet".into())
             } else {
                 kubernetes.dry_run(&key, &body).await
             };
-            (key, DryRun { body, resource_version, verdict })
+            let is_news = match &verdict {
+                Verdict::Accepted(outcome) => predicted != Some(Packed::new(&presentable(outcome))),
+                Verdict::Rejected(_) | Verdict::Untried(_) | Verdict::Undecrypted(_) => true,
+            };
+            ((key, DryRun { body, resource_version, verdict }), is_news)
         });
-        let tried: Vec<_> = tried.buffer_unordered(CONCURRENT_REQUESTS).collect().await;
-        let has_any = !tried.is_empty();
+        let (tried, news): (Vec<_>, Vec<bool>) = tried.buffer_unordered(CONCURRENT_REQUESTS).unzip().await;
         self.dry_runs.extend(tried);
-        has_any
+        news.contains(&true)
     }
 
     /// The same for merge patches.

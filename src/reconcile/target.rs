@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::base::diagnostic::Diagnostic;
-use crate::expand::expand;
+use crate::expand::{ObjectCache, expand_with};
 use crate::manifest::Lab;
 use crate::model::desired::{Desired, Replacement};
 use crate::model::files::Files;
@@ -21,13 +21,13 @@ pub struct Target {
 impl Target {
     /// Loads and expands. The error holds warnings too.
     pub fn load(file_name: &str, content: &[u8], files: &Files) -> Result<Self, Vec<Diagnostic>> {
-        Self::expand(Lab::parse(file_name, content)?, files)
+        Self::expand(Lab::parse(file_name, content)?, files, None)
     }
 
     /// `files` are those that the lab lists under `manifests`.
-    pub fn expand(lab: Lab, files: &Files) -> Result<Self, Vec<Diagnostic>> {
+    pub fn expand(lab: Lab, files: &Files, cache: Option<&mut ObjectCache>) -> Result<Self, Vec<Diagnostic>> {
         let mut lab = lab.with_files(files)?;
-        let mut desired = expand(&lab)?;
+        let mut desired = expand_with(&lab, cache)?;
         lab.add_warnings(std::mem::take(&mut desired.warnings));
         Ok(Self { desired: Arc::new(desired), lab })
     }

@@ -32,6 +32,8 @@ use self::election::{Election, LeaseEvent};
 use self::refusals::{Refusals, Server};
 use crate::base::diagnostic::Diagnostic;
 use crate::base::path::Path;
+use crate::expand::ObjectCache;
+use crate::manifest::Lab;
 use crate::model::outcome::{Phase, Role, WatchState};
 use crate::model::record::Origin;
 use crate::proxmox::Proxmox;
@@ -46,6 +48,7 @@ pub struct Watcher {
     pub take_over: bool,
     origin: Origin,
     feed: Feed,
+    objects: ObjectCache,
     controller: Controller,
     /// None until a valid revision has said which lab this is.
     election: Option<Election>,
@@ -71,6 +74,7 @@ impl Watcher {
             take_over: false,
             origin: source.origin(),
             feed: source.follow()?,
+            objects: ObjectCache::default(),
             controller: Controller::new(reconciler),
             election: None,
             forge: None,
@@ -123,7 +127,7 @@ impl Watcher {
             Err(error @ source::Error::Refused { .. }) => drop(self.git_refusal.send_replace(Some(error.to_string()))),
             Err(_) => {}
         }
-        match update.map(|snapshot| (load(&snapshot), snapshot)) {
+        match update.map(|snapshot| (self.load(&snapshot), snapshot)) {
             Ok((Ok(target), snapshot)) => return self.accept(target, &snapshot, true).await,
             Ok((Err(findings), snapshot)) => {
                 // The accepted revision may be an earlier state of the same unfinished write.
@@ -140,10 +144,16 @@ impl Watcher {
         }
     }
 
+    fn load(&mut self, snapshot: &Snapshot) -> Result<Target, Vec<Diagnostic>> {
+        let refused = |reason| vec![Diagnostic::error("revision-refused", &Path::root(), reason)];
+        let lab = Lab::parse(&snapshot.file_name, snapshot.content.as_ref().map_err(refused)?)?;
+        Target::expand(lab, &snapshot.files, Some(&mut self.objects))
+    }
+
     async fn recover(&mut self, found: Option<Snapshot>) {
         self.recovery = None;
         let Some(snapshot) = found else { return };
-        match load(&snapshot) {
+        match self.load(&snapshot) {
             Ok(target) => self.accept(target, &snapshot, false).await,
             Err(findings) => logging::log_unusable_record(&snapshot.revision, &findings),
         }
@@ -231,13 +241,6 @@ impl Watcher {
             logging::log_change(&before, state);
             self.metrics.note_change(&before, state);
         });
-    }
-}
-
-fn load(snapshot: &Snapshot) -> Result<Target, Vec<Diagnostic>> {
-    match &snapshot.content {
-        Ok(content) => Target::load(&snapshot.file_name, content, &snapshot.files),
-        Err(reason) => Err(vec![Diagnostic::error("revision-refused", &Path::root(), reason)]),
     }
 }
 

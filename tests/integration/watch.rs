@@ -176,3 +176,35 @@ fn a_waiting_step_and_a_repair_cost_no_list_and_a_deletion_is_read_afresh() {
     assert!(listed.iter().all(|request| !request.path.contains("/apps/v1/deployments")), "{listed:#?}");
     watch.stop(Signal::TERM).exits(0);
 }
+
+#[test]
+fn an_object_on_a_later_page_of_a_list_is_seen() {
+    let lab = TestLab::with(HOMELAB).no_controllers().start();
+    lab.apply();
+    // These sort before the autoscaler.
+    for number in 0..50 {
+        lab.kube.apply(&json!({"kind": "ServiceAccount", "metadata": {"name": format!("app-{number}")}}));
+    }
+    let mark = lab.mark();
+    lab.spawn(&["watch"]).wait_for_output("converged");
+    let requests = lab.requests_since(mark);
+    let is_later_page = |path: &str| path.contains("/serviceaccounts?") && path.contains("continue=");
+    assert_eq!(requests.iter().filter(|request| is_later_page(&request.path)).count(), 1, "{requests:#?}");
+    assert_eq!(lab.lab_writes_since(mark), [""; 0]);
+}
+
+#[test]
+fn an_edit_that_the_server_refuses_in_its_dry_run_is_not_written() {
+    let lab = TestLab::running(HOMELAB, &[]);
+    let mut watch = lab.spawn(&["watch"]);
+    watch.wait_for_output("converged");
+    let mark = lab.mark();
+    lab.edit(
+        "    controlPlane:\n",
+        "    patches: [{kind: Cluster, merge: {metadata: {annotations: {'not a key': a}}}}]\n    controlPlane:\n",
+    );
+    watch.wait_for_output("not a key");
+    lab.wait_for_renewal();
+    assert!(lab.requests_since(mark).iter().any(|request| request.is_dry_run() && request.status == 422));
+    assert_eq!(lab.lab_writes_since(mark), [""; 0]);
+}

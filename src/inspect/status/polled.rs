@@ -37,10 +37,7 @@ pub fn catch_up(live: &mut Live, deleted: &[DeletedVm], lab: &str, now: Timestam
 
 /// When it last showed that its VM is new or runs.
 fn last_start(machine: &Machine) -> Option<Timestamp> {
-    let since = |name: &str| {
-        let condition = machine.object.condition(name).filter(|condition| condition["status"] == "True")?;
-        condition["lastTransitionTime"].as_str()?.parse().ok()
-    };
+    let since = |name| machine.object.true_since(name);
     [machine.created(), since("InfrastructureReady"), since("Ready")].into_iter().max().flatten()
 }
 

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::changes::Changes;
 use super::watch::{Contents, Watch, number};
 use crate::base::lock;
-use crate::kubernetes::list::Query;
+use crate::kubernetes::query::Query;
 use crate::kubernetes::{Error, Kubernetes};
 use crate::model::live::Objects;
 

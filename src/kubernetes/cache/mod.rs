@@ -14,13 +14,16 @@ use serde_json::Value;
 use self::changes::Changes;
 pub use self::collection::Access;
 use self::collection::Collection;
-use super::list::Query;
+use super::query::Query;
 use super::{Error, Kubernetes};
 use crate::base::lock;
 use crate::model::attached::Attachments;
 use crate::model::desired::Desired;
 use crate::model::kind::Kind;
 use crate::model::live::{DeletedVm, Live, Objects};
+
+/// A reply is held whole while it is parsed, so the size of a page bounds the peak of memory.
+const PAGE_SIZE: &str = "50";
 
 #[derive(Default)]
 pub(super) struct Cache {
@@ -34,7 +37,7 @@ pub(super) struct Cache {
 impl Kubernetes {
     /// The same connection with a cache, which its clones share. Reads still go to the server until `reading` says otherwise.
     pub fn with_cache(self) -> Self {
-        Self { cache: Some(Arc::default()), ..self }
+        Self { cache: Some(Arc::default()), page_size: Some(PAGE_SIZE), ..self }
     }
 
     pub fn reading(&self, access: Access) -> Self {

@@ -13,7 +13,8 @@ use tokio::sync::watch::Sender;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::changes::Changes;
-use crate::kubernetes::list::{Query, listed_object};
+use crate::kubernetes::listed::listed_object;
+use crate::kubernetes::query::Query;
 use crate::kubernetes::{Error, JSON, Kubernetes, REQUEST_TIMEOUT, wire};
 use crate::model::live::Objects;
 

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::join_all;
 
-use super::list::Query;
+use super::query::Query;
 use super::{Error, Kubernetes};
 use crate::model::attached::Reference;
 use crate::model::kind::Kind;

@@ -52,7 +52,7 @@ fn live(objects: &[Value]) -> Live {
         let of_kind = objects.iter().filter(|body| body["kind"] == kind.name()).map(|body| {
             let text = |key: &str| body["metadata"][key].as_str().unwrap();
             let key = ObjectKey::new(kind, text("namespace"), text("name"));
-            LiveObject { key, body: body.clone(), applied_fields: vec![fields(body).to_string()] }
+            LiveObject { applied_fields: vec![fields(body).to_string()], ..LiveObject::new(key, body.clone()) }
         });
         (kind, Listing::of(of_kind))
     };

@@ -11,7 +11,9 @@ use crate::model::marks;
 pub fn contains(live: &Value, wanted: &Value) -> bool {
     match (live, wanted) {
         (Value::Object(live), Value::Object(wanted)) => {
-            wanted.iter().all(|(key, wanted)| live.get(key).is_some_and(|live| contains(live, wanted)))
+            // Both are sorted by key, so one walk finds them all.
+            let mut live = live.iter();
+            wanted.iter().all(|(key, wanted)| live.any(|(other, live)| other == key && contains(live, wanted)))
         }
         (Value::Array(live), Value::Array(wanted)) => {
             live.len() == wanted.len() && live.iter().zip(wanted).all(|(live, wanted)| contains(live, wanted))
