@@ -115,7 +115,9 @@ async fn start_api_server(program: &Path, directory: &Directory, etcd: &str) -> 
 
     let port = free_port()?;
     let mut command = Command::new(program);
-    command.env_clear().arg("--audit-log-path").arg(directory.path(directory::AUDIT_LOG));
+    // Go's garbage collector takes much of the server's time, so the tests tune it.
+    let collector = std::env::vars_os().filter(|(name, _)| name == "GOGC" || name == "GOMEMLIMIT");
+    command.env_clear().envs(collector).arg("--audit-log-path").arg(directory.path(directory::AUDIT_LOG));
     for (flag, content) in [
         ("tls-cert-file", identity.certificate_pem()),
         ("tls-private-key-file", identity.key_pem()),

@@ -337,9 +337,10 @@ impl TestLab {
         self.machines(group).iter().map(|machine| machine["metadata"]["name"].as_str().unwrap().to_owned()).collect()
     }
 
-    /// Removes what labform sees across namespaces and would hold against the next user of these subnets.
+    /// Removes what labform sees across namespaces and would hold against the next user of these subnets, or would
+    /// read in each later plan.
     fn clear(&self) {
-        for kind in ["ProxmoxCluster", "ProxmoxMachineTemplate", "IPAddress"] {
+        for kind in ["ProxmoxCluster", "ProxmoxMachineTemplate", "IPAddress", "Deployment"] {
             self.kube.purge(kind);
         }
     }

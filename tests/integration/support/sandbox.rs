@@ -24,7 +24,7 @@ impl Sandbox {
     }
 
     pub fn with_servers(mut command: Command) -> Command {
-        command.envs(env::vars_os());
+        command.envs([("GOGC", "400"), ("GOMEMLIMIT", "3GiB")]).envs(env::vars_os());
         // Relative paths in these are meant from where the tests run.
         for name in ["KUBEBUILDER_ASSETS", "LABFORM_CRDS"] {
             let value = env::var_os(name).unwrap_or_default();
