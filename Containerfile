@@ -2,13 +2,13 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked --no-default-features
+RUN cargo build --profile packaged --locked --no-default-features
 
 FROM debian:bookworm-slim
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends ca-certificates libssl3 zlib1g \
  && rm -rf /var/lib/apt/lists/*
-COPY --from=build /src/target/release/labform /usr/local/bin/labform
+COPY --from=build /src/target/packaged/labform /usr/local/bin/labform
 USER 65532:65532
 ENV HOME=/tmp
 EXPOSE 8080
