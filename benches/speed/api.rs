@@ -1,21 +1,22 @@
 //! Plain requests to the sandbox's API server, to set a scene and to see what has happened in it.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Instant;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::join_all;
+use futures::{StreamExt, stream};
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Certificate, Client, Method, RequestBuilder, Response};
-use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::measure::PATIENCE;
+use crate::objects::{Objects, collection};
 
-const GROUPS: &str = "/apis/cluster.x-k8s.io/v1beta2/namespaces/default/machinedeployments";
 const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
+/// As many as labform has in flight.
+const CONCURRENT_WRITES: usize = 16;
 
 pub struct Api {
     runtime: Runtime,
@@ -23,18 +24,6 @@ pub struct Api {
     authority: Certificate,
     server: String,
     token: String,
-}
-
-/// The collections that hold rendered objects, and how many objects those are.
-pub fn collections(rendered: &str) -> (BTreeSet<String>, usize) {
-    let path = |document| {
-        let object = Value::deserialize(document).unwrap();
-        let (version, kind) = (object["apiVersion"].as_str().unwrap(), object["kind"].as_str().unwrap().to_lowercase());
-        let plural = kind.strip_suffix('y').map_or(format!("{kind}s"), |stem| format!("{stem}ies"));
-        format!("/{}/{version}/namespaces/default/{plural}", if version.contains('/') { "apis" } else { "api" })
-    };
-    let paths: Vec<String> = serde_yaml::Deserializer::from_str(rendered).map(path).collect();
-    (paths.iter().cloned().collect(), paths.len())
 }
 
 fn connect(authority: &Certificate) -> Client {
@@ -64,42 +53,89 @@ impl Api {
         client.request(method, format!("{}{path}", self.server)).bearer_auth(&self.token)
     }
 
-    /// The floor: the seconds that it takes to fetch these lists at once, on new connections, and parse nothing.
-    pub fn time_lists(&self, collections: &BTreeSet<String>) -> f64 {
+    /// The floor of a plan: the seconds that it takes to fetch these lists at once, on new connections, and parse nothing.
+    pub fn time_lists(&self, objects: &Objects) -> f64 {
         let (client, started) = (&connect(&self.authority), Instant::now());
         let fetch = |path| async move { send(self.request(client, Method::GET, path)).await.bytes().await.unwrap() };
-        self.runtime.block_on(join_all(collections.iter().map(String::as_str).map(fetch)));
+        self.runtime.block_on(join_all(objects.collections.iter().map(String::as_str).map(fetch)));
+        started.elapsed().as_secs_f64()
+    }
+
+    /// The floor of an apply: the seconds that it takes to send these writes concurrently, in no order and unchecked.
+    pub fn time_writes(&self, objects: &Objects) -> f64 {
+        let (client, started) = (&connect(&self.authority), Instant::now());
+        let write = async |(path, body): &(String, String)| {
+            let request = self.request(client, Method::PATCH, &format!("{path}?fieldManager=bench"));
+            let request = request.header(CONTENT_TYPE, "application/apply-patch+yaml").body(body.clone());
+            send(request).await.bytes().await.unwrap();
+        };
+        self.runtime.block_on(stream::iter(&objects.writes).for_each_concurrent(CONCURRENT_WRITES, write));
         started.elapsed().as_secs_f64()
     }
 
     /// Back to before the first apply.
-    pub fn clear(&self, collections: &BTreeSet<String>) {
+    pub fn clear(&self, objects: &Objects) {
         let leases = "/apis/coordination.k8s.io/v1/namespaces/default/leases";
         let delete =
             |path| async move { send(self.request(&self.client, Method::DELETE, path)).await.bytes().await.unwrap() };
-        self.runtime.block_on(join_all(collections.iter().map(String::as_str).chain([leases]).map(delete)));
+        self.runtime.block_on(join_all(objects.collections.iter().map(String::as_str).chain([leases]).map(delete)));
+    }
+
+    pub fn get(&self, path: &str) -> Value {
+        self.runtime.block_on(async { send(self.request(&self.client, Method::GET, path)).await.json().await.unwrap() })
+    }
+
+    pub fn patch(&self, path: &str, patch: &Value) {
+        let request = self.request(&self.client, Method::PATCH, path);
+        let request = request.header(CONTENT_TYPE, "application/merge-patch+json").body(patch.to_string());
+        self.runtime.block_on(async { send(request).await.bytes().await.unwrap() });
     }
 
     /// A hand edit.
     pub fn set_max(&self, group: &str, max: u32) {
         let patch = json!({"metadata": {"annotations": {MAX_SIZE: max.to_string()}}});
-        let request = self.request(&self.client, Method::PATCH, &format!("{GROUPS}/{group}"));
-        let request = request.header(CONTENT_TYPE, "application/merge-patch+json").body(patch.to_string());
-        self.runtime.block_on(async { send(request).await.bytes().await.unwrap() });
+        self.patch(&format!("{}/{group}", groups("default")), &patch);
     }
 
     /// The seconds from the start of `cause` until a watch shows the group's next change to this `max`.
-    pub fn time_until_max(&self, group: &str, max: u32, cause: impl FnOnce()) -> f64 {
-        let path = format!("{GROUPS}?watch=true&resourceVersion=0&fieldSelector=metadata.name%3D{group}");
+    pub fn time_until_max(&self, namespace: &str, group: &str, max: u32, cause: impl FnOnce()) -> f64 {
+        let has_max = |group: &Value| group["metadata"]["annotations"][MAX_SIZE] == *max.to_string();
+        self.time_until(&groups(namespace), group, has_max, cause)
+    }
+
+    /// The seconds from the start of `cause` until a watch shows a change after which the object is as wanted.
+    pub fn time_until(
+        &self,
+        collection: &str,
+        name: &str,
+        is_so: impl Fn(&Value) -> bool,
+        cause: impl FnOnce(),
+    ) -> f64 {
+        let path = format!("{collection}?watch=true&resourceVersion=0&fieldSelector=metadata.name%3D{name}");
         let watch = self.runtime.block_on(async { send(self.request(&self.client, Method::GET, &path)).await });
         let mut events = Events { watch, unread: Vec::new() };
-        // The first event is the group as it stands.
+        // The first event is the object as it stands.
         self.runtime.block_on(events.next());
         let started = Instant::now();
         cause();
-        while self.runtime.block_on(events.next())["object"]["metadata"]["annotations"][MAX_SIZE] != *max.to_string() {}
+        while !is_so(&self.runtime.block_on(events.next())["object"]) {}
         started.elapsed().as_secs_f64()
     }
+
+    /// From another server on loopback, with no credentials.
+    pub fn fetch(&self, url: &str) {
+        self.runtime.block_on(async { send(self.client.get(url)).await.bytes().await.unwrap() });
+    }
+
+    /// Changes the hardware of the Proxmox simulator.
+    pub fn edit_simulator(&self, url: &str, authority: &[u8], patch: &Value) {
+        let request = connect(&Certificate::from_pem(authority).unwrap()).patch(url).json(patch);
+        self.runtime.block_on(async { send(request).await });
+    }
+}
+
+fn groups(namespace: &str) -> String {
+    collection("cluster.x-k8s.io/v1beta2", "MachineDeployment", namespace)
 }
 
 struct Events {
@@ -113,7 +149,7 @@ impl Events {
             if let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') {
                 return serde_json::from_slice(self.unread.drain(..=end).as_slice()).unwrap();
             }
-            let chunk = tokio::time::timeout(PATIENCE, self.watch.chunk()).await.expect("the group was not corrected");
+            let chunk = tokio::time::timeout(PATIENCE, self.watch.chunk()).await.expect("the object did not change");
             self.unread.extend(chunk.unwrap().expect("the watch has ended"));
         }
     }

@@ -1,54 +1,67 @@
 //! What `watch` holds over many commits, and what it asks for once nothing happens.
 
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::lab::{GROUPS_200, Lab};
 use crate::measure::{median, resident_mib};
+use crate::objects::Objects;
 use crate::report::{Report, mib};
 use crate::sandbox::{Mark, Sandbox};
 use crate::watcher::Watcher;
 
-const COMMITS: usize = 1000;
-/// Memory is flat if the median of the last hundred commits is within this factor of that of the second hundred.
+/// Memory is flat if the median of the last tenth of the commits is within this factor of that of the second tenth.
 const MOST_GROWTH: f64 = 1.1;
 /// Longer than the five minutes after which a watch is renewed.
 const LEAST_IDLE: Duration = Duration::from_secs(310);
+const UNRELATED_DEPLOYMENTS: usize = 3000;
+/// What a poll of ten nodes takes, with the settings of a limited number of VMs.
+const MOST_READS_A_MINUTE: f64 = 70.0;
 
 /// A watcher that has had its commits, and idles while the next has its own.
 struct Idler<'a> {
+    name: String,
+    sandbox: &'a Sandbox,
     watcher: Watcher<'a>,
-    since: (Mark, std::time::Instant),
+    since: (Mark, Instant),
 }
 
-pub fn run(report: &mut Report) {
-    let labs = [(GROUPS_200, 64.0), (Lab::Reference, 30.0)];
-    let sandboxes = labs.map(|(lab, _)| Sandbox::start(lab));
-    report.table("`watch` over 1,000 commits", &["Lab", "Commits 101 to 200", "901 to 1,000", "Peak"]);
+pub fn run(report: &mut Report, with_machines: &Sandbox) {
+    let (large, small, crowded) = (Sandbox::start(GROUPS_200), Sandbox::start(Lab::Reference), beside_deployments());
+    let labs = [
+        (with_machines.lab.name(), with_machines, 100, 96.0),
+        (large.lab.name(), &large, 1000, 64.0),
+        (format!("{}, {UNRELATED_DEPLOYMENTS} other Deployments", crowded.lab.name()), &crowded, 100, 64.0),
+        (small.lab.name(), &small, 1000, 30.0),
+    ];
+    report.table("`watch` over many commits", &["Lab", "Commits", "Second tenth", "Last tenth", "Peak"]);
     let mut idlers = Vec::new();
-    for ((lab, most_mib), sandbox) in labs.into_iter().zip(&sandboxes) {
-        let mut watcher = Watcher::on_git(sandbox, lab);
-        let sample = |_| {
+    for (name, sandbox, commits, most_mib) in labs {
+        let mut watcher = Watcher::on_git(sandbox);
+        let sample = |commit: usize| {
             watcher.push();
+            if commit.is_multiple_of(10) {
+                watcher.read_status();
+            }
             resident_mib(watcher.process.id(), "VmRSS")
         };
-        let sizes: Vec<f64> = (0..COMMITS).map(sample).collect();
+        let sizes: Vec<f64> = (0..commits).map(sample).collect();
         watcher.settle();
-        let [early, late] = [100, COMMITS - 100].map(|from| median(sizes[from..from + 100].iter().copied()));
+        let [early, late] = [1, 9].map(|tenth| median(sizes.chunks(commits / 10).nth(tenth).unwrap().iter().copied()));
         let peak = resident_mib(watcher.process.id(), "VmHWM");
-        report.row(&[lab.name(), mib(early), mib(late), mib(peak)]);
-        report.at_most(&format!("`watch`, {}: MiB at the peak", lab.name()), peak, most_mib);
-        report.at_most(&format!("`watch`, {}: growth of memory", lab.name()), late / early, MOST_GROWTH);
+        report.row(&[name.clone(), commits.to_string(), mib(early), mib(late), mib(peak)]);
+        report.at_most(&format!("`watch`, {name}: MiB at the peak"), peak, most_mib);
+        report.at_most(&format!("`watch`, {name}: growth of memory"), late / early, MOST_GROWTH);
         // The notice of its own last write may bring one more pass.
         sleep(Duration::from_secs(2));
-        idlers.push(Idler { watcher, since: (sandbox.mark(), std::time::Instant::now()) });
+        idlers.push(Idler { name, sandbox, watcher, since: (sandbox.mark(), Instant::now()) });
     }
 
     let columns = ["Lab", "Idle for", "Memory", "Lease", "Watch renewals", "Other", "Proxmox reads", "Writes"];
     report.table("Requests of an idle `watch`", &columns);
-    for (((lab, _), sandbox), Idler { watcher, since: (mark, began) }) in labs.into_iter().zip(&sandboxes).zip(idlers) {
+    for Idler { name, sandbox, watcher, since: (mark, began) } in idlers {
         sleep(LEAST_IDLE.saturating_sub(began.elapsed()));
         let (kubernetes, proxmox) = (sandbox.requests_since(mark, "labform"), sandbox.proxmox_requests_since(mark));
         let count = |all: &[Value], is_one: fn(&Value) -> bool| all.iter().filter(|request| is_one(request)).count();
@@ -58,10 +71,34 @@ pub fn run(report: &mut Report) {
         assert!(leases > 0 && reads > 0, "the logs show nothing of the watcher");
         let (others, writes) = (kubernetes.len() - leases - watches, proxmox.len() - reads);
         let size = resident_mib(watcher.process.id(), "VmRSS");
-        let mut cells = vec![lab.name(), format!("{} s", began.elapsed().as_secs()), mib(size)];
+        let mut cells = vec![name.clone(), format!("{} s", began.elapsed().as_secs()), mib(size)];
         cells.extend([leases, watches, others, reads, writes].map(|number| number.to_string()));
         report.row(&cells);
-        report.at_most(&format!("Idle `watch`, {}: other Kubernetes requests", lab.name()), others as f64, 0.0);
-        report.at_most(&format!("Idle `watch`, {}: writes to Proxmox", lab.name()), writes as f64, 0.0);
+        report.at_most(&format!("Idle `watch`, {name}: other Kubernetes requests"), others as f64, 0.0);
+        report.at_most(&format!("Idle `watch`, {name}: writes to Proxmox"), writes as f64, 0.0);
+        let rate = reads as f64 / began.elapsed().as_secs_f64() * 60.0;
+        report.at_most(&format!("Idle `watch`, {name}: reads of Proxmox a minute"), rate, MOST_READS_A_MINUTE);
     }
+}
+
+/// The reference lab, in a management cluster that also runs other people's applications.
+fn beside_deployments() -> Sandbox {
+    let sandbox = Sandbox::start(Lab::Reference);
+    sandbox.api.time_writes(&Objects::parse("{apiVersion: v1, kind: Namespace, metadata: {name: apps}}"));
+    let deployment = |number| {
+        let labels = json!({"app.kubernetes.io/name": format!("app-{number}"), "app.kubernetes.io/part-of": "shop"});
+        let variables: Vec<_> =
+            (0..12).map(|n| json!({"name": format!("SETTING_{n}"), "value": "some text"})).collect();
+        let probe = json!({"httpGet": {"path": "/healthz", "port": 8080}});
+        let container = json!({
+            "name": "app", "image": "example.org/app:1", "env": variables, "ports": [{"containerPort": 8080}],
+            "livenessProbe": probe, "readinessProbe": probe, "resources": {"requests": {"cpu": "100m", "memory": "64Mi"}},
+        });
+        let pods = json!({"metadata": {"labels": labels}, "spec": {"containers": [container]}});
+        let metadata = json!({"name": format!("app-{number}"), "namespace": "apps", "labels": labels});
+        let spec = json!({"selector": {"matchLabels": labels}, "template": pods});
+        format!("---\n{}\n", json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}))
+    };
+    sandbox.api.time_writes(&Objects::parse(&(0..UNRELATED_DEPLOYMENTS).map(deployment).collect::<String>()));
+    sandbox
 }

@@ -30,6 +30,11 @@ impl Report {
         self.targets.push((format!("{what} | {} | at most {target}", figure(measured)), measured <= target));
     }
 
+    /// For rows that need a program which is not there.
+    pub fn left_out(&self, what: &str, why: &str) {
+        println!("\nLeft out: {what}, because {why}.");
+    }
+
     /// Returns whether every target is met.
     pub fn end(self) -> bool {
         self.table("Targets", &["", "Measured", "Target", ""]);

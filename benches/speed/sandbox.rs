@@ -10,12 +10,13 @@ use std::sync::Once;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::api::Api;
-use crate::lab::Lab;
-use crate::measure::{PATIENCE, labform, stdout, wait_until};
+use crate::lab::{Lab, MACHINES_1000};
+use crate::measure::{PATIENCE, labform, stdout, time, wait_until};
+use crate::objects::{Objects, collection};
 
 const AUDIT_LOG: &str = "kubernetes-audit.log";
 const PROXMOX_LOG: &str = "proxmox-requests.log";
@@ -44,7 +45,7 @@ impl Daemon {
 
     pub fn wait_for(&mut self, text: &str, patience: Duration) {
         wait_until(&format!("the log says `{text}`"), patience, || {
-            assert!(self.child.try_wait().unwrap().is_none(), "labform has ended:\n{}", self.log());
+            assert!(self.child.try_wait().unwrap().is_none(), "the program has ended:\n{}", self.log());
             self.log().contains(text)
         });
     }
@@ -59,9 +60,11 @@ impl Drop for Daemon {
     }
 }
 
-/// It has no stand-in controllers, so nothing but the measured command loads the API server.
+/// Unless its lab has machines, it has no stand-in controllers, so nothing but the measured command loads the API server.
 pub struct Sandbox {
     pub api: Api,
+    pub lab: Lab,
+    pub objects: Objects,
     variables: BTreeMap<String, String>,
     kubectl: PathBuf,
     _process: Daemon,
@@ -78,10 +81,13 @@ impl Sandbox {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path();
         fs::write(path.join("lab.yaml"), lab.manifest()).unwrap();
-        fs::write(path.join("objects.yaml"), stdout(&mut labform(path, &["render"]))).unwrap();
+        let rendered = stdout(&mut labform(path, &["render"]));
+        fs::write(path.join("objects.yaml"), &rendered).unwrap();
+        let objects = Objects::parse(&rendered);
 
         // It keeps the user's directory and variables, which choose its servers and CRDs.
-        let mut command = labform(Path::new("."), &["sandbox", "--no-controllers", "--dir"]);
+        let mut command = labform(Path::new("."), &["sandbox"]);
+        command.args((lab.workers() == 0).then_some("--no-controllers")).arg("--dir");
         command.arg(path).arg("--file").arg(path.join("lab.yaml")).envs(env::vars_os());
         let mut process = Daemon::start(&mut command, path.join("sandbox.log"));
         // The first start on a machine downloads the servers.
@@ -90,13 +96,37 @@ impl Sandbox {
         let exports = fs::read_to_string(path.join("env")).unwrap();
         let pairs = exports.lines().filter_map(|line| line.strip_prefix("export ")?.split_once('='));
         let variables = pairs.map(|(name, value)| (name.into(), value.trim_matches('\'').into())).collect();
-        let (api, kubectl) = (Api::new(&path.join("kubeconfig")), find_kubectl());
-        let sandbox = Self { api, variables, kubectl, _process: process, directory };
+        let (api, kubectl) = (Api::new(&path.join("kubeconfig")), find_program("kubectl"));
+        let kubectl = kubectl.expect("the benchmark needs kubectl, on PATH or in KUBEBUILDER_ASSETS");
+        let sandbox = Self { api, lab, objects, variables, kubectl, _process: process, directory };
         sandbox.introduce();
         for args in [&["init", "--initial-branch=main"][..], &["add", "lab.yaml"], &["commit", "--message=Start"]] {
             sandbox.git(args);
         }
         sandbox
+    }
+
+    /// The lab of 1,000 machines, once the stand-ins have made them all and have nothing left to do.
+    pub fn with_machines() -> Self {
+        let sandbox = Self::start(MACHINES_1000);
+        let authority = fs::read(&sandbox.variables["PROXMOX_CA_FILE"]).unwrap();
+        let edit = |part: &str, patch| {
+            let url = format!("{}/sandbox/{part}", sandbox.variables["PROXMOX_URL"]);
+            sandbox.api.edit_simulator(&url, &authority, &patch);
+        };
+        (0..10).for_each(|node| edit(&format!("nodes/pv{node}"), json!({"memoryMib": 512 * 1024})));
+        edit("storages/local-lvm", json!({"totalGib": 8192}));
+        time(&mut sandbox.labform(&["apply", "--yes", "--wait", "none"]));
+        // Each change of a kind makes the stand-ins list it, so polling is kept rare.
+        let groups = collection("cluster.x-k8s.io/v1beta2", "MachineDeployment", "default");
+        wait_until("every machine is available", PATIENCE * 10, || {
+            std::thread::sleep(Duration::from_secs(5));
+            let groups = sandbox.api.get(&groups);
+            let available = |group: &Value| group["status"]["availableReplicas"].as_u64().unwrap_or_default();
+            groups["items"].as_array().unwrap().iter().map(available).sum::<u64>() == u64::from(sandbox.lab.workers())
+        });
+        time(&mut sandbox.labform(&["apply", "--yes", "--wait", "healthy"]));
+        Self { objects: sandbox.objects.with_machines(), ..sandbox }
     }
 
     fn introduce(&self) {
@@ -127,11 +157,15 @@ impl Sandbox {
     }
 
     /// Its home is the sandbox's directory, so it keeps its discovery cache from run to run, as a user's does.
-    pub fn kubectl(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(&self.kubectl);
+    pub fn client(&self, program: &Path, args: &[&str]) -> Command {
+        let mut command = Command::new(program);
         command.args(args).current_dir(self.path()).stdin(Stdio::null()).env_clear().env("HOME", self.path());
         command.env("PATH", env::var_os("PATH").unwrap_or_default()).envs(&self.variables);
         command
+    }
+
+    pub fn kubectl(&self, args: &[&str]) -> Command {
+        self.client(&self.kubectl, args)
     }
 
     /// A verb on the rendered objects, under labform's field manager, so that equal values are no change.
@@ -167,11 +201,11 @@ impl Sandbox {
 }
 
 /// Where the sandbox looks for its servers, or has installed them.
-fn find_kubectl() -> PathBuf {
+pub fn find_program(name: &str) -> Option<PathBuf> {
     let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
     let installed = cache.and_then(|cache| fs::read_dir(cache.join("labform")).ok()).into_iter().flatten().flatten();
     let given = ["KUBEBUILDER_ASSETS", "PATH"].map(|name| env::var_os(name).unwrap_or_default());
     let directories = given.iter().flat_map(env::split_paths).chain(installed.map(|entry| entry.path().join("bin")));
-    let found = directories.map(|directory| directory.join("kubectl")).find(|program| program.is_file());
-    std::path::absolute(found.expect("the benchmark needs kubectl, on PATH or in KUBEBUILDER_ASSETS")).unwrap()
+    let found = directories.map(|directory| directory.join(name)).find(|program| program.is_file());
+    std::path::absolute(found?).ok()
 }
