@@ -123,7 +123,9 @@ impl Reconciler {
     /// Observes, confirms and plans. It writes nothing.
     pub async fn plan_pass(&mut self, target: &Target, mode: Mode) -> PlannedPass {
         let is_responsive = matches!(mode, Mode::Responsive { .. });
-        let mut pass = self.plan_once(target, mode, if is_responsive { Access::Cache } else { Access::Server }).await;
+        let recent = Freshness::Recent(tokio::time::Instant::now());
+        let access = if is_responsive { Access::Cache } else { Access::Server };
+        let mut pass = self.plan_once(target, mode, access, recent).await;
         // The two sides are read moments apart, and meanwhile a VMID can pass from an old machine to a new one.
         let has_mismatch = pass.plan.diagnostics.iter().any(|finding| finding.code == VM_MISMATCH);
         if has_mismatch {
@@ -132,13 +134,13 @@ impl Reconciler {
         let runs_unsafely = |step: &Step| step.is_ready() && !may_rest_on_cache(step) && self.executor.is_due(step);
         if has_mismatch || (is_responsive && pass.plan.steps.iter().any(runs_unsafely)) {
             drop(pass);
-            pass = self.plan_once(target, mode, Access::Server).await;
+            pass = self.plan_once(target, mode, Access::Server, recent).await;
         }
         self.kubernetes.end_unread_watches();
         pass
     }
 
-    async fn plan_once(&mut self, target: &Target, mode: Mode, access: Access) -> PlannedPass {
+    async fn plan_once(&mut self, target: &Target, mode: Mode, access: Access, recent: Freshness) -> PlannedPass {
         let reader = self.kubernetes.reading(access);
         let desired = &target.desired;
         if self.executor.collect_finished() {
@@ -179,12 +181,17 @@ impl Reconciler {
 
         let mut is_outdated = self.confirm(&plan, mode).await | self.confirm_patches(&plan).await;
         is_outdated |= entries::confirm(&plan, !self.only_shows, &mut self.dry_runs);
-        if is_responsive && plan.steps.iter().any(depends_on_proxmox) {
-            let recent = self.proxmox.state(desired, Freshness::Recent).await;
-            is_outdated |= !Arc::ptr_eq(&recent, &live.proxmox);
-            live.proxmox = recent;
-        }
-        if is_outdated {
+        // A dry run can add a step that depends on Proxmox, so the new plan is checked for one too.
+        let mut has_recent_look = !is_responsive;
+        loop {
+            if !has_recent_look && plan.steps.iter().any(depends_on_proxmox) {
+                let seen = self.proxmox.state(desired, recent).await;
+                is_outdated |= !Arc::ptr_eq(&seen, &live.proxmox);
+                (live.proxmox, has_recent_look) = (seen, true);
+            }
+            if !std::mem::take(&mut is_outdated) {
+                break;
+            }
             plan = plan_from(&live, &self.dry_runs);
         }
         // Any namespace may clone a VM template. That matters only before one is deleted.

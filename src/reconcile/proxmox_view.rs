@@ -30,8 +30,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub enum Freshness {
     /// Begun after this call, however long it takes.
     Now,
-    /// Fit to decide a write on.
-    Recent,
+    /// Fit to decide a write on, in a pass that began then. A long pass must not outdate its own look, or it never writes.
+    Recent(Instant),
     Any,
 }
 
@@ -123,13 +123,16 @@ impl ProxmoxView {
             let asks_the_same = || subject.lab == desired.lab && subject.proxmox == desired.proxmox;
             Arc::ptr_eq(&subject, desired) || (!self.is_stale && asks_the_same())
         };
-        let is_too_old = freshness == Freshness::Now || (freshness == Freshness::Recent && self.is_partial);
+        let is_too_old = freshness == Freshness::Now || (freshness != Freshness::Any && self.is_partial);
         if !self.subject.replace(desired.clone()).is_some_and(still_serves) || is_too_old {
             self.invalidate();
         }
-        if let Some((_, state)) =
-            self.latest.as_ref().filter(|(at, _)| freshness == Freshness::Any || at.elapsed() < RECENT)
-        {
+        let serves = |seen_at: Instant| match freshness {
+            Freshness::Now => false,
+            Freshness::Recent(began) => began < seen_at + RECENT,
+            Freshness::Any => true,
+        };
+        if let Some((_, state)) = self.latest.as_ref().filter(|(at, _)| serves(*at)) {
             return state.clone();
         }
         if freshness == Freshness::Now {
@@ -218,6 +221,24 @@ async fn with_capmox_rights(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_whole_look_serves_the_pass_that_it_was_recent_for_and_a_partial_one_serves_no_write() {
+        let kubeconfig = "{current-context: a, contexts: [{name: a, context: {cluster: a}}],
+            clusters: [{name: a, cluster: {server: 'http://127.0.0.1:1'}}]}";
+        let mut view = ProxmoxView::new(Err("no token".into()), Kubernetes::from_text(kubeconfig).await.unwrap());
+        let desired = Arc::new(Desired { proxmox: Some(Default::default()), ..Desired::default() });
+        let (first, began) = (view.state(&desired, Freshness::Any).await, Instant::now());
+        tokio::time::advance(RECENT * 5).await;
+        assert!(Arc::ptr_eq(&first, &view.state(&desired, Freshness::Recent(began)).await));
+
+        let later = Freshness::Recent(Instant::now());
+        let second = view.state(&desired, later).await;
+        assert!(!Arc::ptr_eq(&first, &second));
+        view.is_partial = true;
+        assert!(Arc::ptr_eq(&second, &view.state(&desired, Freshness::Any).await));
+        assert!(!Arc::ptr_eq(&second, &view.state(&desired, later).await));
+    }
 
     #[test]
     fn polls_read_every_vm_in_turn_and_all_of_a_small_lab_each_time() {
