@@ -13,10 +13,12 @@ use serde_json::{Value, json};
 use super::{FIRST_NETWORK_SLOT, NetworkDevice, Seed, Vm, built, run};
 use crate::support::{Running, eventually, poll};
 
+/// With a thread for each core, one core can run stale code while Linux patches itself on another, and then panics.
+pub(super) const ONE_THREAD: [&str; 2] = ["-accel", "tcg,thread=single"];
 const BOOT_TIME: Duration = Duration::from_secs(900);
-/// The machine runs no pod, and importing the images would take minutes.
+/// The machine runs no pod, and importing the images would take minutes. A panic ends QEMU, so that no test waits it out.
 const KERNEL_ARGUMENTS: &str =
-    "console=ttyS0 quiet mitigations=off no_timer_check disk=LABEL=root systemd.mask=import-images.service";
+    "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check disk=LABEL=root systemd.mask=import-images.service";
 
 /// Dropping it cuts the power.
 pub struct Emulated {
@@ -30,7 +32,8 @@ impl Emulated {
         let dir = tempfile::tempdir_in(host).unwrap().keep();
         seed.write(&dir.join("seed"));
         let mut command = Command::new("qemu-system-x86_64");
-        command.current_dir(&dir).args(["-nodefaults", "-display", "none", "-serial", "file:console"]);
+        command.current_dir(&dir).args(["-nodefaults", "-display", "none", "-serial", "file:console", "-no-reboot"]);
+        command.args(ONE_THREAD);
         command.args(["-smp", &vm.cores.to_string(), "-m", &vm.memory_mib.to_string()]);
         command.arg("-kernel").arg(built("vmlinuz")).arg("-initrd").arg(built("initrd"));
         command.args(["-append", KERNEL_ARGUMENTS, "-device", "virtio-rng", "-device", "virtio-serial"]);
@@ -73,6 +76,7 @@ impl Emulated {
         self.agent.get_mut().write_all(format!("{request}\n").as_bytes()).unwrap();
         let mut line = String::new();
         self.agent.read_line(&mut line).expect("the guest agent did not answer");
+        assert!(!line.is_empty(), "QEMU has ended");
         let mut reply: Value = serde_json::from_str(&line).unwrap();
         assert!(reply["error"].is_null(), "{request}: {reply}");
         reply["return"].take()

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
+use super::emulated::ONE_THREAD;
 use super::{built, run};
 
 /// `/proc/meminfo` of Debian's kernel, booted under QEMU.
@@ -14,6 +15,7 @@ pub fn meminfo(cores: u64, memory_mib: u64) -> String {
 fn measure(cores: u64, memory_mib: u64) -> String {
     let [kernel, initrd] = ["vmlinuz", "initrd"].map(|name| built(name).display().to_string());
     let options = [
+        ONE_THREAD,
         ["-smp", &cores.to_string()],
         ["-m", &memory_mib.to_string()],
         ["-kernel", &kernel],
