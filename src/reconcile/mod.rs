@@ -67,6 +67,8 @@ pub struct Reconciler {
     dry_runs: DryRuns,
     /// Lists that were begun for the next pass.
     early_listings: JoinSet<BTreeMap<Kind, Listing>>,
+    /// Whether a mismatch made a pass read Proxmox again, and the answer has not come yet.
+    awaits_second_look: bool,
     pub executor: Executor,
     /// Set by a command that never writes, whose plan needs no key for SOPS files.
     pub only_shows: bool,
@@ -91,6 +93,7 @@ impl Reconciler {
             kubernetes,
             dry_runs: DryRuns::new(),
             early_listings: JoinSet::new(),
+            awaits_second_look: false,
             executor,
             only_shows: false,
         }
@@ -128,7 +131,7 @@ impl Reconciler {
         let mut pass = self.plan_once(target, mode, access, recent).await;
         // The two sides are read moments apart, and meanwhile a VMID can pass from an old machine to a new one.
         let has_mismatch = pass.plan.diagnostics.iter().any(|finding| finding.code == VM_MISMATCH);
-        if has_mismatch {
+        if has_mismatch && !self.awaits_second_look {
             self.proxmox.invalidate();
         }
         let runs_unsafely = |step: &Step| step.is_ready() && !may_rest_on_cache(step) && self.executor.is_due(step);
@@ -136,6 +139,7 @@ impl Reconciler {
             drop(pass);
             pass = self.plan_once(target, mode, Access::Server, recent).await;
         }
+        self.awaits_second_look = pass.awaits_proxmox && (has_mismatch || self.awaits_second_look);
         self.kubernetes.end_unread_watches();
         pass
     }

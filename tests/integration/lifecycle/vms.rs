@@ -49,6 +49,22 @@ fn a_machine_that_names_another_vm_is_not_deleted() {
 }
 
 #[test]
+fn under_a_slow_proxmox_watch_reports_a_lasting_mismatch_and_changes_the_other_groups() {
+    let (lab, [worker, _]) = resizing();
+    let other = vmid(&lab, &lab.wait_for_machines(CONTROL_PLANE, 1)[0]);
+    let metadata = json!({"annotations": {"cluster.x-k8s.io/paused": ""}});
+    lab.kube.patch("ProxmoxMachine", &worker, json!({"metadata": metadata, "spec": {"virtualMachineID": other}}));
+    lab.fault(json!({"path": "/nodes/pv1-2/network", "times": 0, "do": {"delayMs": 2500}}));
+    let template = |group| lab.kube.get("MachineDeployment", group)["spec"]["template"].clone();
+    let (held, free) = (template(ON_1), template(ON_2));
+
+    let mut watch = lab.spawn(&["watch"]);
+    watch.wait_for_output(&format!("VMID {other} of {worker} holds"));
+    eventually("the other group is resized", || template(ON_2) != free);
+    assert_eq!(template(ON_1), held);
+}
+
+#[test]
 fn a_vm_that_capmox_cannot_delete_holds_its_rollout_and_gets_the_command() {
     let (lab, [_, worker]) = resizing();
     let vm = vmid(&lab, &worker);
