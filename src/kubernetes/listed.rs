@@ -8,6 +8,7 @@ use super::{ownership, wire};
 use crate::model::conditions::PackedCondition;
 use crate::model::kind::{Kind, ObjectKey};
 use crate::model::live::LiveObject;
+use crate::model::marks;
 
 /// None if it has no name, or its status cannot be read.
 pub fn listed_object(query: &Query, lab: &str, item: wire::Object) -> Option<LiveObject> {
@@ -28,10 +29,31 @@ pub fn listed_object(query: &Query, lab: &str, item: wire::Object) -> Option<Liv
         (object.body["status"], object.packed_conditions) =
             packed.or_else(|| Some((serde_json::from_str(status.get()).ok()?, Vec::new())))?;
     }
+    if !query.keeps_owners {
+        for (parent, member) in unread_members(&object) {
+            object.body.pointer_mut(parent).and_then(Value::as_object_mut).map(|map| map.remove(*member));
+        }
+    }
     if Kind::owned().any(|owned| owned == kind) {
         object.applied_fields = ownership::applied_fields(managed_fields, !object.belongs_to(lab));
     }
     Some(object)
+}
+
+/// What only a backup needs of the objects that each machine has. Parsed, it would take 10 KiB for each machine.
+fn unread_members(object: &LiveObject) -> &'static [(&'static str, &'static str)] {
+    const OWNERS: (&str, &str) = ("/metadata", "ownerReferences");
+    const FINALIZERS: (&str, &str) = ("/metadata", "finalizers");
+    match object.key.kind {
+        Kind::Machine => &[OWNERS, FINALIZERS, ("/status", "initialization")],
+        Kind::ProxmoxMachine => &[OWNERS, FINALIZERS, ("/spec", "disks"), ("/spec", "network")],
+        Kind::IpAddress => &[OWNERS, FINALIZERS],
+        // Until a claim records an abandoned VM, only its owner matters.
+        Kind::IpAddressClaim if object.annotation(marks::ABANDONED).is_none() => {
+            &[FINALIZERS, ("", "spec"), ("", "status")]
+        }
+        _ => &[],
+    }
 }
 
 /// Whether a lab has one for each group or machine.
@@ -77,5 +99,19 @@ mod tests {
         let status = json!({"addresses": [{"address": "192.0.2.31"}], "conditions": [{"type": "A", "status": "True"}]});
         assert_eq!(machine(&status, true).body["status"], status);
         assert_eq!(machine(&status, false).body["status"], json!({}));
+    }
+
+    #[test]
+    fn a_claim_keeps_its_address_for_a_backup_and_for_an_abandoned_vm() {
+        for (annotation, keeps_owners, is_kept) in
+            [("a", false, false), ("a", true, true), (marks::ABANDONED, false, true)]
+        {
+            let metadata = json!({"name": "a", "annotations": {annotation: "{}"}, "ownerReferences": [{"name": "b"}]});
+            let text = json!({"metadata": metadata, "status": {"addressRef": {"name": "c"}}}).to_string();
+            let query = Query { keeps_owners, ..Query::new(Kind::IpAddressClaim, "") };
+            let claim = listed_object(&query, "lab", serde_json::from_str(&text).unwrap()).unwrap();
+            assert_eq!(claim.text("/status/addressRef/name"), is_kept.then_some("c"));
+            assert_eq!(claim.text("/metadata/ownerReferences/0/name"), Some("b"));
+        }
     }
 }

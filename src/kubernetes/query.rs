@@ -16,7 +16,7 @@ pub struct Query {
     pub namespace: String,
     /// A label selector.
     pub selector: Option<String>,
-    /// Whether the objects keep their `managedFields`, and their whole `status`.
+    /// Whether the objects stay whole, with their `managedFields`.
     pub keeps_owners: bool,
     pub is_metadata_only: bool,
 }

@@ -208,7 +208,11 @@ fn proxmox_shows_goal(work: &ProxmoxWork, seen: &Observation) -> Option<bool> {
         ProxmoxWork::StartOnBoot(work) => {
             let guests = seen.guests.as_ref().ok()?;
             let has_it = |vmid: &u32| {
-                let vm = seen.machine_vms.get(vmid).or_else(|| seen.vmids.get(vmid)?.as_ref().ok()?.vm())?;
+                let vm = seen
+                    .machine_vms
+                    .get(vmid)
+                    .map(AsRef::as_ref)
+                    .or_else(|| seen.vmids.get(vmid)?.as_ref().ok()?.vm())?;
                 Some(vm.starts_on_boot == work.is_on || vm.identity != work.vms[vmid])
             };
             work.vms

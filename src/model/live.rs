@@ -151,8 +151,8 @@ const NOT_READ: &str = "live state was not read";
 #[derive(Clone, Debug, PartialEq)]
 pub struct LiveObject {
     pub key: ObjectKey,
-    /// Read conditions through `condition` and `is`, since they may be in `packed_conditions` instead. The status of
-    /// such an object also lacks `addresses` and `images`.
+    /// Read conditions through `condition` and `is`, since they may be in `packed_conditions` instead. Such an
+    /// object also lacks the members that `kubernetes/listed.rs` drops.
     pub body: Value,
     pub packed_conditions: Vec<PackedCondition>,
     /// The field sets, as JSON, that labform's next apply speaks for: its own, or before adoption those of the

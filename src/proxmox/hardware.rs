@@ -47,7 +47,7 @@ impl Proxmox {
         let (read, unread): (Vec<_>, Vec<_>) = running.partition(|(vmid, _)| seen.machine_vms.contains_key(vmid));
         let configs: Vec<_> = unread.into_iter().map(|(vmid, guest)| self.config(&guest.node, *vmid)).collect();
         let others: Vec<_> = join_all(configs).await.into_iter().flatten().collect();
-        let vms = read.into_iter().filter_map(|(vmid, _)| seen.machine_vms.get(vmid)).chain(&others);
+        let vms = read.into_iter().filter_map(|(vmid, _)| seen.machine_vms.get(vmid)).map(AsRef::as_ref).chain(&others);
         vms.filter(|vm| !vm.devices.is_empty()).map(|vm| (vm.vmid, vm.devices.values().cloned().collect())).collect()
     }
 }

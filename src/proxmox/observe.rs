@@ -1,6 +1,7 @@
 //! Reads everything that a plan needs from Proxmox, and writes nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use futures::future::join_all;
 use serde_json::Value;
@@ -16,7 +17,7 @@ use crate::model::proxmox::rights::{self, Rights, View};
 use crate::model::proxmox::{Guest, HardwareFacts, Marker, Node, Observation, ProxmoxState, Vm, WantedProxmox};
 
 /// The settings of machines' VMs from an earlier look, each with the guest as it was listed then.
-pub type KnownVms = BTreeMap<u32, (Guest, Vm)>;
+pub type KnownVms = BTreeMap<u32, (Guest, Arc<Vm>)>;
 
 /// Which nodes and VMIDs are read in detail.
 #[derive(Clone, Copy)]
@@ -50,7 +51,7 @@ impl Scope<'_> {
         ours.map(|(vmid, _)| vmid).chain(declared).chain(management).copied().collect()
     }
 
-    fn known_vm(self, vmid: u32, guest: &Guest) -> Option<Vm> {
+    fn known_vm(self, vmid: u32, guest: &Guest) -> Option<Arc<Vm>> {
         let Scope::Lab { known, .. } = self else { return None };
         known.get(&vmid).filter(|(earlier, _)| earlier == guest).map(|(_, vm)| vm.clone())
     }
@@ -137,10 +138,11 @@ impl Proxmox {
         Ok(ProxmoxState::Observed(seen))
     }
 
-    async fn machine_vm(&self, vmid: u32, guest: &Guest, scope: Scope<'_>) -> Option<Vm> {
+    async fn machine_vm(&self, vmid: u32, guest: &Guest, scope: Scope<'_>) -> Option<Arc<Vm>> {
         match scope.known_vm(vmid, guest) {
             Some(vm) => Some(vm),
-            None => self.config(&guest.node, vmid).await.ok(),
+            // Boxed, so that the future of a known VM is small.
+            None => Box::pin(self.config(&guest.node, vmid)).await.ok().map(Arc::new),
         }
     }
 

@@ -191,15 +191,15 @@ impl ProxmoxView {
 }
 
 /// All VMs but the next few after `polled_vmid`, which moves past those.
-fn not_due<'a>(vms: &'a BTreeMap<u32, Vm>, polled_vmid: &mut u32) -> Vec<&'a Vm> {
-    let (earlier, later): (Vec<&Vm>, Vec<&Vm>) = vms.values().partition(|vm| vm.vmid <= *polled_vmid);
+fn not_due<'a>(vms: &'a BTreeMap<u32, Arc<Vm>>, polled_vmid: &mut u32) -> Vec<&'a Arc<Vm>> {
+    let (earlier, later): (Vec<_>, Vec<_>) = vms.values().partition(|vm| vm.vmid <= *polled_vmid);
     let mut in_turn = later.into_iter().chain(earlier);
     in_turn.by_ref().take(VMS_PER_POLL).for_each(|vm| *polled_vmid = vm.vmid);
     in_turn.collect()
 }
 
 fn kept_in_poll(seen: &Observation, polled_vmid: &mut u32) -> KnownVms {
-    let with_guest = |vm: &Vm| Some((vm.vmid, (seen.guests.as_ref().ok()?.get(&vm.vmid)?.clone(), vm.clone())));
+    let with_guest = |vm: &Arc<Vm>| Some((vm.vmid, (seen.guests.as_ref().ok()?.get(&vm.vmid)?.clone(), vm.clone())));
     not_due(&seen.machine_vms, polled_vmid).into_iter().filter_map(with_guest).collect()
 }
 
@@ -242,7 +242,7 @@ mod tests {
 
     #[test]
     fn polls_read_every_vm_in_turn_and_all_of_a_small_lab_each_time() {
-        let vms = |count: u32| (100..100 + count).map(|vmid| (vmid, Vm { vmid, ..Vm::default() })).collect();
+        let vms = |count: u32| (100..100 + count).map(|vmid| (vmid, Arc::new(Vm { vmid, ..Vm::default() }))).collect();
         let (large, mut polled_vmid) = (vms(50), 0);
         let mut poll = || {
             let kept: Vec<u32> = not_due(&large, &mut polled_vmid).iter().map(|vm| vm.vmid).collect();

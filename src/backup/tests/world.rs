@@ -222,7 +222,7 @@ pub fn observation(
         guests: Ok(guests),
         pools: Ok(BTreeSet::new()),
         vmids: BTreeMap::new(),
-        machine_vms,
+        machine_vms: machine_vms.into_iter().map(|(vmid, vm)| (vmid, vm.into())).collect(),
         hardware: Default::default(),
     }
 }

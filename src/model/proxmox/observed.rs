@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use serde_json::Value;
@@ -31,7 +32,7 @@ pub struct Observation {
     /// A close look at the VMIDs that the manifest names, and at the VMs that are named like this lab's templates.
     pub vmids: BTreeMap<u32, Known<VmidState>>,
     /// The settings of this lab's machines' VMs, as far as they could be read.
-    pub machine_vms: BTreeMap<u32, Vm>,
+    pub machine_vms: BTreeMap<u32, Arc<Vm>>,
     pub hardware: HardwareFacts,
 }
 

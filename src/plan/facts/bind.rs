@@ -39,7 +39,8 @@ pub fn bind<'a>(scope: &Scope, cluster: &Cluster, objects: &[&'a Object]) -> Vec
 
 /// An add-on that keeps its selector is uninstalled unless the Cluster keeps the labels for it.
 fn keep_selected_labels(live: &LiveObject, objects: &mut [Cow<Object>]) {
-    let selected = objects.iter().flat_map(|addon| selected_labels(&addon.body));
+    let addons = objects.iter().filter(|object| SELECTORS.contains(&(object.key.kind, "clusterSelector")));
+    let selected = addons.flat_map(|addon| selected_labels(&addon.body));
     let kept: Vec<(String, &str)> = selected.filter_map(|key| Some((key.to_owned(), live.label(key)?))).collect();
     let Some(cluster) = objects.iter_mut().find(|object| object.key == live.key) else { return };
     for (key, value) in kept {
@@ -104,8 +105,8 @@ fn keep_selector(scope: &Scope, object: &mut Cow<Object>) {
     let Some(live) = scope.find(&object.key).filter(|live| !live.is_terminating()) else { return };
     let selector = &live.body["spec"][key];
     // If we last applied it with our selector, the difference is a hand edit, to be repaired.
-    let is_drift = live.annotation(marks::HASH) == Some(object.hash());
-    if !selector.is_object() || *selector == object.body["spec"][key] || is_drift {
+    let is_drift = || live.annotation(marks::HASH) == Some(object.hash());
+    if !selector.is_object() || *selector == object.body["spec"][key] || is_drift() {
         return;
     }
     let object = object.to_mut();
@@ -138,7 +139,8 @@ fn keep_cluster_configuration(scope: &Scope, object: &mut Cow<Object>) {
 
 /// Cluster API would replace a control plane for the order of its files or flags alone.
 fn keep_order(scope: &Scope, object: &mut Cow<Object>) {
-    let Some(live) = scope.find(&object.key).filter(|_| object.key.kind == Kind::KubeadmControlPlane) else { return };
+    let key = Some(&object.key).filter(|key| key.kind == Kind::KubeadmControlPlane);
+    let Some(live) = key.and_then(|key| scope.find(key)) else { return };
     let mut config = object.body["spec"]["kubeadmConfigSpec"].clone();
     if sets::keep_order(&mut config, &live.body["spec"]["kubeadmConfigSpec"]) {
         let object = object.to_mut();

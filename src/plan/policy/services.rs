@@ -9,6 +9,7 @@ use crate::base::text::list;
 use crate::model::capi::load_balancer_ranges;
 use crate::model::chart_values::{self, is_on};
 use crate::model::desired::Object;
+use crate::model::kind::Kind;
 use crate::model::marks;
 use crate::plan::facts::{BuiltCluster, Scope};
 
@@ -19,7 +20,8 @@ pub fn check(scope: &Scope, cluster: &BuiltCluster, review: &mut Review) {
     let (Some(live), Some(wanted)) = (scope.find(key), cluster.object(key)) else { return };
     let mut findings = Vec::from_iter(kube_proxy(&live.body, wanted));
     let lacks_kube_proxy = is_marked(&live.body) && skips_kube_proxy(&live.body);
-    for chart in cluster.objects.iter().filter(|object| object.body["spec"]["chartName"] == "cilium") {
+    let charts = cluster.objects.iter().filter(|object| object.key.kind == Kind::HelmChartProxy);
+    for chart in charts.filter(|chart| chart.body["spec"]["chartName"] == "cilium") {
         findings.extend(scope.find(&chart.key).and_then(|live| cilium(&live.body, chart, lacks_kube_proxy)));
     }
     // One refusal says enough.

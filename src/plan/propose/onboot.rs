@@ -28,7 +28,7 @@ pub fn step(
     let groups = cluster.groups(scope);
     let machines = groups.iter().flat_map(|group| scope.machines.seen(&group.key));
     let own_vms = machines.filter(|machine| has_started(machine, seen) && !machine.object.is_terminating());
-    let own_vms = own_vms.filter_map(|machine| seen.machine_vms.get(&machine.vmid()?));
+    let own_vms = own_vms.filter_map(|machine| seen.machine_vms.get(&machine.vmid()?)).map(AsRef::as_ref);
     let lacking = templates.chain(own_vms).filter(|vm| vm.starts_on_boot != is_on && vm.lock.is_none());
     let vms: BTreeMap<u32, String> = lacking.map(|vm| (vm.vmid, vm.identity.clone())).collect();
 

@@ -37,7 +37,7 @@ pub fn steps(scope: &Scope, seen: &Observation) -> Vec<Step> {
             let machine = Machine { name: vm.machine.clone(), node: Some(same.node.clone()), vmid: Some(vm.vmid) };
             let step = own.push_mut(Step::proxmox(ProxmoxWork::Destroy(vm.clone()), path, Purpose::DestroyVm));
             step.impacts.push(Impact::Loses(Loss::all(Cause::Delete, Some(vec![machine]))));
-            step.block(same.protected.then(|| Blocker::VmProtected(same.clone().into())));
+            step.block(same.protected.then(|| Blocker::VmProtected(Box::new(same.as_ref().clone()))));
             // While it runs it can rejoin the cluster, so stopping it waits for no storage.
             let is_running = found.is_some_and(|guest| guest.is_running);
             step.block(until_storages_are_active(seen, same).filter(|_| !is_running));

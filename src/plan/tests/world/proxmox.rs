@@ -194,7 +194,7 @@ impl Proxmox {
                 .guests
                 .values()
                 .filter(is_readable)
-                .map(|guest| (guest.vm.vmid, guest.vm.clone()))
+                .map(|guest| (guest.vm.vmid, guest.vm.clone().into()))
                 .collect(),
             hardware: self.hardware(),
         })
