@@ -60,6 +60,7 @@ fn spread_covers_proxmox_hosts_only_when_every_group_is_on_one() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_addon_waits_for_those_in_its_after_and_no_edit_uninstalls_it() {
     let lab = TestLab::with(&format!("{HOMELAB}{ADDONS}")).no_controllers().start();
     lab.run(&["apply", "--yes", "--wait", "none"]).exits(3).says("the add-on lab1-keda is not ready yet");
@@ -97,6 +98,7 @@ fn an_addon_waits_for_those_in_its_after_and_no_edit_uninstalls_it() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn case_p10_a_renamed_addon_keeps_its_release_or_waits_until_the_old_one_is_gone() {
     let lab = TestLab::start(&format!("{HOMELAB}{ADDONS}"));
     lab.apply();

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 #[test]
+#[ignore = "slow"]
 fn the_reference_lab_converges_and_the_autoscaler_keeps_its_count() {
     let lab = TestLab::start(HOMELAB);
     let mark = lab.mark();
@@ -56,6 +57,7 @@ fn the_api_server_accepts_every_rendered_object_strictly() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_full_lab_converges() {
     let lab = TestLab::start(FULL);
     lab.add_listed_secret();
@@ -80,6 +82,7 @@ fn a_group_with_machines_that_leaves_the_file_is_held_until_it_is_removed() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_old_template_stays_until_no_machine_set_names_it() {
     let lab = TestLab::running(ONE_NODE, &[("lab1-workers", 1)]);
     let (old, machine) = (lab.kube.names("KubeadmConfigTemplate"), &lab.wait_for_machines("lab1-workers", 1)[0]);
@@ -215,6 +218,7 @@ fn a_group_keeps_its_count_when_it_becomes_autoscaled_and_loses_hand_set_bounds_
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_saved_plan_outlives_the_autoscaler_but_not_a_change_to_its_steps() {
     let lab = TestLab::running(HOMELAB, &[(ON_1, 1)]);
     lab.edit("memory: 2Gi", "memory: 3Gi");

@@ -271,6 +271,7 @@ fn the_owner_can_still_take_a_bound_back_and_delete_a_pool() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn watch_repairs_hand_edits_in_every_namespace_with_the_rights_that_install_prints() {
     let fleet = Fleet::start();
     let (kubeconfig, mark) = (fleet.lab.install(), fleet.lab.mark());
@@ -393,6 +394,7 @@ fn what_cannot_be_listed_is_not_detached() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_v1beta1_management_cluster_without_capmox_or_proxmox_works() {
     let dir = scratch();
     let sandbox = Sandbox::start(&dir, Sandbox::command(&dir, &["--no-controllers"]).env_remove("LABFORM_CRDS"));

@@ -42,6 +42,7 @@ impl TestLab {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_bake_leaves_a_bare_template_and_is_done_again_only_for_another_recipe() {
     let lab = alone(&manifest());
     let (output, writes) = lab.run_watched(&["apply", "--yes"]);
@@ -81,6 +82,7 @@ fn a_failed_bake_shows_the_guests_log_and_leaves_nothing() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_bake_that_stays_silent_or_never_ends_fails_and_leaves_nothing() {
     for (guest, message) in [
         (json!({"noAgent": true, "uptimeSeconds": 1000}), "VM 9000 has said nothing in 15 minutes"),

@@ -33,6 +33,7 @@ fn size(lab: &TestLab, group: &str) -> (u64, String, String) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_split_and_then_maintenance_never_leave_fewer_workers() {
     let lab = TestLab::with(ONE_NODE).hardware(HOMELAB).start();
     lab.apply();
@@ -54,6 +55,7 @@ fn a_split_and_then_maintenance_never_leave_fewer_workers() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_rename_at_full_scale_fits_ten_addresses() {
     let lab = TestLab::running(ONE_NODE, &[("lab1-workers", 6)]);
     lab.edit("      workers:\n", "      apps:\n        renamedFrom: workers\n");

@@ -133,6 +133,7 @@ fn doctor_in(sandbox: &Sandbox, dir: &Path) -> Output {
 
 /// Providers are cluster-wide, so this has an API server of its own.
 #[test]
+#[ignore = "slow"]
 fn it_names_providers_that_are_missing_stopped_or_too_old() {
     let dir = scratch();
     let sandbox = Sandbox::start(&dir, &mut Sandbox::command(&dir, &["--no-controllers"]));

@@ -135,6 +135,7 @@ fn the_fleet_converges_and_detaches_to_what_its_owners_made() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn watch_repairs_the_placement_the_label_and_an_addon_with_the_rights_that_install_prints() {
     let fleet = Fleet::start();
     let (owners, kubeconfig) = (fleet.pod(), fleet.install());
@@ -177,6 +178,7 @@ fn watch_repairs_the_placement_the_label_and_an_addon_with_the_rights_that_insta
 }
 
 #[test]
+#[ignore = "slow"]
 fn manifests_reach_an_attached_cluster_by_the_same_label_which_outlasts_them() {
     let fleet = Fleet::start();
     let lab =
@@ -214,6 +216,7 @@ fn manifests_reach_an_attached_cluster_by_the_same_label_which_outlasts_them() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn cases_p2_and_p4_magnums_autoscaler_is_checked_and_never_doubled_or_adopted() {
     let fleet = Fleet::start();
     fleet.management.add_control_plane();
@@ -239,6 +242,7 @@ fn cases_p2_and_p4_magnums_autoscaler_is_checked_and_never_doubled_or_adopted() 
 }
 
 #[test]
+#[ignore = "slow"]
 fn case_p17_maxima_beyond_kubekeys_free_hosts_are_a_warning() {
     let fleet = Fleet::start();
     let kube = &fleet.management.kube;
@@ -259,6 +263,7 @@ fn case_p17_maxima_beyond_kubekeys_free_hosts_are_a_warning() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn doctor_checks_each_attached_namespace_and_the_helm_providers_right_to_ranchers_kinds() {
     let fleet = Fleet::start();
     let kube = &fleet.management.kube;

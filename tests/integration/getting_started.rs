@@ -37,7 +37,7 @@ fn edit(file: &Path, change: impl FnOnce(String) -> String) {
 }
 
 #[test]
-#[ignore = "slow, and `init` and `up` have tests of the same path"]
+#[ignore = "slow"]
 fn the_guide_leads_from_an_empty_host_to_a_cluster_its_upgrade_and_a_restore() {
     let lab = TestLab::with(EMPTY_HOST).own_api_server().start();
     lab.set(json!({"taskMs": 5}));

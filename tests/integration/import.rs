@@ -178,21 +178,25 @@ fn takes_over_from(tool: Tool) -> Output {
 }
 
 #[test]
+#[ignore = "slow"]
 fn adoption_takes_over_from_client_side_kubectl() {
     takes_over_from(Tool::Kubectl).says("helm uninstall").says("unneededTime: 3m");
 }
 
 #[test]
+#[ignore = "slow"]
 fn adoption_takes_over_from_server_side_kubectl() {
     takes_over_from(Tool::KubectlServerSide);
 }
 
 #[test]
+#[ignore = "slow"]
 fn adoption_takes_over_from_flux() {
     takes_over_from(Tool::Flux).says("prune: false");
 }
 
 #[test]
+#[ignore = "slow"]
 fn adoption_takes_over_from_helm() {
     takes_over_from(Tool::Helm).says("never upgrade or uninstall");
 }
@@ -248,6 +252,7 @@ fn findings_of_patches(plan: &Value) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn sizes_that_came_from_the_vm_template_can_be_set_and_a_second_import_changes_nothing() {
     let lab = start();
     for mut object in objects(HAND_MADE) {

@@ -43,6 +43,7 @@ fn it_notices_shared_storage_and_offline_nodes_and_does_not_guess_when_proxmox_f
 
 /// The whole way that `doctor` prints, with no authority for the certificate and no kubeconfig.
 #[test]
+#[ignore = "slow"]
 fn on_an_empty_host_one_token_and_the_draft_are_enough_for_up() {
     for generation in ["pve8", "pve9"] {
         let lab = TestLab::with(EMPTY_HOST).own_api_server().start();

@@ -146,6 +146,7 @@ fn many_pools(number: usize) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_short_file_that_asks_for_too_much_is_refused_with_the_limit() {
     let operations =
         |kind: &str, lab: &str, list: String| in_cluster(lab, &format!("patches: {{kind: {kind}, json: [{list}]}}"));

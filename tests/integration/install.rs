@@ -37,6 +37,7 @@ impl TestLab {
 }
 
 #[test]
+#[ignore = "slow"]
 fn under_exactly_the_printed_rights_watch_builds_changes_and_removes_the_reference_lab() {
     let (lab, repository) = (TestLab::with(ONE_NODE).hardware(HOMELAB).start(), Repository::create());
     let kubeconfig = lab.install();

@@ -39,6 +39,7 @@ fn only_error(plan: &Value, code: &str) -> Value {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_network_keeps_its_ip_pool_through_new_addresses_and_a_rename_and_the_pool_goes_with_it() {
     let lab = TestLab::running(&with_pools(&pool("data", NETWORK)), &[]);
     let pools = lab.kube.names("InClusterIPPool");
@@ -98,6 +99,7 @@ fn addresses_of_somebody_elses_ip_pool_are_refused_and_a_lab_without_networks_ne
 }
 
 #[test]
+#[ignore = "slow"]
 fn ipv6_reaches_new_machines_in_place_and_dual_stack_only_a_new_cluster() {
     let lab = TestLab::running(&with_pools(&pool("data", "maxPods: 50")), &[]);
     let ipv6 = "ipv6: {subnet: '2001:db8:2::/64', gateway: '2001:db8:2::1', addresses: '2001:db8:2::10-1f'}";

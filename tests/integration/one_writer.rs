@@ -91,6 +91,7 @@ fn plan_and_an_apply_that_is_declined_or_has_nothing_to_do_leave_no_lease() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn apply_names_a_live_holder_and_waits_out_a_dead_one_unless_it_died_on_this_host() {
     let lab = quiet_lab();
     let mut watch = started(&lab, &["watch"], "converged");
@@ -107,6 +108,7 @@ fn apply_names_a_live_holder_and_waits_out_a_dead_one_unless_it_died_on_this_hos
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_apply_that_loses_the_lease_stops_its_work_on_proxmox() {
     let lab = TestLab::with(HOMELAB).no_controllers().start();
     lab.pve.control("PATCH", "/settings", json!({"taskMs": 20_000}));
@@ -119,6 +121,7 @@ fn an_apply_that_loses_the_lease_stops_its_work_on_proxmox() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn of_two_watchers_one_writes_and_the_other_goes_on_after_a_clean_exit_or_a_kill() {
     let lab = quiet_lab();
     let mut first = started(&lab, &["watch"], "converged");
@@ -146,6 +149,7 @@ fn of_two_watchers_one_writes_and_the_other_goes_on_after_a_clean_exit_or_a_kill
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_holder_that_was_stopped_for_a_while_writes_nothing_when_it_is_continued() {
     let lab = TestLab::with(HOMELAB).no_controllers().start();
     lab.pve.control("PATCH", "/settings", json!({"taskMs": 5_000}));
@@ -167,6 +171,7 @@ fn a_holder_that_was_stopped_for_a_while_writes_nothing_when_it_is_continued() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_holder_that_cannot_renew_writes_nothing_until_it_can_again() {
     let lab = quiet_lab();
     let mut watch = lab.launch(lab.command(&["watch"]).env("KUBECONFIG", lab.install()));

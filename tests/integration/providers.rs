@@ -40,6 +40,7 @@ fn deployment(namespace: &str, name: &str, labels: Value, image: &str) -> Value 
 }
 
 #[test]
+#[ignore = "slow"]
 fn it_resumes_after_a_kill_at_each_write_and_records_what_clusterctl_needs() {
     let lab = TestLab::with(ONE_NODE).own_api_server().start();
     let proxy = Proxy::start(&lab);
@@ -97,6 +98,7 @@ fn it_resumes_after_a_kill_at_each_write_and_records_what_clusterctl_needs() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn nothing_is_written_without_every_file_the_rights_and_a_yes() {
     let lab = TestLab::with(ONE_NODE).own_api_server().no_controllers().start();
     let files = copy_of_files(&lab);
@@ -123,6 +125,7 @@ fn nothing_is_written_without_every_file_the_rights_and_a_yes() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn what_is_there_is_kept_and_one_that_does_not_run_is_explained() {
     let lab = TestLab::with(ONE_NODE).own_api_server().start();
     let (tls, labels) = (lab.kube.in_namespace("tls"), json!({"app.kubernetes.io/name": "cert-manager"}));

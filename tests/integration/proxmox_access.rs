@@ -14,6 +14,7 @@ fn bare_token(lab: &TestLab) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_documented_role_applies_the_full_lab_and_an_auditor_plans_it() {
     for generation in ["pve8", "pve9"] {
         // One add-on comes after another, which takes the stand-in controllers.

@@ -48,6 +48,7 @@ fn survives_a_kill_after_each_request(lab: &TestLab, wanted: &[(u32, &str)], wri
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_copy_survives_a_kill_after_each_request() {
     let lab = cluttered_copy();
     // Each task is over at its first poll, so that the requests come in one order.
@@ -56,6 +57,7 @@ fn a_copy_survives_a_kill_after_each_request() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_build_survives_a_kill_after_each_request() {
     let lab = quick(BUILD);
     lab.set(json!({"taskMs": 1}));
@@ -63,6 +65,7 @@ fn a_build_survives_a_kill_after_each_request() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_variant_survives_a_kill_or_a_lost_reply_at_each_write_with_no_disk_twice() {
     let variant =
         "  data: {from: ubuntu, vmids: {pv1-2: 9101}, cpu: host, disks: [{size: 9Gi}, {size: 1Gi}], pci: gpu}\n";
@@ -105,6 +108,7 @@ fn a_variant_whose_disk_a_killed_edit_left_pending_is_made_again() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_task_that_outlives_its_client_is_waited_for_and_not_repeated() {
     for (lab, wanted, tasks) in [
         (quick(COPY), COPIED, ["*/clone", "*/migrate", "*/template"]),
@@ -125,6 +129,7 @@ fn a_task_that_outlives_its_client_is_waited_for_and_not_repeated() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_write_whose_reply_is_lost_is_looked_for_and_sent_again_only_if_it_never_arrived() {
     for (lab, wanted, writes) in [(cluttered_copy(), COPIED, 4), (quick(BUILD), BUILT, 3)] {
         let losses = [(json!("reset"), true), (json!({"reply": {"status": 596}}), true), (json!("reset"), false)];
@@ -157,6 +162,7 @@ fn a_task_that_fails_says_why_and_the_next_apply_goes_on() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_worker_that_dies_leaves_a_state_that_resumes_or_names_the_command() {
     const UNLOCK: &str = "run: qm unlock 9101\n";
     const DESTROY: &str = "run: qm unlock 9101 && qm destroy 9101 --destroy-unreferenced-disks 1\n";

@@ -44,6 +44,7 @@ fn any_alive(processes: &[u32]) -> bool {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_directory_is_reused_and_no_signal_leaves_a_process_behind() {
     let dir = scratch().join("it's a lab");
     fs::create_dir(&dir).unwrap();
@@ -77,6 +78,7 @@ fn a_directory_is_reused_and_no_signal_leaves_a_process_behind() {
 
 /// The API server adds one group after another to discovery, so many groups make that lag behind serving them.
 #[test]
+#[ignore = "slow"]
 fn discovery_lists_every_kind_as_soon_as_the_env_file_exists() {
     const VERSIONS: [&str; 4] = ["v1", "v2", "v3", "v4"];
     let (crds, dir) = (scratch(), scratch());

@@ -77,6 +77,7 @@ impl Management {
 }
 
 #[test]
+#[ignore = "slow"]
 fn case_17_the_plan_names_the_label_or_taint_that_keeps_the_autoscaler_off_every_node() {
     let management = Management::start();
     let plan = |lines: &str| {

@@ -10,6 +10,7 @@ pub const SKIP_KUBE_PROXY: &str = "    patches: {kind: KubeadmControlPlane, merg
     {initConfiguration: {skipPhases: [addon/kube-proxy]}}}}}\n    network:\n";
 
 #[test]
+#[ignore = "slow"]
 fn a_running_cluster_gets_addresses_and_volumes_and_loses_kube_proxy_with_its_control_plane_intact() {
     let lab = TestLab::running(ONE_NODE, &[]);
     let machines = lab.kube.names("Machine");

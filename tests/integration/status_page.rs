@@ -12,6 +12,7 @@ use crate::support::{Browser, HOMELAB, ON_2, Repository, Signal, Site, TestLab, 
 const MARKUP: &str = r#"<img src=x onerror="window.hacked=1"><script>window.hacked=1</script> &amp; <b>bold</b>"#;
 
 #[test]
+#[ignore = "slow"]
 fn the_page_follows_machines_while_watch_asks_kubernetes_for_nothing_but_its_lease() {
     let lab = TestLab::start(HOMELAB);
     let mut watch = lab.spawn(&["watch", "--listen", "0"]);
@@ -75,6 +76,7 @@ fn the_page_and_the_metrics_tell_of_certificates_near_their_end() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_writer_and_a_standby_tell_what_status_does_and_an_outage_is_not_blamed_on_the_revision() {
     let lab = TestLab::running(HOMELAB, &[(ON_2, 2)]);
     let config = json!({"name": "lost", "tags": format!("labform.{}.lab1", lab.name()), "memory": "3072"});

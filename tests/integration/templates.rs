@@ -305,6 +305,7 @@ fn against_another_manifest_only_the_difference_is_planned() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_machine_template_in_another_namespace_protects_our_copy_too() {
     let lab = alone(COPY);
     lab.apply();

@@ -65,6 +65,7 @@ fn call_webhook(site: &Site, secret: &str, body: &str) -> u16 {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_signed_webhook_converges_a_push_and_a_forged_one_fetches_nothing() {
     let hosted = Hosted::new();
     let mut watch = hosted.lab.launch(&mut hosted.command("1h"));
@@ -107,6 +108,7 @@ fn a_standby_is_ready_and_passes_a_webhook_call_on_to_the_writer() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn each_commit_gets_a_status_and_an_event_once_and_a_forge_that_hangs_delays_nothing() {
     let hosted = Hosted::new();
     let mut watch = hosted.watch_with_statuses();

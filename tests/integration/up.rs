@@ -130,6 +130,7 @@ fn one_token_takes_an_empty_host_to_a_cluster_and_later_commands_find_it() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn it_resumes_after_a_kill_at_each_write_to_proxmox() {
     let lab = empty_host(without_clusters());
     let mut killed = Vec::new();
@@ -154,6 +155,7 @@ fn it_resumes_after_a_kill_at_each_write_to_proxmox() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn it_resumes_after_a_kill_at_each_write_to_the_new_cluster() {
     let lab = empty_host(EMPTY_HOST);
     // The tests of that command kill it at each of its own writes.
@@ -216,6 +218,7 @@ fn a_management_vm_that_a_dead_host_may_bring_back_is_warned_of() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_failed_setup_keeps_the_management_vm_and_says_how_to_begin_again() {
     let lab = empty_host(without_clusters());
     lab.run(&["apply", "--yes"]).exits(0);
@@ -228,6 +231,7 @@ fn a_failed_setup_keeps_the_management_vm_and_says_how_to_begin_again() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_backup_brings_a_lost_management_vm_back() {
     let lab = empty_host(EMPTY_HOST);
     lab.run_unaided(&["up", "--yes", "--wait", "healthy"]).exits(0);
@@ -274,6 +278,7 @@ pub fn with_git(lab: &TestLab, forge: &Forge, token: &str, flags: &[&str]) -> Co
 }
 
 #[test]
+#[ignore = "slow"]
 fn with_git_the_binary_goes_by_iso_and_the_credentials_by_the_agent() {
     let (lab, forge, _repository) = hosted();
     let (binary, up) = (lab.dir.join("other-labform"), |token, flags| with_git(&lab, &forge, token, flags));

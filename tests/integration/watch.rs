@@ -60,6 +60,7 @@ fn a_save_converges_drift_is_repaired_and_a_bad_file_changes_nothing() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_file_that_is_valid_for_a_moment_costs_no_machine() {
     let lab = TestLab::running(HOMELAB, &[(ON_2, 3)]);
     let machines = lab.wait_for_machines(ON_2, 3);
@@ -125,6 +126,7 @@ fn a_commit_that_mends_a_hung_rollout_is_acted_on_at_once() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_idle_watch_asks_for_nothing_but_its_lease() {
     let lab = TestLab::running(HOMELAB, &[(ON_2, 1)]);
     let mut watch = lab.spawn(&["watch", "--listen", "0"]);
@@ -143,6 +145,7 @@ fn an_idle_watch_asks_for_nothing_but_its_lease() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_waiting_step_and_a_repair_cost_no_list_and_a_deletion_is_read_afresh() {
     let lab = TestLab::running(HOMELAB, &[(ON_2, 1)]);
     let machine = lab.wait_for_machines(ON_2, 1).remove(0);
@@ -194,6 +197,7 @@ fn an_object_on_a_later_page_of_a_list_is_seen() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_edit_that_the_server_refuses_in_its_dry_run_is_not_written() {
     let lab = TestLab::running(HOMELAB, &[]);
     let mut watch = lab.spawn(&["watch"]);

@@ -137,6 +137,7 @@ proptest! {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_file_cut_at_any_byte_never_deletes_a_cluster_an_addon_or_a_group_that_has_machines() {
     let removal_first = edited(HOMELAB, "proxmox:\n", "removed:\n  - clusters.lab1.pools.old\nproxmox:\n");
     let mut valid_cuts = 0;

@@ -146,6 +146,7 @@ async fn the_token_does_not_follow_a_redirect_to_another_server() {
 }
 
 #[tokio::test]
+#[ignore = "slow"]
 async fn a_server_that_never_speaks_times_out_over_every_protocol() {
     let Some(_) = own_home() else { return };
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();

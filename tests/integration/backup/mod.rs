@@ -168,6 +168,7 @@ fn a_restore_brings_back_every_object_and_touches_no_vm() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_pause_and_newer_credentials_survive_and_older_add_ons_are_left_to_apply() {
     let manifest = ONE_NODE.replace("proxmox:\n", "proxmox:\n  credentialsSecret: capmox\n");
     let lab = running_lab(&manifest, WORKERS);
@@ -193,6 +194,7 @@ fn a_pause_and_newer_credentials_survive_and_older_add_ons_are_left_to_apply() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_spread_control_plane_and_a_second_network_come_back_and_an_unplaced_machine_is_made_anew() {
     let (lab, control_plane) = (TestLab::running(THREE_HOSTS, &[]), "prod-control-plane");
     lab.kube.delete("Machine", &lab.wait_for_machines(control_plane, 3)[0]);

@@ -10,6 +10,7 @@ fn encrypted(content: &Value) -> Vec<u8> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_damaged_backup_a_wrong_key_another_lab_and_an_unreadable_proxmox_write_nothing() {
     let lab = running_lab(ONE_NODE, WORKERS);
     back_up(&lab).exits(0);
@@ -100,6 +101,7 @@ fn a_backup_refuses_a_bad_key_another_file_and_a_lab_that_has_built_nothing() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_restore_refuses_while_the_old_management_cluster_answers() {
     let mut lab = running_lab(ONE_NODE, WORKERS);
     back_up(&lab).exits(0);

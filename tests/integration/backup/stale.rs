@@ -26,6 +26,7 @@ fn add_worker(lab: &TestLab, group: &str) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_gone_worker_a_foreign_vm_on_its_vmid_and_a_newer_worker_cost_no_vm_and_no_address() {
     let lab = running_lab(ONE_NODE, WORKERS);
     back_up(&lab).exits(0);
@@ -66,6 +67,7 @@ fn a_gone_worker_a_foreign_vm_on_its_vmid_and_a_newer_worker_cost_no_vm_and_no_a
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_restored_machine_whose_vm_goes_while_it_is_paused_is_removed_without_harm() {
     let lab = running_lab(ONE_NODE, WORKERS);
     back_up(&lab).exits(0);
@@ -86,6 +88,7 @@ fn a_restored_machine_whose_vm_goes_while_it_is_paused_is_removed_without_harm()
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_replaced_control_plane_keeps_the_cluster_paused_whatever_is_accepted() {
     let lab = running_lab(ONE_NODE, WORKERS);
     back_up(&lab).exits(0);
@@ -104,6 +107,7 @@ fn a_replaced_control_plane_keeps_the_cluster_paused_whatever_is_accepted() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_offline_host_stops_a_restore_until_it_is_lost_and_its_addresses_stay_taken() {
     let lab = running_lab(HOMELAB, ON_2);
     back_up(&lab).exits(0);

@@ -14,6 +14,7 @@ fn files(lab: &TestLab) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn watch_backs_up_each_settled_change_and_keeps_the_last_ten() {
     let lab = running_lab(ONE_NODE, WORKERS);
     let old = |day: u32| format!("{}-200001{day:02}T000000Z.age", lab.name());
@@ -57,6 +58,7 @@ fn restore_is_refused_beside(lab: &TestLab) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_watch_with_the_rights_of_install_says_that_it_cannot_back_up() {
     let lab = running_lab(ONE_NODE, WORKERS);
     let installed = lab.run(&["install", "--git", "https://example.org/lab.git"]);

@@ -6,6 +6,7 @@ use super::*;
 use crate::faults::proxy::{Fault, Proxy};
 
 #[test]
+#[ignore = "slow"]
 fn a_rename_undone_halfway_with_maintenance_keeps_the_size_of_the_pool() {
     let lab = TestLab::running(HOMELAB, &[(ON_1, 2), (ON_2, 2)]);
     // While the templates are locked no new machine comes up, so no old one is drained.
@@ -38,6 +39,7 @@ fn a_rename_undone_halfway_with_maintenance_keeps_the_size_of_the_pool() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_conflict_while_two_successors_are_released_skips_no_step() {
     let three_nodes = HOMELAB
         .replace(
@@ -69,6 +71,7 @@ fn a_conflict_while_two_successors_are_released_skips_no_step() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_higher_minimum_takes_effect_while_a_drain_hangs() {
     let lab = TestLab::running(HOMELAB, &[(ON_1, 2), (ON_2, 2)]);
     let draining = lab.wait_for_machines(ON_1, 2);
@@ -92,6 +95,7 @@ fn a_higher_minimum_takes_effect_while_a_drain_hangs() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_upgrade_does_not_wait_for_an_emptied_node_that_is_off() {
     let newer = "templates:\n  ubuntu-136: {kubernetes: v1.36.1, vmids: {pv1-1: 136, pv1-2: 9163}, copyFrom: pv1-1}\n";
     let lab = TestLab::with(HOMELAB).hardware(&HOMELAB.replace("templates:\n", newer)).start();

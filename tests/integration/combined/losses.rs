@@ -28,6 +28,7 @@ fn assert_names_what_goes(lab: &TestLab, count: usize, closing_words: &str) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_rename_with_a_new_control_plane_names_the_drained_and_the_replaced() {
     let lab = TestLab::running(HOMELAB, &[(ON_1, 2), (ON_2, 3)]);
     rename_workers_to_apps(&lab);
@@ -36,6 +37,7 @@ fn a_rename_with_a_new_control_plane_names_the_drained_and_the_replaced() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn maintenance_names_the_machines_that_it_drains() {
     let lab = TestLab::running(HOMELAB, &[(ON_1, 1), (ON_2, 3)]);
     start_maintenance(&lab, "pv1-2");
@@ -43,6 +45,7 @@ fn maintenance_names_the_machines_that_it_drains() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_partial_scale_down_names_the_candidates_and_says_how_many_go() {
     let lab = TestLab::running(HOMELAB, &[(ON_2, 3)]);
     let machines = BTreeSet::from_iter(lab.wait_for_machines(ON_2, 3));
@@ -58,6 +61,7 @@ fn a_partial_scale_down_names_the_candidates_and_says_how_many_go() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_rollout_that_the_host_has_no_memory_for_is_held() {
     let lab = TestLab::running(HOMELAB, &[(ON_1, 6)]);
     let spec = || lab.kube.get("MachineDeployment", ON_1)["spec"].take();

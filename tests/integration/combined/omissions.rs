@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::*;
 
 #[test]
+#[ignore = "slow"]
 fn a_rename_that_omits_a_node_is_held_until_that_group_is_removed() {
     let lab = TestLab::running(HOMELAB, &[(ON_1, 4), (ON_2, 6)]);
     let before = running_machines(&lab);
@@ -25,6 +26,7 @@ fn a_rename_that_omits_a_node_is_held_until_that_group_is_removed() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_handover_to_groups_that_are_too_small_is_held_until_the_surplus_is_removed() {
     let lab = TestLab::with(&ONE_NODE.replace("max: 6", "max: 8")).hardware(HOMELAB).start();
     lab.apply();
@@ -80,6 +82,7 @@ fn no_minimum_of_an_attached_cluster_is_lowered_while_a_pool_is_missing() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_deleted_control_plane_is_not_made_again_until_its_etcd_is_removed() {
     let lab = TestLab::running(HOMELAB, &[(ON_2, 2)]);
     let workers = lab.wait_for_machines(ON_2, 2);

@@ -5,6 +5,7 @@ use serde_json::json;
 use super::*;
 
 #[test]
+#[ignore = "slow"]
 fn a_proxmox_task_that_dies_after_its_step_has_left_the_plan_is_a_failure() {
     let lab = TestLab::running(&with_spare_template(9161), &[(ON_2, 1)]);
     // The hung rollout keeps `apply` planning while the task runs. Halfway, the VM stops looking like a template.

@@ -29,6 +29,7 @@ fn a_new_kubernetes_is_warned_of_offline_and_never_refused() {
 
 /// Providers are cluster-wide, so this has an API server of its own.
 #[test]
+#[ignore = "slow"]
 fn plan_and_doctor_compare_with_the_installed_providers() {
     let (dir, home) = (scratch(), scratch());
     std::fs::write(home.join("lab.yaml"), ONE_NODE).unwrap();

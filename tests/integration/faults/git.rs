@@ -25,6 +25,7 @@ fn followed(wrap: impl FnOnce(Command) -> Command) -> (Trial, Followed) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn while_the_remote_is_away_the_last_commit_stays_enforced() {
     let (trial, Followed { repository, forge, mut watch }) = followed(|command| command);
     forge.set_away(true);

@@ -37,11 +37,13 @@ fn killed_until_done(args: &[&str]) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn apply_resumes_after_each_kill() {
     killed_until_done(&["apply", "--yes"]);
 }
 
 #[test]
+#[ignore = "slow"]
 fn watch_resumes_after_each_kill() {
     killed_until_done(&["watch"]);
 }

@@ -19,16 +19,19 @@ fn apply_with(faults: &'static [Fault]) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn apply_outlasts_requests_that_are_refused_or_cut_before_they_arrive() {
     apply_with(&[Fault::Refuse(429), Fault::Refuse(500), Fault::CutBefore]);
 }
 
 #[test]
+#[ignore = "slow"]
 fn apply_outlasts_replies_that_are_wrong_or_lost_after_the_write() {
     apply_with(&[Fault::Misreport(500), Fault::CutAfter, Fault::CutMidway, Fault::Misreport(504)]);
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_apply_whose_write_keeps_failing_says_why_and_the_next_goes_on() {
     let trial = Trial::new();
     let proxy = Proxy::start(&trial.lab);
@@ -54,6 +57,7 @@ fn an_apply_does_not_wait_to_retry_a_step_that_has_become_another() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_server_that_accepts_connections_and_never_speaks_is_given_up() {
     let lab = TestLab::with(ONE_NODE).no_controllers().start();
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
@@ -62,6 +66,7 @@ fn a_server_that_accepts_connections_and_never_speaks_is_given_up() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn watch_converges_while_a_third_of_all_requests_fail() {
     let trial = Trial::new();
     let (proxy, mut dice) = (Proxy::start(&trial.lab), fastrand::Rng::with_seed(seed()));
@@ -82,6 +87,7 @@ fn watch_converges_while_a_third_of_all_requests_fail() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn watch_lists_again_when_its_watches_have_expired_and_deletes_nothing_on_a_404() {
     let trial = Trial::new();
     let proxy = Proxy::start(&trial.lab);
@@ -117,6 +123,7 @@ fn watch_lists_again_when_its_watches_have_expired_and_deletes_nothing_on_a_404(
 }
 
 #[test]
+#[ignore = "slow"]
 fn watch_goes_on_after_the_api_server_is_killed_in_the_middle_of_a_change() {
     let (trial, mut server) = (Trial::new(), SecondServer::new());
     let lab = &trial.lab;

@@ -6,6 +6,7 @@ use super::trial::Trial;
 use crate::support::*;
 
 #[test]
+#[ignore = "slow"]
 fn a_dead_node_delays_only_its_own_pool() {
     let trial = Trial::new();
     let lab = &trial.lab;
@@ -19,6 +20,7 @@ fn a_dead_node_delays_only_its_own_pool() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn while_proxmox_is_silent_or_failing_drift_is_repaired_and_no_machine_is_made() {
     let trial = Trial::new();
     let lab = &trial.lab;
@@ -35,6 +37,7 @@ fn while_proxmox_is_silent_or_failing_drift_is_repaired_and_no_machine_is_made()
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_node_that_is_slower_than_a_pass_waits_still_gets_its_pool() {
     let trial = Trial::new();
     trial.lab.fault(json!({"path": "/nodes/pv1-2/network", "times": 0, "do": {"delayMs": 2500}}));

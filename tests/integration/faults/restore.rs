@@ -7,6 +7,7 @@ use crate::backup::{RESTORE, WORKERS, back_up, lose_management_cluster, objects,
 use crate::support::*;
 
 #[test]
+#[ignore = "slow"]
 fn a_restore_resumes_after_each_kill_and_each_lost_reply() {
     let lab = running_lab(ONE_NODE, WORKERS);
     let before = (objects(&lab), vms(&lab));

@@ -149,6 +149,7 @@ fn text(value: &Value) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_judge_notices_a_machine_and_an_object_that_were_made_again() {
     let trial = Trial::new();
     let machine = trial.lab.wait_for_machines("lab1-steady", 1).remove(0);

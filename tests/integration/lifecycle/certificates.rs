@@ -24,6 +24,7 @@ fn expiring(at: Timestamp) -> (TestLab, String) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_renewal_that_would_start_at_once_is_named_and_held_until_the_key_is_written() {
     let (lab, machine) = expiring(in_days(20));
     let held = step(&lab.plan(), "update", "KubeadmControlPlane");

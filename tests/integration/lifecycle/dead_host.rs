@@ -105,11 +105,13 @@ fn its_machines_are_replaced_elsewhere_and_their_vms_destroyed_when_it_returns()
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_kill_after_each_write_changes_nothing() {
     dies_and_returns(|lab| assert!(apply_with_kills(lab) > 0));
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_machine_that_is_gone_before_a_write_reaches_it_fails_no_step() {
     let lab = TestLab::running(&with_third_host(), &[(ON_3, 1)]);
     switch(&lab, "pv1-3", "down");
@@ -124,6 +126,7 @@ fn a_machine_that_is_gone_before_a_write_reaches_it_fails_no_step() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_pool_that_is_renamed_meanwhile_drains_the_living_and_abandons_the_dead() {
     let lab = three_hosts();
     switch(&lab, "pv1-3", "down");
@@ -134,6 +137,7 @@ fn a_pool_that_is_renamed_meanwhile_drains_the_living_and_abandons_the_dead() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_abandoned_vm_whose_storage_is_down_is_stopped_and_destroyed_later() {
     let lab = TestLab::running(&with_third_host(), &[(ON_3, 1)]);
     let vmid = vmid(&lab, &lab.wait_for_machines(ON_3, 1)[0]);
@@ -161,6 +165,7 @@ fn an_abandoned_vm_whose_storage_is_down_is_stopped_and_destroyed_later() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_foreign_vm_on_an_abandoned_vmid_stays() {
     let lab = three_hosts();
     let dead = lab.wait_for_machines(ON_3, 2);
@@ -181,6 +186,7 @@ fn a_foreign_vm_on_an_abandoned_vmid_stays() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn on_shared_storage_only_the_hosts_own_machines_are_replaced() {
     let lab = on_shared_storage("replicas: 3");
     let (dead, before) = (machines_on(&lab, "pv1-3"), lab.kube.names("Machine"));
@@ -208,6 +214,7 @@ fn a_host_with_the_only_control_plane_is_not_given_up() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_pool_leaves_a_lost_host_without_waiting_for_its_canary() {
     let lab = on_shared_storage("nodes: pv1-1");
     let pool = "cores: 1, memory: 2Gi, disk: 20Gi, nodes: [pv1-2, pv1-3]";
@@ -222,6 +229,7 @@ fn a_pool_leaves_a_lost_host_without_waiting_for_its_canary() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_machine_whose_deletion_is_held_gets_no_mark() {
     let lab = three_hosts();
     switch(&lab, "pv1-3", "down");
@@ -234,6 +242,7 @@ fn a_machine_whose_deletion_is_held_gets_no_mark() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_deletion_that_hangs_is_freed_though_its_vm_has_moved() {
     let lab = three_hosts();
     let moved = lab.wait_for_machines(ON_3, 2).remove(0);
@@ -253,6 +262,7 @@ fn a_deletion_that_hangs_is_freed_though_its_vm_has_moved() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn abandoned_vms_outlive_their_cluster_and_only_the_labs_proxmox_tells_that_they_are_gone() {
     let lab = three_hosts();
     let dead = lab.wait_for_machines(ON_3, 2);

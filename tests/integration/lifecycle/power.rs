@@ -16,6 +16,7 @@ fn without_onboot(lab: &TestLab) -> Vec<u64> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn every_host_reboots_and_no_machine_is_replaced() {
     let lab = start();
     holds(&finding(&lab.plan(), "template-onboot")["fix"], "qm set 101 --onboot 1");

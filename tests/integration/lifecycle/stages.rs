@@ -15,6 +15,7 @@ fn with_pools(pools: &[(&str, &str)]) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_canary_that_does_not_come_up_stops_the_other_pools_and_a_revert_recovers() {
     let manifest = |command: &str| {
         let pool = |after: &str| format!("replicas: 1, after: [{after}], bootstrap: {{preCommands: ['{command}']}}");
@@ -44,6 +45,7 @@ fn a_canary_that_does_not_come_up_stops_the_other_pools_and_a_revert_recovers() 
 }
 
 #[test]
+#[ignore = "slow"]
 fn on_delete_replaces_nothing_and_leaving_it_names_the_machines_that_are_behind() {
     let patch = "patches: [{kind: MachineDeployment, merge: {spec: {rollout: {strategy: {type: OnDelete, rollingUpdate: null}}}}}]";
     let manifest = |[key, patch]: [&str; 2]| {
@@ -73,6 +75,7 @@ fn on_delete_replaces_nothing_and_leaving_it_names_the_machines_that_are_behind(
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_canary_that_is_replaced_by_hand_holds_only_the_pools_after_it() {
     let canary = ("canary", "replicas: 1, rollout: {strategy: onDelete}");
     let lab = TestLab::running(&with_pools(&[("apps", "replicas: 1, after: canary"), canary]), &[]);

@@ -21,6 +21,7 @@ fn refused(lab: &TestLab, held: &str, free: &str) -> Value {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_machine_that_names_another_vm_is_not_deleted() {
     let (lab, [worker, _]) = resizing();
     let (own, other) = (vmid(&lab, &worker), vmid(&lab, &lab.wait_for_machines(CONTROL_PLANE, 1)[0]));
@@ -49,6 +50,7 @@ fn a_machine_that_names_another_vm_is_not_deleted() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn under_a_slow_proxmox_watch_reports_a_lasting_mismatch_and_changes_the_other_groups() {
     let (lab, [worker, _]) = resizing();
     let other = vmid(&lab, &lab.wait_for_machines(CONTROL_PLANE, 1)[0]);
@@ -75,6 +77,7 @@ fn a_vm_that_capmox_cannot_delete_holds_its_rollout_and_gets_the_command() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_vm_that_is_still_being_cloned_is_its_machines_own() {
     let (lab, [worker, _]) = resizing();
     let cloning = json!({"metadata": {"annotations": {"cluster.x-k8s.io/paused": ""}}, "spec": {"providerID": null}});

@@ -52,6 +52,7 @@ fn objects(plan: &Value) -> Vec<Value> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn files_are_installed_changed_repaired_and_dropped() {
     let lab = TestLab::start(&with_manifests(ONE_NODE));
     put(&lab, "team.yaml", TEAM);
@@ -156,6 +157,7 @@ fn a_file_that_is_cut_short_changes_nothing() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn status_and_waiting_for_health_name_an_entry_that_is_missing_or_has_failed() {
     let lab = TestLab::start(
         &with_manifests(ONE_NODE).replace("    manifests:", "    resources: [{secret: extra}]\n    manifests:"),

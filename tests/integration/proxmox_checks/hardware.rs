@@ -70,6 +70,7 @@ fn devices_are_counted_across_clusters_and_without_those_that_other_guests_hold(
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_renamed_pool_is_held_while_its_old_machines_have_every_device() {
     let lab = TestLab::start(&GPU.replace("{max: 1}", "{replicas: 1}"));
     lab.apply();

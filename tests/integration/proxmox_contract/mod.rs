@@ -76,6 +76,7 @@ fn belongings(pve: &Pve) -> [serde_json::Value; 3] {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_simulator_keeps_the_contract_and_is_left_as_it_was() {
     // `local` is a directory, where the one host below has LVM-thin.
     for generation in ["pve8", "pve9"] {

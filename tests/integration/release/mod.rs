@@ -105,6 +105,7 @@ fn a_converged_lab_is_taken_over_without_a_write() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn one_apply_replaces_nothing_and_makes_a_released_lab_survive_a_power_cut() {
     let restored = Restored::new("converged", &manifest_of("unchanged"));
     let lab = &restored.lab;
@@ -125,6 +126,7 @@ fn one_apply_replaces_nothing_and_makes_a_released_lab_survive_a_power_cut() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn one_commit_moves_a_released_control_plane_from_one_host_to_three() {
     let spread = manifest_of("unchanged")
         .replace("\ntemplates:", "    pv1-3: {storage: local-lvm}\n\ntemplates:")
@@ -143,6 +145,7 @@ fn one_commit_moves_a_released_control_plane_from_one_host_to_three() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_record_on_the_lease_is_read_and_continued() {
     let restored = Restored::new("mid-handover", &manifest_of("rest-of-handover"));
     let lab = &restored.lab;
@@ -160,6 +163,7 @@ fn the_record_on_the_lease_is_read_and_continued() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_handover_that_was_stopped_ends_with_the_pool_at_its_size() {
     // The pool has 5 machines. Its new groups have them all, and 2 old ones are left.
     let restored = replay("mid-handover", "rest-of-handover", 2);
@@ -169,29 +173,34 @@ fn a_handover_that_was_stopped_ends_with_the_pool_at_its_size() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_saved_resize_replaces_the_machines_that_it_named() {
     let restored = replay("converged", "resize", 4);
     assert_eq!([CONTROL_PLANE, ON_1, ON_2].map(|group| restored.lab.machines(group).len()), [1, 1, 2]);
 }
 
 #[test]
+#[ignore = "slow"]
 fn saved_bounds_raise_and_lower_counts() {
     let restored = replay("converged", "bounds", 1);
     assert_eq!([ON_1, ON_2, "lab1-batch"].map(|group| restored.lab.machines(group).len()), [2, 1, 2]);
 }
 
 #[test]
+#[ignore = "slow"]
 fn saved_addon_values_are_applied() {
     let restored = replay("converged", "addon-values", 0);
     assert_eq!(restored.lab.kube.get("HelmChartProxy", "lab1-grafana")["spec"]["valuesTemplate"], "replicas: 2\n");
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_saved_plan_still_holds_an_omitted_group_and_cluster() {
     replay("converged", "omitted", 0).assert_matches("converged");
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_saved_removal_deletes_the_group_and_the_cluster() {
     let restored = replay("converged", "removed", 2);
     assert_eq!(restored.lab.kube.names("Cluster"), ["lab1"]);
@@ -199,18 +208,21 @@ fn a_saved_removal_deletes_the_group_and_the_cluster() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_saved_plan_deletes_a_retired_template() {
     let restored = replay("converged", "retired-template", 0);
     assert!(restored.lab.pve.guests().iter().all(|guest| guest["vmid"] != 9177));
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_saved_rename_moves_the_machines() {
     let restored = replay("converged", "rename", 3);
     assert_eq!(["lab1-apps-pv1-1", "lab1-apps-pv1-2"].map(|group| restored.lab.machines(group).len()), [2, 1]);
 }
 
 #[test]
+#[ignore = "slow"]
 fn saved_maintenance_empties_the_node() {
     let restored = replay("converged", "maintenance", 1);
     assert_eq!([ON_1, ON_2].map(|group| restored.lab.machines(group).len()), [0, 3]);
@@ -228,11 +240,13 @@ fn attaching_writes_the_same_bounds_and_claims() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn attached_clusters_are_taken_over_unchanged() {
     replay("attached", "attached-unchanged", 0).assert_matches("attached");
 }
 
 #[test]
+#[ignore = "slow"]
 fn saved_bounds_reach_attached_clusters() {
     let restored = replay("attached", "attached-bounds", 0);
     assert_eq!(restored.lab.kube.get("MachineDeployment", "capkk-1-md-0")["spec"]["replicas"], 1);

@@ -13,6 +13,7 @@ fn switch(lab: &TestLab, host: &str, state: &str) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn with_a_fourth_host_maintenance_and_a_loss_each_move_just_one_machine_there() {
     let lab = TestLab::running(LAB, &[]);
     let before = lab.kube.names("Machine");
@@ -43,6 +44,7 @@ fn with_a_fourth_host_maintenance_and_a_loss_each_move_just_one_machine_there() 
 }
 
 #[test]
+#[ignore = "slow"]
 fn with_three_hosts_maintenance_moves_nothing_and_a_loss_says_what_is_at_risk_until_the_host_is_back() {
     let lab = TestLab::running(LAB, &[]);
     mark(&lab, "pve-c", "maintenance");

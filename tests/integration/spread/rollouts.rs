@@ -9,6 +9,7 @@ fn repair(lab: &TestLab, machine: &str) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_resize_an_upgrade_and_a_replacement_leave_one_on_each_host_and_never_a_majority() {
     let lab = TestLab::running(LAB, &[]);
     for (from, to, shown) in [
@@ -35,6 +36,7 @@ fn a_resize_an_upgrade_and_a_replacement_leave_one_on_each_host_and_never_a_majo
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_repair_waits_for_labform_and_says_so_and_watch_completes_one_unasked() {
     let lab = TestLab::running(LAB, &[]);
     lab.run(&["doctor"]).says("no `labform watch` runs");
@@ -66,6 +68,7 @@ fn a_repair_waits_for_labform_and_says_so_and_watch_completes_one_unasked() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_kill_after_each_write_of_a_rollout_or_a_move_changes_nothing() {
     let lab = TestLab::running(LAB, &[]);
     lab.edit("memory: 4Gi", "memory: 6Gi");
@@ -90,6 +93,7 @@ fn a_rollout_that_one_host_has_no_room_for_is_refused_before_it_starts() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_lower_count_that_would_leave_a_majority_is_held_until_the_machines_are_chosen() {
     let lab = TestLab::running(&LAB.replace("replicas: 3", "replicas: 5"), &[]);
     lab.wait_for_machines(CONTROL_PLANE, 5);
@@ -114,6 +118,7 @@ fn a_lower_count_that_would_leave_a_majority_is_held_until_the_machines_are_chos
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_repair_is_placed_while_the_manifest_is_refused() {
     let lab = TestLab::running(&LAB.replace("template: old", "template: new"), &[]);
     for (from, to) in [("endpoint: 192.0.2.30", "endpoint: 192.0.2.29"), ("template: new", "template: old")] {

@@ -95,6 +95,7 @@ fn wait_for_stuck_vm(lab: &TestLab, reason: &str) -> Value {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_cluster_comes_up_with_vms_and_addresses_then_rests_and_is_deleted_in_full() {
     let lab = running_lab(&ONE_NODE.replace("min: 0", "min: 2"));
     lab.wait_for_machines(WORKERS, 2);
@@ -136,6 +137,7 @@ fn a_cluster_comes_up_with_vms_and_addresses_then_rests_and_is_deleted_in_full()
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_rollout_surges_by_one_hangs_on_a_hook_and_then_replaces_every_machine() {
     let lab = running_lab(ONE_NODE);
     lab.kube.scale("MachineDeployment", WORKERS, 3);

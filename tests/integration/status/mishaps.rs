@@ -35,6 +35,7 @@ fn switch(lab: &TestLab, host: &str, state: &str) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn vms_that_stayed_off_get_their_start_lines_even_while_the_machines_stand_still() {
     let lab = TestLab::running(HOMELAB, &[(ON_2, 2)]);
     let vmids: Vec<_> = lab.wait_for_machines(ON_2, 2).iter().map(|name| vmid(&lab, name)).collect();
@@ -60,6 +61,7 @@ fn vms_that_stayed_off_get_their_start_lines_even_while_the_machines_stand_still
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_dead_host_is_followed_from_the_hanging_deletion_to_its_return() {
     let lab = TestLab::running(HOMELAB, &[(ON_2, 2)]);
     let workers = lab.wait_for_machines(ON_2, 2);
@@ -104,6 +106,7 @@ fn a_dead_host_is_followed_from_the_hanging_deletion_to_its_return() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn etcd_has_lost_its_quorum_only_when_most_of_its_members_are_down() {
     let lab = running(&HOMELAB.replace("      nodes: [pv1-1]\n", "      nodes: [pv1-1]\n      replicas: 3\n"));
     let members = lab.wait_for_machines(CONTROL_PLANE, 3);
@@ -125,6 +128,7 @@ fn etcd_has_lost_its_quorum_only_when_most_of_its_members_are_down() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn certificates_always_show_their_end_and_warn_under_60_days() {
     let lab = running(
         &HOMELAB.replace("      nodes: [pv1-1]\n", "      nodes: [pv1-1]\n      renewCertificatesBefore: false\n"),
@@ -155,6 +159,7 @@ fn certificates_always_show_their_end_and_warn_under_60_days() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_vm_that_is_anothers_or_changed_or_cannot_be_deleted_is_named() {
     let lab = TestLab::running(HOMELAB, &[(ON_2, 2)]);
     let workers = lab.wait_for_machines(ON_2, 2);

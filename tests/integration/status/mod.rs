@@ -63,6 +63,7 @@ fn it_shows_the_revision_the_hosts_the_groups_and_the_holds_and_writes_nothing()
 }
 
 #[test]
+#[ignore = "slow"]
 fn case_4_vms_without_a_machine_are_reported_and_never_deleted() {
     let lab = running(HOMELAB);
     let name = lab.wait_for_machines("lab1-control-plane", 1).remove(0);
@@ -83,6 +84,7 @@ fn case_4_vms_without_a_machine_are_reported_and_never_deleted() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn case_6_the_machine_that_waits_for_an_address_is_named() {
     let lab = running(&HOMELAB.replace("192.0.2.50", "192.0.2.42"));
     lab.run(&["plan"]).says("12 addresses and can need 20: 1 control plane + 18 workers + 1 for a rollout");

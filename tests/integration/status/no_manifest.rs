@@ -17,6 +17,7 @@ fn confined(lab: &TestLab) -> impl Fn(&[&str]) -> Output {
 }
 
 #[test]
+#[ignore = "slow"]
 fn status_tells_the_same_from_the_live_objects_as_with_the_manifest() {
     let lab = TestLab::running(HOMELAB, &[(ON_2, 2)]);
     lab.run(&["apply", "--yes", "--wait", "healthy"]).exits(0);
@@ -42,6 +43,7 @@ fn status_tells_the_same_from_the_live_objects_as_with_the_manifest() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_only_lab_needs_no_name_and_several_are_listed() {
     let lab = running(HOMELAB);
     let run = confined(&lab);

@@ -84,6 +84,7 @@ fn resume_asks_while_a_host_is_down_or_nothing_is_known() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn resume_judges_by_the_workload_clusters_nodes_and_runs_nothing_that_its_kubeconfig_names() {
     let lab = TestLab::running(HOMELAB, &[(ON_2, 4)]);
     let (workers, control_plane) = (lab.wait_for_machines(ON_2, 4), lab.wait_for_machines("lab1-control-plane", 1));

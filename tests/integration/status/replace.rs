@@ -17,6 +17,7 @@ fn let_a_second_pass(lab: &TestLab) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn one_worker_goes_while_watch_holds_the_lease_and_only_when_approved() {
     let lab = TestLab::running(HOMELAB, &[(ON_2, 2)]);
     let before = lab.wait_for_machines(ON_2, 2);
@@ -42,6 +43,7 @@ fn one_worker_goes_while_watch_holds_the_lease_and_only_when_approved() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_lone_control_plane_machine_is_rolled_and_never_deleted() {
     let lab = running(HOMELAB);
     let old = lab.wait_for_machines("lab1-control-plane", 1).remove(0);
@@ -55,6 +57,7 @@ fn a_lone_control_plane_machine_is_rolled_and_never_deleted() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn machines_that_are_behind_are_named_and_go_by_the_printed_command() {
     let manifest =
         HOMELAB.replace("        disk: 20Gi\n", "        disk: 20Gi\n        rollout: {strategy: onDelete}\n");

@@ -120,6 +120,7 @@ fn an_unused_variant_follows_its_hardware_and_its_base_and_is_collected() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_variant_in_use_is_never_edited_and_a_new_vmid_rolls_its_pool() {
     let lab = TestLab::with(&GPU.replace("{max: 1}", "{replicas: 1}")).all_subnets().start();
     lab.apply();

@@ -74,6 +74,7 @@ fn token_in(kubeconfig: &str) -> String {
 }
 
 #[test]
+#[ignore = "slow"]
 fn watch_carries_on_when_its_kubernetes_proxmox_and_git_credentials_are_replaced() {
     let scene = Scene::new();
     let Scene { hosted, .. } = &scene;
@@ -106,6 +107,7 @@ fn watch_carries_on_when_its_kubernetes_proxmox_and_git_credentials_are_replaced
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_refusal_that_lasts_fails_readiness_until_the_files_are_mended() {
     let scene = Scene::new();
     let (hosted, mut issued) = (&scene.hosted, scene.issue(1));

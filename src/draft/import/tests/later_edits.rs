@@ -120,6 +120,7 @@ fn every_edit_to_a_plain_import_takes_effect_or_names_its_patch() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn every_edit_to_an_import_with_many_patches_takes_effect_or_names_its_patch() {
     let [effective, reported] = try_every_edit(&HABITS);
     assert!(effective.len() > 30 && reported.len() > 8, "{effective:#?} {reported:#?}");

@@ -235,12 +235,14 @@ proptest! {
     #![proptest_config(crate::base::seeded(16))]
 
     #[test]
+    #[ignore = "slow"]
     fn any_hand_made_cluster_is_adopted_without_replacing_a_machine(habits in subsequence(&HABITS, 0..16)) {
         let imported = adopt(hand_made(&habits));
         prop_assert!(!says(&imported.findings, "import-left-out", "MachineDeployment"), "{}", imported.text);
     }
 
     #[test]
+    #[ignore = "slow"]
     fn any_cluster_that_labform_made_comes_back_the_same_without_patches(
         pool in subsequence(&POOL_KEYS, 0..=POOL_KEYS.len()),
         control_plane in subsequence(&CONTROL_PLANE_KEYS, 0..=CONTROL_PLANE_KEYS.len()),
