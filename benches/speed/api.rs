@@ -17,6 +17,8 @@ use crate::objects::{Objects, collection};
 const MAX_SIZE: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size";
 /// As many as labform has in flight.
 const CONCURRENT_WRITES: usize = 16;
+/// As in labform's writes. kubectl asks for strict validation too.
+const APPLY_OPTIONS: &str = "fieldManager=bench&force=true&fieldValidation=Strict";
 
 pub struct Api {
     runtime: Runtime,
@@ -65,7 +67,7 @@ impl Api {
     pub fn time_writes(&self, objects: &Objects) -> f64 {
         let (client, started) = (&connect(&self.authority), Instant::now());
         let write = async |(path, body): &(String, String)| {
-            let request = self.request(client, Method::PATCH, &format!("{path}?fieldManager=bench"));
+            let request = self.request(client, Method::PATCH, &format!("{path}?{APPLY_OPTIONS}"));
             let request = request.header(CONTENT_TYPE, "application/apply-patch+yaml").body(body.clone());
             send(request).await.bytes().await.unwrap();
         };

@@ -23,6 +23,7 @@ const MOST_READS_A_MINUTE: f64 = 70.0;
 /// A watcher that has had its commits, and idles while the next has its own.
 struct Idler<'a> {
     name: String,
+    most_mib: f64,
     sandbox: &'a Sandbox,
     watcher: Watcher<'a>,
     since: (Mark, Instant),
@@ -36,7 +37,7 @@ pub fn run(report: &mut Report, with_machines: &Sandbox) {
         (format!("{}, {UNRELATED_DEPLOYMENTS} other Deployments", crowded.lab.name()), &crowded, 100, 64.0),
         (small.lab.name(), &small, 1000, 30.0),
     ];
-    report.table("`watch` over many commits", &["Lab", "Commits", "Second tenth", "Last tenth", "Peak"]);
+    report.table("`watch` over many commits", &["Lab", "Commits", "Second tenth", "Last tenth"]);
     let mut idlers = Vec::new();
     for (name, sandbox, commits, most_mib) in labs {
         let mut watcher = Watcher::on_git(sandbox);
@@ -50,18 +51,16 @@ pub fn run(report: &mut Report, with_machines: &Sandbox) {
         let sizes: Vec<f64> = (0..commits).map(sample).collect();
         watcher.settle();
         let [early, late] = [1, 9].map(|tenth| median(sizes.chunks(commits / 10).nth(tenth).unwrap().iter().copied()));
-        let peak = resident_mib(watcher.process.id(), "VmHWM");
-        report.row(&[name.clone(), commits.to_string(), mib(early), mib(late), mib(peak)]);
-        report.at_most(&format!("`watch`, {name}: MiB at the peak"), peak, most_mib);
+        report.row(&[name.clone(), commits.to_string(), mib(early), mib(late)]);
         report.at_most(&format!("`watch`, {name}: growth of memory"), late / early, MOST_GROWTH);
         // The notice of its own last write may bring one more pass.
         sleep(Duration::from_secs(2));
-        idlers.push(Idler { name, sandbox, watcher, since: (sandbox.mark(), Instant::now()) });
+        idlers.push(Idler { name, most_mib, sandbox, watcher, since: (sandbox.mark(), Instant::now()) });
     }
 
-    let columns = ["Lab", "Idle for", "Memory", "Lease", "Watch renewals", "Other", "Proxmox reads", "Writes"];
+    let columns = ["Lab", "Idle for", "Peak memory", "Lease", "Watch renewals", "Other", "Proxmox reads", "Writes"];
     report.table("Requests of an idle `watch`", &columns);
-    for Idler { name, sandbox, watcher, since: (mark, began) } in idlers {
+    for Idler { name, most_mib, sandbox, watcher, since: (mark, began) } in idlers {
         sleep(LEAST_IDLE.saturating_sub(began.elapsed()));
         let (kubernetes, proxmox) = (sandbox.requests_since(mark, "labform"), sandbox.proxmox_requests_since(mark));
         let count = |all: &[Value], is_one: fn(&Value) -> bool| all.iter().filter(|request| is_one(request)).count();
@@ -70,10 +69,11 @@ pub fn run(report: &mut Report, with_machines: &Sandbox) {
         let reads = count(&proxmox, |request| request["method"] == "GET");
         assert!(leases > 0 && reads > 0, "the logs show nothing of the watcher");
         let (others, writes) = (kubernetes.len() - leases - watches, proxmox.len() - reads);
-        let size = resident_mib(watcher.process.id(), "VmRSS");
-        let mut cells = vec![name.clone(), format!("{} s", began.elapsed().as_secs()), mib(size)];
+        let peak = resident_mib(watcher.process.id(), "VmHWM");
+        let mut cells = vec![name.clone(), format!("{} s", began.elapsed().as_secs()), mib(peak)];
         cells.extend([leases, watches, others, reads, writes].map(|number| number.to_string()));
         report.row(&cells);
+        report.at_most(&format!("`watch`, {name}: MiB at the peak"), peak, most_mib);
         report.at_most(&format!("Idle `watch`, {name}: other Kubernetes requests"), others as f64, 0.0);
         report.at_most(&format!("Idle `watch`, {name}: writes to Proxmox"), writes as f64, 0.0);
         let rate = reads as f64 / began.elapsed().as_secs_f64() * 60.0;

@@ -23,7 +23,7 @@ impl Report {
     }
 
     pub fn at_least(&mut self, what: &str, measured: f64, target: f64) {
-        self.targets.push((format!("{what} | {} | at least {target}", figure(measured)), measured >= target));
+        self.targets.push((format!("{what} | {} | at least {}", figure(measured), figure(target)), measured >= target));
     }
 
     pub fn at_most(&mut self, what: &str, measured: f64, target: f64) {
@@ -58,5 +58,5 @@ pub fn mib(mebibytes: f64) -> String {
 }
 
 pub fn times(ratio: f64) -> String {
-    format!("{ratio:.1}×")
+    if ratio < 2.0 { format!("{ratio:.2}×") } else { format!("{ratio:.1}×") }
 }

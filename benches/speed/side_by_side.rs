@@ -10,6 +10,7 @@ use crate::sandbox::Sandbox;
 pub const ROUNDS: usize = 3;
 /// A short run varies more, so it is made more often.
 pub const PLANS_IN_A_ROUND: usize = 6;
+pub const MOST_TIMES_BARE_WRITES: f64 = 1.2;
 const MOST_REQUESTS: f64 = 40.0;
 
 /// The runs of one command. The first warms the caches and is only counted, not timed.
@@ -102,7 +103,11 @@ pub fn apply(report: &mut Report) {
         ]);
         if lab == GROUPS_200 {
             report.at_least("First `apply`, 200 groups: times faster than kubectl", factor, 1.5);
-            report.at_most("First `apply`, 200 groups: times the bare writes", ours.median() / bare, 1.2);
+            report.at_most(
+                "First `apply`, 200 groups: times the bare writes",
+                ours.median() / bare,
+                MOST_TIMES_BARE_WRITES,
+            );
         }
     }
 }
