@@ -60,7 +60,7 @@ impl<'a> Builder<'a> {
         Ok(self.objects.push_mut(object))
     }
 
-    /// As `add`, for what a lab has many of. Without patches, the arguments and the lab's names decide the object.
+    /// Fills the template and adds the object. If no patch applies, it reuses a cached object that had the same inputs.
     pub fn add_filled(
         &mut self,
         kind: Kind,
@@ -69,7 +69,7 @@ impl<'a> Builder<'a> {
         template: &Template,
         fills: &Value,
     ) -> Result<&mut Object, Diagnostic> {
-        if self.cache.is_none() || self.patches.reach(kind, path) {
+        if self.cache.is_none() || self.patches.any_applies(kind, path) {
             return self.add(kind, name, path, template.fill(fills)?);
         }
         let names = json!([template.file, kind.name(), name, path, self.lab.name, self.lab.namespace(), self.cluster]);

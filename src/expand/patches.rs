@@ -48,7 +48,7 @@ impl<'a> Patches<'a> {
     }
 
     /// Whether any applies to the object of this kind at `path`.
-    pub fn reach(&self, kind: Kind, path: &Path) -> bool {
+    pub fn any_applies(&self, kind: Kind, path: &Path) -> bool {
         let stated = (1..=path.segments().len()).filter_map(|depth| self.by_owner.get(&path.truncated(depth)));
         !self.by_owner.is_empty() && stated.flat_map(|stated| stated.patches).any(|patch| *patch.kind == *kind.name())
     }

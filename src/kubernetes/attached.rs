@@ -44,7 +44,7 @@ impl Kubernetes {
 
     async fn observe_namespace(&self, lab: &str, namespace: &str, version: &Result<String, Error>) -> Live {
         let lists = Kind::FOR_ATTACHED.map(|kind| async move {
-            let mut query = Query { keeps_owners: true, ..Query::new(kind, namespace) };
+            let mut query = Query { is_whole: true, ..Query::new(kind, namespace) };
             if kind.api().group == Kind::Cluster.api().group {
                 match version {
                     Ok(version) => version.clone_into(&mut query.api_version),

@@ -38,7 +38,7 @@ impl Kubernetes {
     /// Every kind that a backup holds, whole. A kind that cannot be listed says why.
     pub async fn observe_for_backup(&self, namespace: &str) -> Live {
         let listing = |kind| async move {
-            (kind, self.listing_of(&Query { keeps_owners: true, ..Query::new(kind, namespace) }, "").await)
+            (kind, self.listing_of(&Query { is_whole: true, ..Query::new(kind, namespace) }, "").await)
         };
         Live::of(join_all(Backup::KINDS.map(listing)).await.into_iter().collect())
     }

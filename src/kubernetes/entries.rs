@@ -36,7 +36,7 @@ impl Kubernetes {
             let query = Query {
                 selector: Some(ours),
                 is_metadata_only: true,
-                keeps_owners: true,
+                is_whole: true,
                 ..Query::new(Kind::Secret, namespace)
             };
             match self.list(&query, lab).await {

@@ -20,16 +20,16 @@ pub fn listed_object(query: &Query, lab: &str, item: wire::Object) -> Option<Liv
         (body["apiVersion"], body["kind"]) = (query.api_version.as_str().into(), kind.name().into());
     }
     let managed_fields = managed_fields.map_or("null", RawValue::get);
-    if query.keeps_owners {
+    if query.is_whole {
         body["metadata"]["managedFields"] = serde_json::from_str(managed_fields).unwrap_or_default();
     }
     let mut object = LiveObject::new(key, body);
     if let Some(status) = status {
-        let packed = (is_numerous(kind) && !query.keeps_owners).then(|| packed_status(status)).flatten();
+        let packed = (is_numerous(kind) && !query.is_whole).then(|| packed_status(status)).flatten();
         (object.body["status"], object.packed_conditions) =
             packed.or_else(|| Some((serde_json::from_str(status.get()).ok()?, Vec::new())))?;
     }
-    if !query.keeps_owners {
+    if !query.is_whole {
         for (parent, member) in unread_members(&object) {
             object.body.pointer_mut(parent).and_then(Value::as_object_mut).map(|map| map.remove(*member));
         }
@@ -40,13 +40,15 @@ pub fn listed_object(query: &Query, lab: &str, item: wire::Object) -> Option<Liv
     Some(object)
 }
 
-/// What only a backup needs of the objects that each machine has. Parsed, it would take 10 KiB for each machine.
+/// The members that no plan or status reads, each after its parent's pointer. They are dropped to save memory.
 fn unread_members(object: &LiveObject) -> &'static [(&'static str, &'static str)] {
     const OWNERS: (&str, &str) = ("/metadata", "ownerReferences");
     const FINALIZERS: (&str, &str) = ("/metadata", "finalizers");
+    const ADDRESSES: (&str, &str) = ("/status", "addresses");
     match object.key.kind {
-        Kind::Machine => &[OWNERS, FINALIZERS, ("/status", "initialization")],
-        Kind::ProxmoxMachine => &[OWNERS, FINALIZERS, ("/spec", "disks"), ("/spec", "network")],
+        Kind::Node => &[ADDRESSES, ("/status", "images")],
+        Kind::Machine => &[OWNERS, FINALIZERS, ADDRESSES, ("/status", "initialization")],
+        Kind::ProxmoxMachine => &[OWNERS, FINALIZERS, ADDRESSES, ("/spec", "disks"), ("/spec", "network")],
         Kind::IpAddress => &[OWNERS, FINALIZERS],
         // Until a claim records an abandoned VM, only its owner matters.
         Kind::IpAddressClaim if object.annotation(marks::ABANDONED).is_none() => {
@@ -62,10 +64,8 @@ fn is_numerous(kind: Kind) -> bool {
         || matches!(kind, Kind::IpAddressClaim | Kind::MachineDeployment | Kind::MachineHealthCheck | Kind::Node)
 }
 
-/// Also leaves out the large parts that nothing reads.
 fn packed_status(status: &RawValue) -> Option<(Value, Vec<PackedCondition>)> {
-    let (mut rest, conditions) = wire::split_conditions(status)?;
-    rest.retain(|name, _| !matches!(name.as_str(), "addresses" | "images"));
+    let (rest, conditions) = wire::split_conditions(status)?;
     Some((rest.into(), conditions.map_or(Some(Vec::new()), PackedCondition::list)?))
 }
 
@@ -75,9 +75,9 @@ mod tests {
 
     use super::*;
 
-    fn machine(status: &Value, keeps_owners: bool) -> LiveObject {
+    fn machine(status: &Value, is_whole: bool) -> LiveObject {
         let text = json!({"metadata": {"name": "a"}, "status": status}).to_string();
-        let query = Query { keeps_owners, ..Query::new(Kind::Machine, "") };
+        let query = Query { is_whole, ..Query::new(Kind::Machine, "") };
         listed_object(&query, "lab", serde_json::from_str(&text).unwrap()).unwrap()
     }
 
@@ -103,12 +103,11 @@ mod tests {
 
     #[test]
     fn a_claim_keeps_its_address_for_a_backup_and_for_an_abandoned_vm() {
-        for (annotation, keeps_owners, is_kept) in
-            [("a", false, false), ("a", true, true), (marks::ABANDONED, false, true)]
+        for (annotation, is_whole, is_kept) in [("a", false, false), ("a", true, true), (marks::ABANDONED, false, true)]
         {
             let metadata = json!({"name": "a", "annotations": {annotation: "{}"}, "ownerReferences": [{"name": "b"}]});
             let text = json!({"metadata": metadata, "status": {"addressRef": {"name": "c"}}}).to_string();
-            let query = Query { keeps_owners, ..Query::new(Kind::IpAddressClaim, "") };
+            let query = Query { is_whole, ..Query::new(Kind::IpAddressClaim, "") };
             let claim = listed_object(&query, "lab", serde_json::from_str(&text).unwrap()).unwrap();
             assert_eq!(claim.text("/status/addressRef/name"), is_kept.then_some("c"));
             assert_eq!(claim.text("/metadata/ownerReferences/0/name"), Some("b"));

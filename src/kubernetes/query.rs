@@ -16,8 +16,8 @@ pub struct Query {
     pub namespace: String,
     /// A label selector.
     pub selector: Option<String>,
-    /// Whether the objects stay whole, with their `managedFields`.
-    pub keeps_owners: bool,
+    /// Whether the objects keep every member, `managedFields` too.
+    pub is_whole: bool,
     pub is_metadata_only: bool,
 }
 
@@ -28,7 +28,7 @@ impl Query {
             api_version: kind.api().api_version(),
             namespace: namespace.to_owned(),
             selector: None,
-            keeps_owners: false,
+            is_whole: false,
             is_metadata_only: false,
         }
     }

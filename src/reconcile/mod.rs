@@ -243,15 +243,15 @@ impl Reconciler {
             } else {
                 kubernetes.dry_run(&key, &body).await
             };
-            let is_news = match &verdict {
+            let may_change_plan = match &verdict {
                 Verdict::Accepted(outcome) => predicted != Some(Packed::new(&presentable(outcome))),
                 Verdict::Rejected(_) | Verdict::Untried(_) | Verdict::Undecrypted(_) => true,
             };
-            ((key, DryRun { body, resource_version, verdict }), is_news)
+            ((key, DryRun { body, resource_version, verdict }), may_change_plan)
         });
-        let (tried, news): (Vec<_>, Vec<bool>) = tried.buffer_unordered(CONCURRENT_REQUESTS).unzip().await;
+        let (tried, changes): (Vec<_>, Vec<bool>) = tried.buffer_unordered(CONCURRENT_REQUESTS).unzip().await;
         self.dry_runs.extend(tried);
-        news.contains(&true)
+        changes.contains(&true)
     }
 
     /// The same for merge patches.

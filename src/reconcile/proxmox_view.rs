@@ -30,7 +30,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub enum Freshness {
     /// Begun after this call, however long it takes.
     Now,
-    /// Fit to decide a write on, in a pass that began then. A long pass must not outdate its own look, or it never writes.
+    /// Fit to decide a write on. Its age counts from the start of the pass, given here, so that a slow pass can still write.
     Recent(Instant),
     Any,
 }
@@ -190,7 +190,7 @@ impl ProxmoxView {
     }
 }
 
-/// All VMs but the next few after `polled_vmid`, which moves past those.
+/// The VMs that this poll skips. It reads the `VMS_PER_POLL` after `polled_vmid`, which is set to the last of those.
 fn not_due<'a>(vms: &'a BTreeMap<u32, Arc<Vm>>, polled_vmid: &mut u32) -> Vec<&'a Arc<Vm>> {
     let (earlier, later): (Vec<_>, Vec<_>) = vms.values().partition(|vm| vm.vmid <= *polled_vmid);
     let mut in_turn = later.into_iter().chain(earlier);

@@ -139,8 +139,10 @@ fn keep_cluster_configuration(scope: &Scope, object: &mut Cow<Object>) {
 
 /// Cluster API would replace a control plane for the order of its files or flags alone.
 fn keep_order(scope: &Scope, object: &mut Cow<Object>) {
-    let key = Some(&object.key).filter(|key| key.kind == Kind::KubeadmControlPlane);
-    let Some(live) = key.and_then(|key| scope.find(key)) else { return };
+    if object.key.kind != Kind::KubeadmControlPlane {
+        return;
+    }
+    let Some(live) = scope.find(&object.key) else { return };
     let mut config = object.body["spec"]["kubeadmConfigSpec"].clone();
     if sets::keep_order(&mut config, &live.body["spec"]["kubeadmConfigSpec"]) {
         let object = object.to_mut();

@@ -97,11 +97,11 @@ impl Budget {
                 let claimed = (live.replicas().saturating_add(surge) as usize).max(machines.len());
                 let unbuilt = claimed - machines.iter().filter(|machine| has_vm(machine.vmid())).count();
                 addresses -= claimed as i64;
-                let networked = Some(live).filter(|_| !cluster.pool_networks.is_empty());
-                let templates = networked.into_iter().flat_map(|live| named_templates(&live.key, &live.body));
-                for template in templates.filter_map(|key| scope.find(&key)) {
-                    named_ip_pools(&template.key, &template.body)
-                        .for_each(|pool| *leased.entry(pool).or_default() += claimed as i64);
+                if !cluster.pool_networks.is_empty() {
+                    for template in named_templates(&live.key, &live.body).filter_map(|key| scope.find(&key)) {
+                        named_ip_pools(&template.key, &template.body)
+                            .for_each(|pool| *leased.entry(pool).or_default() += claimed as i64);
+                    }
                 }
                 // A group that has left the file may draw on any of them.
                 let drawn_on = group.map_or_else(|| ranges.clone(), |group| group.request.vmid_range.iter().collect());
