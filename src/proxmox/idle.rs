@@ -31,7 +31,7 @@ impl Run<'_> {
         nodes: &[&str],
         last_write_failed: bool,
     ) -> Result<Option<Vm>, Error> {
-        let (mut unexplained_locks, mut ended) = (0, Vec::new());
+        let (mut unexplained_locks, mut ended, mut has_paused) = (0, Vec::new(), false);
         loop {
             let members = self.writable().await?;
             nodes.iter().try_for_each(|node| members.require_online(node))?;
@@ -52,17 +52,17 @@ impl Run<'_> {
             if let Some(vm) = vm.filter(|vm| !nodes.contains(&vm.node.as_str())) {
                 tasks.extend(self.proxmox.running_tasks(&[&vm.node]).await?);
             }
+            // A clone takes its VMID a moment after it starts, and this one may be a killed run's.
+            if vm.is_none() && !has_paused && tasks.iter().any(|task| self.is_clone_of_source(task)) {
+                has_paused = true;
+                tokio::time::sleep(RETRY_PAUSE).await;
+                continue;
+            }
             let is_blocking = |task: &Task| match (vm, self.work) {
                 (Some(vm), _) => task.may_hold(vm),
-                // Other clones of this source may run beside ours. After a failed write, one of them may be ours.
-                (None, ProxmoxWork::Copy(copy)) => {
-                    last_write_failed && task.kind == "qmclone" && task.subject == copy.source.to_string()
-                }
-                (None, ProxmoxWork::Management(work)) => {
-                    last_write_failed && task.kind == "qmclone" && task.subject == work.source.to_string()
-                }
                 (None, ProxmoxWork::Build(build)) => task.changes(vmid) || task.subject == build.image.file_name(),
-                (None, _) => false,
+                // Other clones of this source may run beside ours. After a failed write, one of them may be ours.
+                (None, _) => last_write_failed && self.is_clone_of_source(task),
             };
             // A task whose worker died stays on the list for some seconds.
             if let Some(task) = tasks.into_iter().filter(is_blocking).find(|task| !ended.contains(task)) {
@@ -82,5 +82,14 @@ impl Run<'_> {
             }
             tokio::time::sleep(RETRY_PAUSE).await;
         }
+    }
+
+    fn is_clone_of_source(&self, task: &Task) -> bool {
+        let source = match self.work {
+            ProxmoxWork::Copy(copy) => copy.source,
+            ProxmoxWork::Management(work) => work.source,
+            _ => return false,
+        };
+        task.kind == "qmclone" && task.subject == source.to_string()
     }
 }

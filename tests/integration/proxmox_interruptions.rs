@@ -114,7 +114,8 @@ fn a_task_that_outlives_its_client_is_waited_for_and_not_repeated() {
         (quick(COPY), COPIED, ["*/clone", "*/migrate", "*/template"]),
         (quick(BUILD), BUILT, ["*/download-url", "*/qemu", "*/template"]),
     ] {
-        lab.set(json!({"taskMs": 700}));
+        // A task shows nothing for the first fifth of its time, in which the next run can start.
+        lab.set(json!({"taskMs": 1400}));
         let mark = lab.mark();
         for path in tasks {
             kill_at(&lab, json!({"method": "POST", "path": path})).unwrap();
