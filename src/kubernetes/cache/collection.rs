@@ -12,11 +12,13 @@ use super::changes::Changes;
 use super::watch::{Contents, Watch, number};
 use crate::base::lock;
 use crate::kubernetes::query::Query;
-use crate::kubernetes::{Error, Kubernetes};
+use crate::kubernetes::{Error, Kubernetes, REQUEST_TIMEOUT};
 use crate::model::live::Objects;
 
-/// How long a read waits for the first list. A pass then makes its own, and the page shows the kind as unknown.
+/// How long the page waits for the first list, before it shows the kind as unknown.
 const FIRST_LIST: Duration = Duration::from_secs(5);
+/// A pass waits longer, since a list of its own would double the memory and the load on a slow server.
+const FIRST_LIST_FOR_PASS: Duration = REQUEST_TIMEOUT.saturating_mul(2);
 /// A watch that has not shown our own write by then has stalled.
 const CATCH_UP: Duration = Duration::from_secs(2);
 /// A watch that was refused is tried again only by a read, so that an idle process stays quiet.
@@ -95,8 +97,11 @@ impl Collection {
         let until = async |patience, is_reached: fn(&Contents) -> bool| {
             timeout(patience, contents.subscribe().wait_for(is_reached)).await.is_ok()
         };
-        until(FIRST_LIST, |contents| contents.objects.is_some() || contents.failure.is_some()).await;
-        if access == Access::Memory {
+        let has_answer = |contents: &Contents| contents.objects.is_some() || contents.failure.is_some();
+        let is_first = !has_answer(&contents.borrow());
+        until(if access == Access::Memory { FIRST_LIST } else { FIRST_LIST_FOR_PASS }, has_answer).await;
+        let has_just_failed = is_first && contents.borrow().failure.is_some();
+        if access == Access::Memory || has_just_failed {
             let silent = || client.unreachable("it has not answered yet");
             let Contents { objects, failure, .. } = &*contents.borrow();
             return failure.clone().map_or_else(|| objects.clone().ok_or_else(silent), Err);
