@@ -244,6 +244,8 @@ impl Reconciler {
                 kubernetes.dry_run(&key, &body).await
             };
             let may_change_plan = match &verdict {
+                // The plan predicts nothing for a new object.
+                Verdict::Accepted(_) if resource_version.is_none() => false,
                 Verdict::Accepted(outcome) => predicted != Some(Packed::new(&presentable(outcome))),
                 Verdict::Rejected(_) | Verdict::Untried(_) | Verdict::Undecrypted(_) => true,
             };
