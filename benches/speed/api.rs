@@ -1,5 +1,6 @@
 //! Plain requests to the sandbox's API server, to set a scene and to see what has happened in it.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::time::Instant;
 
@@ -65,13 +66,27 @@ impl Api {
 
     /// The floor of an apply: the seconds that it takes to send these writes concurrently, in no order and unchecked.
     pub fn time_writes(&self, objects: &Objects) -> f64 {
+        self.time_applies(objects.writes.iter(), "")
+    }
+
+    /// The same for the dry runs among these audit events.
+    pub fn time_dry_runs(&self, objects: &Objects, events: &[Value]) -> f64 {
+        let addresses = events.iter().filter_map(|event| event["requestURI"].as_str()?.split_once('?'));
+        let tried: HashSet<&str> =
+            addresses.filter(|(_, query)| query.contains("dryRun")).map(|(path, _)| path).collect();
+        let writes: Vec<_> = objects.writes.iter().filter(|(path, _)| tried.contains(path.as_str())).collect();
+        assert!(!writes.is_empty() && writes.len() == tried.len(), "the dry runs are not of these objects");
+        self.time_applies(writes.into_iter(), "&dryRun=All")
+    }
+
+    fn time_applies<'a>(&self, writes: impl Iterator<Item = &'a (String, String)>, options: &str) -> f64 {
         let (client, started) = (&connect(&self.authority), Instant::now());
         let write = async |(path, body): &(String, String)| {
-            let request = self.request(client, Method::PATCH, &format!("{path}?{APPLY_OPTIONS}"));
+            let request = self.request(client, Method::PATCH, &format!("{path}?{APPLY_OPTIONS}{options}"));
             let request = request.header(CONTENT_TYPE, "application/apply-patch+yaml").body(body.clone());
             send(request).await.bytes().await.unwrap();
         };
-        self.runtime.block_on(stream::iter(&objects.writes).for_each_concurrent(CONCURRENT_WRITES, write));
+        self.runtime.block_on(stream::iter(writes).for_each_concurrent(CONCURRENT_WRITES, write));
         started.elapsed().as_secs_f64()
     }
 

@@ -18,7 +18,7 @@ const MOST_GROWTH: f64 = 1.1;
 const LEAST_IDLE: Duration = Duration::from_secs(310);
 const UNRELATED_DEPLOYMENTS: usize = 3000;
 /// What a poll of ten nodes takes, with the settings of a limited number of VMs.
-const MOST_READS_A_MINUTE: f64 = 70.0;
+const MOST_READS_IN_A_POLL: f64 = 70.0;
 
 /// A watcher that has had its commits, and idles while the next has its own.
 struct Idler<'a> {
@@ -58,7 +58,8 @@ pub fn run(report: &mut Report, with_machines: &Sandbox) {
         idlers.push(Idler { name, most_mib, sandbox, watcher, since: (sandbox.mark(), Instant::now()) });
     }
 
-    let columns = ["Lab", "Idle for", "Peak memory", "Lease", "Watch renewals", "Other", "Proxmox reads", "Writes"];
+    let columns =
+        ["Lab", "Idle for", "Peak memory", "Lease", "Watch renewals", "Other", "Proxmox polls", "Reads", "Writes"];
     report.table("Requests of an idle `watch`", &columns);
     for Idler { name, most_mib, sandbox, watcher, since: (mark, began) } in idlers {
         sleep(LEAST_IDLE.saturating_sub(began.elapsed()));
@@ -67,17 +68,19 @@ pub fn run(report: &mut Report, with_machines: &Sandbox) {
         let leases = count(&kubernetes, |event| event["objectRef"]["resource"] == "leases" && event["verb"] != "watch");
         let watches = count(&kubernetes, |event| event["verb"] == "watch");
         let reads = count(&proxmox, |request| request["method"] == "GET");
-        assert!(leases > 0 && reads > 0, "the logs show nothing of the watcher");
+        let polls = count(&proxmox, |request| request["path"] == "/api2/json/cluster/status");
+        assert!(leases > 0 && polls > 0, "the logs show nothing of the watcher");
         let (others, writes) = (kubernetes.len() - leases - watches, proxmox.len() - reads);
         let peak = resident_mib(watcher.process.id(), "VmHWM");
         let mut cells = vec![name.clone(), format!("{} s", began.elapsed().as_secs()), mib(peak)];
-        cells.extend([leases, watches, others, reads, writes].map(|number| number.to_string()));
+        cells.extend([leases, watches, others, polls, reads, writes].map(|number| number.to_string()));
         report.row(&cells);
         report.at_most(&format!("`watch`, {name}: MiB at the peak"), peak, most_mib);
         report.at_most(&format!("Idle `watch`, {name}: other Kubernetes requests"), others as f64, 0.0);
         report.at_most(&format!("Idle `watch`, {name}: writes to Proxmox"), writes as f64, 0.0);
-        let rate = reads as f64 / began.elapsed().as_secs_f64() * 60.0;
-        report.at_most(&format!("Idle `watch`, {name}: reads of Proxmox a minute"), rate, MOST_READS_A_MINUTE);
+        let (minutes, in_a_poll) = (began.elapsed().as_secs_f64() / 60.0, reads as f64 / polls as f64);
+        report.at_most(&format!("Idle `watch`, {name}: polls of Proxmox, one a minute"), polls as f64, minutes.ceil());
+        report.at_most(&format!("Idle `watch`, {name}: reads in a poll"), in_a_poll, MOST_READS_IN_A_POLL);
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use serde_json::Value;
+
 use crate::lab::{GROUPS_2, GROUPS_20, GROUPS_200};
 use crate::measure::{median, time};
 use crate::report::{Report, ms, times};
@@ -10,32 +12,31 @@ use crate::sandbox::Sandbox;
 pub const ROUNDS: usize = 3;
 /// A short run varies more, so it is made more often.
 pub const PLANS_IN_A_ROUND: usize = 6;
-pub const MOST_TIMES_BARE_WRITES: f64 = 1.2;
+/// A first apply is close to its bare writes, so noise matters more.
+pub const APPLY_ROUNDS: usize = 9;
 const MOST_REQUESTS: f64 = 40.0;
 
 /// The runs of one command. The first warms the caches and is only counted, not timed.
 #[derive(Default)]
 pub struct Series {
-    requests: Option<usize>,
+    /// Those of the last run, when kubectl has its discovery cache.
+    requests: Vec<Value>,
     seconds: Vec<f64>,
 }
 
 impl Series {
     pub fn run(&mut self, sandbox: &Sandbox, program: &str, mut command: Command) {
         let mark = sandbox.mark();
-        let seconds = time(&mut command).seconds;
-        // The count of the last run stands, when kubectl has its discovery cache.
-        if self.requests.replace(sandbox.requests_since(mark, program).len()).is_some() {
-            self.seconds.push(seconds);
-        }
+        self.seconds.push(time(&mut command).seconds);
+        self.requests = sandbox.requests_since(mark, program);
     }
 
     pub fn median(&self) -> f64 {
-        median(self.seconds.iter().copied())
+        median(self.seconds.iter().skip(1).copied())
     }
 
     pub fn cell(&self) -> String {
-        format!("{}, {} requests", ms(self.median()), self.requests.unwrap_or_default())
+        format!("{}, {} requests", ms(self.median()), self.requests.len())
     }
 }
 
@@ -66,7 +67,7 @@ fn plan_row(report: &mut Report, sandbox: &Sandbox, least_factor: Option<f64>) {
     }
     let (name, factor, bare) = (sandbox.lab.name(), theirs.median() / ours.median(), median(lists));
     report.row(&[title(sandbox), ours.cell(), theirs.cell(), times(factor), ms(bare), times(ours.median() / bare)]);
-    let requests = ours.requests.unwrap_or_default() as f64;
+    let requests = ours.requests.len() as f64;
     report.at_most(&format!("`plan`, {name}: Kubernetes requests"), requests, MOST_REQUESTS);
     if let Some(least) = least_factor {
         report.at_least(&format!("`plan`, {name}: times faster than kubectl"), factor, least);
@@ -77,37 +78,42 @@ fn plan_row(report: &mut Report, sandbox: &Sandbox, least_factor: Option<f64>) {
 }
 
 pub fn apply(report: &mut Report) {
-    let columns =
-        ["Lab", "`labform apply --yes`", "`kubectl apply --server-side`", "Faster", "Bare writes", "Times bare"];
-    report.table("First apply", &columns);
+    let (ours, theirs) = ("`labform apply --yes`", "`kubectl apply --server-side`");
+    report.table("First apply", &["Lab", ours, theirs, "Faster", "Bare writes", "Times bare", "Bare checks"]);
     for lab in [GROUPS_2, GROUPS_20, GROUPS_200] {
         let sandbox = Sandbox::start(lab);
-        let (mut ours, mut theirs, mut writes) = (Series::default(), Series::default(), Vec::new());
-        for _ in 0..=ROUNDS {
+        let Sandbox { api, objects, .. } = &sandbox;
+        let (mut ours, mut theirs, mut writes, mut checks) = (Series::default(), Series::default(), vec![], vec![]);
+        for _ in 0..=APPLY_ROUNDS {
             // It exits with 0 only once a further plan has found nothing left to do.
             ours.run(&sandbox, "labform", sandbox.labform(&["apply", "--yes"]));
-            sandbox.api.clear(&sandbox.objects);
+            api.clear(objects);
             theirs.run(&sandbox, "kubectl", sandbox.kubectl_on_objects("apply"));
-            sandbox.api.clear(&sandbox.objects);
-            writes.push(sandbox.api.time_writes(&sandbox.objects));
-            sandbox.api.clear(&sandbox.objects);
+            api.clear(objects);
+            let before = api.time_lists(objects) + api.time_dry_runs(objects, &ours.requests);
+            writes.push(api.time_writes(objects));
+            checks.push(before + api.time_lists(objects));
+            api.clear(objects);
         }
-        let (factor, bare) = (theirs.median() / ours.median(), median(writes.into_iter().skip(1)));
+        let [bare, checks] = [writes, checks].map(|seconds| median(seconds.into_iter().skip(1)));
+        let (factor, times_bare) = (theirs.median() / ours.median(), ours.median() / bare);
         report.row(&[
             title(&sandbox),
             ours.cell(),
             theirs.cell(),
             times(factor),
             ms(bare),
-            times(ours.median() / bare),
+            times(times_bare),
+            ms(checks),
         ]);
         if lab == GROUPS_200 {
-            report.at_least("First `apply`, 200 groups: times faster than kubectl", factor, 1.5);
-            report.at_most(
-                "First `apply`, 200 groups: times the bare writes",
-                ours.median() / bare,
-                MOST_TIMES_BARE_WRITES,
-            );
+            let least = least_factor_of_apply(2.5, theirs.median(), bare);
+            report.at_least("First `apply`, 200 groups: times faster than kubectl", factor, least);
         }
     }
+}
+
+/// Where the API server itself is the limit, the target is 1.2 times the bare writes, and not the `wanted` factor.
+pub fn least_factor_of_apply(wanted: f64, theirs: f64, bare: f64) -> f64 {
+    wanted.min(theirs / (bare * 1.2))
 }

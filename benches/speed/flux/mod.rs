@@ -16,7 +16,7 @@ use crate::measure::{median, resident_mib, stdout, time};
 use crate::objects::Objects;
 use crate::report::{Report, mib, ms, times};
 use crate::sandbox::{Sandbox, find_program};
-use crate::side_by_side::{MOST_TIMES_BARE_WRITES, PLANS_IN_A_ROUND, ROUNDS, Series};
+use crate::side_by_side::{APPLY_ROUNDS, PLANS_IN_A_ROUND, ROUNDS, Series, least_factor_of_apply};
 use crate::watcher::Watcher;
 
 const NAMESPACE: &str = "flux";
@@ -102,7 +102,7 @@ fn beside_controller(report: &mut Report, sandbox: &Sandbox, program: &Path) {
     let first = rendered(sandbox, 0);
     let their_objects = Objects::parse(&first);
     let (mut ours, mut theirs, mut writes) = (Vec::new(), Vec::new(), Vec::new());
-    for _ in 0..ROUNDS {
+    for _ in 0..APPLY_ROUNDS {
         sandbox.api.clear(&sandbox.objects);
         sandbox.api.clear(&their_objects);
         writes.push(sandbox.api.time_writes(&sandbox.objects));
@@ -111,9 +111,8 @@ fn beside_controller(report: &mut Report, sandbox: &Sandbox, program: &Path) {
         controller.prepare(&first);
         theirs.push(controller.time_until_applied(|| controller.announce()));
     }
-    // Where the API server itself is the limit, no client can be four times as fast.
     let (theirs, bare) = (median(theirs), median(writes));
-    compare(report, "A first apply", median(ours), theirs, (theirs / bare / MOST_TIMES_BARE_WRITES).min(4.0));
+    compare(report, "A first apply", median(ours), theirs, least_factor_of_apply(4.0, theirs, bare));
     report.row(&["Its writes, sent bare".to_owned(), ms(bare), ms(theirs), times(theirs / bare)]);
 
     let mut watcher = Watcher::on_git(sandbox);
