@@ -1,4 +1,4 @@
-//! Bare numbers in an add-on's values that a chart would print otherwise than they are written.
+//! Bare numbers in Helm values that a chart would print otherwise than they are written.
 
 use serde_json::Value;
 
@@ -17,8 +17,10 @@ pub fn find(tree: &Node) -> Found {
     let mut found = Vec::new();
     for section in ["clusters", "attached"] {
         for (name, cluster) in entry(tree, section).into_iter().flat_map(entries) {
-            for (addon, spec) in entry(cluster, "addons").into_iter().flat_map(entries) {
-                let mut path = [section, name, "addons", addon, "values"].map(str::to_owned).into();
+            let addons = entry(cluster, "addons").into_iter().flat_map(entries);
+            let addons = addons.map(|(addon, spec)| (vec!["addons", addon], spec));
+            for (place, spec) in addons.chain(entry(cluster, "volumes").map(|spec| (vec!["volumes"], spec))) {
+                let mut path = [section, name].into_iter().chain(place).chain(["values"]).map(str::to_owned).collect();
                 entry(spec, "values").inspect(|values| visit(values, &mut path, &mut found));
             }
         }

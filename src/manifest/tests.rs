@@ -303,6 +303,9 @@ fn a_bare_number_that_helm_would_print_otherwise_is_a_warning_at_that_value() {
     for tag in ["'1.20'", "3", "0.5", "-1", "999999", "0.0001", "1.2.0", "0700", "1e+06"] {
         assert_eq!(with(tag), [], "{tag}");
     }
+    let volumes = "volumes: {region: home, configSecret: csi, classes: {local: local-lvm}, values: {tag: 1.20}}";
+    let warning = findings(in_cluster(volumes)).into_iter().find(|finding| finding.code == "number-as-text");
+    assert_eq!(warning.unwrap().path.to_string(), "clusters.lab1.volumes.values.tag");
 }
 
 #[test]
