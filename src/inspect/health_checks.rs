@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::status::vms;
 use crate::model::capi::{Machine, MachineIndex};
+use crate::model::conditions::changed_at;
 use crate::model::kind::Kind;
 use crate::model::live::{Live, LiveObject};
 use crate::model::marks;
@@ -133,10 +134,6 @@ impl Judge<'_> {
         let due = after(since, seconds.into()).filter(|due| seconds > 0 && *due <= self.now)?;
         Some(("its time to join the cluster has run out".to_owned(), Some(due)))
     }
-}
-
-fn changed_at(condition: &Value) -> Option<Timestamp> {
-    condition["lastTransitionTime"].as_str()?.parse().ok()
 }
 
 fn after(since: Timestamp, seconds: i64) -> Option<Timestamp> {

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::conditions::PackedCondition;
+use super::conditions::{PackedCondition, changed_at};
 use super::kind::{Kind, ObjectKey};
 use super::live::{Live, LiveObject};
 use super::{marks, plan};
@@ -105,7 +105,7 @@ impl LiveObject {
     pub fn true_since(&self, name: &str) -> Option<Timestamp> {
         let condition =
             self.packed_condition(name).map(PackedCondition::parse).or_else(|| self.condition(name).cloned());
-        condition.filter(|condition| condition["status"] == "True")?["lastTransitionTime"].as_str()?.parse().ok()
+        changed_at(&condition.filter(|condition| condition["status"] == "True")?)
     }
 
     /// Whether its controller has yet to act on the latest spec. An object that no controller reports on is never behind.

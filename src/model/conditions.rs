@@ -2,9 +2,15 @@
 
 use std::sync::OnceLock;
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
+
+/// When a condition took its present status.
+pub fn changed_at(condition: &Value) -> Option<Timestamp> {
+    condition["lastTransitionTime"].as_str()?.parse().ok()
+}
 
 /// Text until somebody asks for more than its type and status.
 #[derive(Clone, Debug)]

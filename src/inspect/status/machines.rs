@@ -9,6 +9,7 @@ use super::{Inputs, message};
 use crate::base::units::{format_duration, gib_figure};
 use crate::model::backup::RestoreMark;
 use crate::model::capi::Machine;
+use crate::model::conditions::changed_at;
 use crate::model::kind::Kind;
 use crate::model::live::LiveObject;
 use crate::model::machine_vm::VmFaultKind;
@@ -95,8 +96,7 @@ fn cause(inputs: &Inputs, machine: &Machine) -> Cause {
     let object = machine.object;
     let time = |text: Option<&str>| text.and_then(|text| text.parse().ok()).or(Some(inputs.now));
     let since = |condition: &str| {
-        let changed = object.condition(condition).and_then(|condition| condition["lastTransitionTime"].as_str());
-        time(changed.or(object.text("/metadata/creationTimestamp")))
+        object.condition(condition).and_then(changed_at).or_else(|| time(object.text("/metadata/creationTimestamp")))
     };
     let describe = format!("see `kubectl -n {} describe machine {}`", object.key.namespace, object.key.name);
     let stage = |code, what: &str, reported: String, fix: String, since| Cause {
