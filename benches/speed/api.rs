@@ -75,7 +75,7 @@ impl Api {
         let tried: HashSet<&str> =
             addresses.filter(|(_, query)| query.contains("dryRun")).map(|(path, _)| path).collect();
         let writes: Vec<_> = objects.writes.iter().filter(|(path, _)| tried.contains(path.as_str())).collect();
-        assert!(!writes.is_empty() && writes.len() == tried.len(), "the dry runs are not of these objects");
+        assert_eq!(writes.len(), tried.len(), "the dry runs are not of these objects");
         self.time_applies(writes.into_iter(), "&dryRun=All")
     }
 

@@ -13,7 +13,7 @@ pub const ROUNDS: usize = 3;
 /// A short run varies more, so it is made more often.
 pub const PLANS_IN_A_ROUND: usize = 6;
 /// A first apply is close to its bare writes, so noise matters more.
-pub const APPLY_ROUNDS: usize = 9;
+pub const APPLY_ROUNDS: usize = 10;
 const MOST_REQUESTS: f64 = 40.0;
 
 /// The runs of one command. The first warms the caches and is only counted, not timed.
@@ -84,16 +84,19 @@ pub fn apply(report: &mut Report) {
         let sandbox = Sandbox::start(lab);
         let Sandbox { api, objects, .. } = &sandbox;
         let (mut ours, mut theirs, mut writes, mut checks) = (Series::default(), Series::default(), vec![], vec![]);
-        for _ in 0..=APPLY_ROUNDS {
+        // The warm-up tells which objects labform dry-runs.
+        let mut requests = Vec::new();
+        for round in 0..=APPLY_ROUNDS {
             // It exits with 0 only once a further plan has found nothing left to do.
-            ours.run(&sandbox, "labform", sandbox.labform(&["apply", "--yes"]));
-            api.clear(objects);
+            let apply = || ours.run(&sandbox, "labform", sandbox.labform(&["apply", "--yes"]));
+            let bare = || {
+                let before = api.time_lists(objects) + api.time_dry_runs(objects, &requests);
+                writes.push(api.time_writes(objects));
+                checks.push(before + api.time_lists(objects));
+            };
+            in_turn(&sandbox, round, apply, bare);
+            requests.clone_from(&ours.requests);
             theirs.run(&sandbox, "kubectl", sandbox.kubectl_on_objects("apply"));
-            api.clear(objects);
-            let before = api.time_lists(objects) + api.time_dry_runs(objects, &ours.requests);
-            writes.push(api.time_writes(objects));
-            checks.push(before + api.time_lists(objects));
-            api.clear(objects);
         }
         let [bare, checks] = [writes, checks].map(|seconds| median(seconds.into_iter().skip(1)));
         let (factor, times_bare) = (theirs.median() / ours.median(), ours.median() / bare);
@@ -111,6 +114,17 @@ pub fn apply(report: &mut Report) {
             report.at_least("First `apply`, 200 groups: times faster than kubectl", factor, least);
         }
     }
+}
+
+/// Runs each on an empty lab, and leaves it empty. They swap places each round, since what ran before changes the times.
+pub fn in_turn(sandbox: &Sandbox, round: usize, mut one: impl FnMut(), mut other: impl FnMut()) {
+    let mut runs: [&mut dyn FnMut(); 2] = [&mut one, &mut other];
+    runs.rotate_left(round % 2);
+    for run in runs {
+        sandbox.api.clear(&sandbox.objects);
+        run();
+    }
+    sandbox.api.clear(&sandbox.objects);
 }
 
 /// Where the API server itself is the limit, the target is 1.2 times the bare writes, and not the `wanted` factor.
