@@ -59,9 +59,10 @@ fn plan_row(report: &mut Report, sandbox: &Sandbox, least_factor: Option<f64>) {
     let (mut ours, mut theirs, mut lists) = (Series::default(), Series::default(), Vec::new());
     // Both exit with 0 only if they find no change.
     for _ in 0..=ROUNDS {
-        for _ in 0..PLANS_IN_A_ROUND {
-            ours.run(sandbox, "labform", sandbox.labform(&["plan", "--exit-code"]));
-            lists.push(sandbox.api.time_lists(&sandbox.objects));
+        for round in 0..PLANS_IN_A_ROUND {
+            let mut plan = || ours.run(sandbox, "labform", sandbox.labform(&["plan", "--exit-code"]));
+            let mut bare = || lists.push(sandbox.api.time_lists(&sandbox.objects));
+            in_turn(round, [&mut plan, &mut bare]).into_iter().for_each(|run| run());
         }
         theirs.run(sandbox, "kubectl", sandbox.kubectl_on_objects("diff"));
     }
@@ -94,7 +95,7 @@ pub fn apply(report: &mut Report) {
                 writes.push(api.time_writes(objects));
                 checks.push(before + api.time_lists(objects));
             };
-            in_turn(&sandbox, round, apply, bare);
+            apply_in_turn(&sandbox, round, apply, bare);
             requests.clone_from(&ours.requests);
             theirs.run(&sandbox, "kubectl", sandbox.kubectl_on_objects("apply"));
         }
@@ -116,11 +117,15 @@ pub fn apply(report: &mut Report) {
     }
 }
 
-/// Runs each on an empty lab, and leaves it empty. They swap places each round, since what ran before changes the times.
-pub fn in_turn(sandbox: &Sandbox, round: usize, mut one: impl FnMut(), mut other: impl FnMut()) {
-    let mut runs: [&mut dyn FnMut(); 2] = [&mut one, &mut other];
+/// They swap places each round. In a fixed order, the API server's garbage collection can always fall on the same one.
+fn in_turn(round: usize, mut runs: [&mut dyn FnMut(); 2]) -> [&mut dyn FnMut(); 2] {
     runs.rotate_left(round % 2);
-    for run in runs {
+    runs
+}
+
+/// Runs each on an empty lab, and leaves it empty.
+pub fn apply_in_turn(sandbox: &Sandbox, round: usize, mut one: impl FnMut(), mut other: impl FnMut()) {
+    for run in in_turn(round, [&mut one, &mut other]) {
         sandbox.api.clear(&sandbox.objects);
         run();
     }

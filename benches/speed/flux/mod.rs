@@ -16,7 +16,7 @@ use crate::measure::{median, resident_mib, stdout, time};
 use crate::objects::Objects;
 use crate::report::{Report, mib, ms, times};
 use crate::sandbox::{Sandbox, find_program};
-use crate::side_by_side::{APPLY_ROUNDS, PLANS_IN_A_ROUND, ROUNDS, Series, in_turn, least_factor_of_apply};
+use crate::side_by_side::{APPLY_ROUNDS, PLANS_IN_A_ROUND, ROUNDS, Series, apply_in_turn, least_factor_of_apply};
 use crate::watcher::Watcher;
 
 const NAMESPACE: &str = "flux";
@@ -105,7 +105,7 @@ fn beside_controller(report: &mut Report, sandbox: &Sandbox, program: &Path) {
     for round in 0..APPLY_ROUNDS {
         sandbox.api.clear(&their_objects);
         let apply = || ours.push(time(&mut sandbox.labform(&["apply", "--yes"])).seconds);
-        in_turn(sandbox, round, apply, || writes.push(sandbox.api.time_writes(&sandbox.objects)));
+        apply_in_turn(sandbox, round, apply, || writes.push(sandbox.api.time_writes(&sandbox.objects)));
         controller.prepare(&first);
         theirs.push(controller.time_until_applied(|| controller.announce()));
     }
