@@ -71,9 +71,8 @@ impl Api {
 
     /// The same for the dry runs among these audit events.
     pub fn time_dry_runs(&self, objects: &Objects, events: &[Value]) -> f64 {
-        let addresses = events.iter().filter_map(|event| event["requestURI"].as_str()?.split_once('?'));
-        let tried: HashSet<&str> =
-            addresses.filter(|(_, query)| query.contains("dryRun")).map(|(path, _)| path).collect();
+        let uris = events.iter().filter_map(|event| event["requestURI"].as_str()?.split_once('?'));
+        let tried: HashSet<&str> = uris.filter(|(_, query)| query.contains("dryRun")).map(|(path, _)| path).collect();
         let writes: Vec<_> = objects.writes.iter().filter(|(path, _)| tried.contains(path.as_str())).collect();
         assert_eq!(writes.len(), tried.len(), "the dry runs are not of these objects");
         self.time_applies(writes.into_iter(), "&dryRun=All")

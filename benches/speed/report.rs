@@ -23,7 +23,7 @@ impl Report {
     }
 
     pub fn at_least(&mut self, what: &str, measured: f64, target: f64) {
-        self.targets.push((format!("{what} | {} | at least {}", figure(measured), figure(target)), measured >= target));
+        self.targets.push((format!("{what} | {} | at least {target}", figure(measured)), measured >= target));
     }
 
     pub fn at_most(&mut self, what: &str, measured: f64, target: f64) {

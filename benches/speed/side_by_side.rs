@@ -19,7 +19,7 @@ const MOST_REQUESTS: f64 = 40.0;
 /// The runs of one command. The first warms the caches and is only counted, not timed.
 #[derive(Default)]
 pub struct Series {
-    /// Those of the last run, when kubectl has its discovery cache.
+    /// The audit events of the last run, by which time kubectl has its discovery cache.
     requests: Vec<Value>,
     seconds: Vec<f64>,
 }
@@ -111,13 +111,13 @@ pub fn apply(report: &mut Report) {
             ms(checks),
         ]);
         if lab == GROUPS_200 {
-            let least = least_factor_of_apply(2.5, theirs.median(), bare);
-            report.at_least("First `apply`, 200 groups: times faster than kubectl", factor, least);
+            report.at_least("First `apply`, 200 groups: times faster than kubectl", factor, 1.5);
+            report.at_most("First `apply`, 200 groups: times the bare writes", times_bare, 1.2);
         }
     }
 }
 
-/// They swap places each round. In a fixed order, the API server's garbage collection can always fall on the same one.
+/// Swaps the two runs each round. In a fixed order, the API server's garbage collection can always fall on the same one.
 fn in_turn(round: usize, mut runs: [&mut dyn FnMut(); 2]) -> [&mut dyn FnMut(); 2] {
     runs.rotate_left(round % 2);
     runs
@@ -130,9 +130,4 @@ pub fn apply_in_turn(sandbox: &Sandbox, round: usize, mut one: impl FnMut(), mut
         run();
     }
     sandbox.api.clear(&sandbox.objects);
-}
-
-/// Where the API server itself is the limit, the target is 1.2 times the bare writes, and not the `wanted` factor.
-pub fn least_factor_of_apply(wanted: f64, theirs: f64, bare: f64) -> f64 {
-    wanted.min(theirs / (bare * 1.2))
 }

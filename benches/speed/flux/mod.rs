@@ -16,7 +16,7 @@ use crate::measure::{median, resident_mib, stdout, time};
 use crate::objects::Objects;
 use crate::report::{Report, mib, ms, times};
 use crate::sandbox::{Sandbox, find_program};
-use crate::side_by_side::{APPLY_ROUNDS, PLANS_IN_A_ROUND, ROUNDS, Series, apply_in_turn, least_factor_of_apply};
+use crate::side_by_side::{APPLY_ROUNDS, PLANS_IN_A_ROUND, ROUNDS, Series, apply_in_turn};
 use crate::watcher::Watcher;
 
 const NAMESPACE: &str = "flux";
@@ -110,7 +110,7 @@ fn beside_controller(report: &mut Report, sandbox: &Sandbox, program: &Path) {
         theirs.push(controller.time_until_applied(|| controller.announce()));
     }
     let (theirs, bare) = (median(theirs), median(writes));
-    compare(report, "A first apply", median(ours), theirs, least_factor_of_apply(4.0, theirs, bare));
+    compare(report, "A first apply", median(ours), theirs, 4.0);
     report.row(&["Its writes, sent bare".to_owned(), ms(bare), ms(theirs), times(theirs / bare)]);
 
     let mut watcher = Watcher::on_git(sandbox);
