@@ -14,6 +14,11 @@ use tokio_rustls::TlsAcceptor;
 
 use super::Error;
 
+/// With rcgen's default, P-384, a handshake costs several times what it does with a real server's keys.
+pub fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 pub struct Identity {
     ca_pem: String,
     certificate: rcgen::Certificate,
@@ -26,8 +31,8 @@ impl Identity {
             let mut ca = CertificateParams::default();
             ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
             ca.distinguished_name.push(DnType::CommonName, "labform sandbox CA");
-            let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
-            let key = KeyPair::generate()?;
+            let ca = CertifiedIssuer::self_signed(ca, new_key()?)?;
+            let key = new_key()?;
             let certificate = CertificateParams::new(["127.0.0.1".into(), "localhost".into()])?.signed_by(&key, &ca)?;
             Ok(Self { ca_pem: ca.pem(), certificate, key })
         };

@@ -9,13 +9,14 @@ use axum::body::Body;
 use http::HeaderValue;
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyUsagePurpose};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 use super::world::Certificate;
 use super::{Shared, exchange};
+use crate::sandbox::tls::new_key;
 
 const REQUESTS_PER_CONNECTION: u32 = 100;
 
@@ -25,12 +26,12 @@ pub fn tls() -> Result<(TlsAcceptor, [Certificate; 2]), Box<dyn Error + Send + S
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     authority.distinguished_name.push(DnType::CommonName, "Simulated PVE cluster CA");
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+    let authority = CertifiedIssuer::self_signed(authority, new_key()?)?;
 
     let mut node = CertificateParams::new(["localhost".to_owned(), "127.0.0.1".to_owned()])?;
     node.distinguished_name.push(DnType::CommonName, "Simulated PVE node");
     node.use_authority_key_identifier_extension = true;
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     let certificate = node.signed_by(&key, &authority)?;
 
     let listed = |filename, certificate: &rcgen::Certificate| Certificate {

@@ -14,7 +14,7 @@ use serde_json::json;
 use tokio::process::Command;
 
 use super::directory::{self, Directory};
-use super::tls::Identity;
+use super::tls::{Identity, new_key};
 use super::{Error, client};
 use crate::base::yaml;
 use process::Process;
@@ -103,7 +103,7 @@ async fn start_etcd(program: &Path, directory: &Directory) -> Result<(Process, S
 
 async fn start_api_server(program: &Path, directory: &Directory, etcd: &str) -> Result<(Process, Client), Error> {
     let identity = Identity::generate()?;
-    let signer = rcgen::KeyPair::generate().map_err(Error::step("generate a key"))?;
+    let signer = new_key().map_err(Error::step("generate a key"))?;
     let mut secret = [0; 24];
     let random = rustls::crypto::aws_lc_rs::default_provider().secure_random.fill(&mut secret);
     random.map_err(|_| Error::step("generate a token")("the system gave no random numbers"))?;
