@@ -156,7 +156,7 @@ fn check_command_line(arguments: &[String]) -> Result<(), String> {
     parsed.map(drop).map_err(|error| error.kind().to_string())
 }
 
-/// glibc keeps freed memory apart for each thread, so a process that runs for long holds each thread's peak.
+/// glibc gives each thread a heap of its own, which keeps its own peak and grows by one system call for each page.
 #[allow(unsafe_code)]
 fn share_heap_between_threads() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -167,9 +167,7 @@ fn share_heap_between_threads() {
 }
 
 fn block_on(command: Command) -> Result<Exit, Failure> {
-    if matches!(command, Command::Watch(_)) {
-        share_heap_between_threads();
-    }
+    share_heap_between_threads();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let exit = runtime.block_on(dispatch(command));
     // A blocking read, of a terminal or a remote that hangs, must not keep the process alive.

@@ -19,12 +19,24 @@ use crate::model::live::{Listing, Live, LiveObject, Objects};
 pub(super) const CONNECTIONS: usize = 5;
 /// After this a list opens its own, so that a distant or silent server is not waited for several times over.
 const LONGEST_QUEUE: Duration = Duration::from_millis(250);
+/// A plan waits for its slowest list, so these go first, the longest of them at the front.
+const LONGEST: [Kind; 6] = [
+    Kind::Machine,
+    Kind::MachineDeployment,
+    Kind::ProxmoxMachine,
+    Kind::ProxmoxMachineTemplate,
+    Kind::KubeadmConfigTemplate,
+    Kind::MachineHealthCheck,
+];
 
 impl Kubernetes {
     /// Never fails: a kind that cannot be listed says why. `lab` tells our objects from foreign ones.
     pub async fn observe(&self, lab: &str, namespace: &str) -> BTreeMap<Kind, Listing> {
-        let kinds = Kind::MANAGED.into_iter().chain(Kind::DERIVED);
-        let lists = kinds.map(|kind| async move { (kind, self.listing(kind, lab, namespace).await) });
+        let others = Kind::MANAGED.into_iter().chain(Kind::DERIVED).filter(|kind| !LONGEST.contains(kind));
+        let lists = LONGEST
+            .into_iter()
+            .chain(others)
+            .map(|kind| async move { (kind, self.listing(kind, lab, namespace).await) });
         let nodes = Query::new(Kind::Node, "");
         let optional = [Kind::IpAddressClaim, Kind::IpPool].map(|kind| self.optional(kind, lab, namespace));
         let (lists, own_namespace, nodes, optional) =

@@ -53,6 +53,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(45);
 /// The pauses after a transient fault. The HTTP client has by then retried 429, 503 and 504 a few times.
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(400)];
 
+const NOT_KUBERNETES: &str = "its reply is not what Kubernetes sends";
+
 const DRY_RUN: &str = "&dryRun=All";
 const APPLY: &str = "application/apply-patch+yaml";
 const MERGE: &str = "application/merge-patch+json";
@@ -172,7 +174,7 @@ impl Kubernetes {
 
     fn parse<'a, T: Deserialize<'a>>(&self, reply: &'a str) -> Result<T, Error> {
         // serde's message may quote the reply, which can be a Secret.
-        serde_json::from_str(reply).map_err(|_| self.unreachable("its reply is not what Kubernetes sends"))
+        serde_json::from_str(reply).map_err(|_| self.unreachable(NOT_KUBERNETES))
     }
 
     /// The generated types accept any JSON object, so this checks `kind` to refuse a proxy's own reply.
@@ -225,7 +227,7 @@ impl Kubernetes {
             .header(if content_type == METADATA { ACCEPT } else { CONTENT_TYPE }, content_type)
             .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())
             .map_err(|error| unreachable(error.to_string()))?;
-        match tokio::time::timeout(REQUEST_TIMEOUT, self.client.request_text(request)).await {
+        match tokio::time::timeout(REQUEST_TIMEOUT, self.reply_to(request)).await {
             Ok(Ok(reply)) => {
                 // A deletion may be answered with a status, which has no version.
                 let head = (!writes.is_empty()).then(|| serde_json::from_str::<wire::Head>(&reply).ok()).flatten();
@@ -233,9 +235,17 @@ impl Kubernetes {
                 writes.into_iter().for_each(|write| write.end(version));
                 Ok(reply)
             }
-            Ok(Err(error)) => Err(self.error(error)),
+            Ok(Err(error)) => Err(error),
             Err(_) => Err(unreachable(format!("no answer within {} s", REQUEST_TIMEOUT.as_secs()))),
         }
+    }
+
+    /// kube's `request_text` would hold three copies of a long list.
+    async fn reply_to(&self, request: Request<Vec<u8>>) -> Result<String, Error> {
+        let body = self.client.request_stream(request).await.map_err(|error| self.error(error))?;
+        let mut reply = Vec::new();
+        futures::io::copy_buf(body, &mut reply).await.map_err(|error| self.unreachable(error_chain(&error)))?;
+        String::from_utf8(reply).map_err(|_| self.unreachable(NOT_KUBERNETES))
     }
 }
 
