@@ -90,14 +90,28 @@ pub fn eventually<O: Outcome>(description: &str, check: impl FnMut() -> O) -> O:
     found
 }
 
-fn poll<O: Outcome>(patience: Duration, mut check: impl FnMut() -> O) -> Option<O::Found> {
+fn poll<O: Outcome>(patience: Duration, check: impl FnMut() -> O) -> Option<O::Found> {
+    let pause = |waited: Duration| (waited / 10).clamp(Duration::from_millis(10), Duration::from_millis(250));
+    poll_with(patience, pause, check)
+}
+
+/// For a check that asks no server, and so costs almost nothing.
+fn poll_often<O: Outcome>(patience: Duration, check: impl FnMut() -> O) -> Option<O::Found> {
+    poll_with(patience, |_| Duration::from_millis(2), check)
+}
+
+fn poll_with<O: Outcome>(
+    patience: Duration,
+    pause: impl Fn(Duration) -> Duration,
+    mut check: impl FnMut() -> O,
+) -> Option<O::Found> {
     let started = Instant::now();
     loop {
         let found = check().found();
         if found.is_some() || started.elapsed() > patience {
             return found;
         }
-        std::thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(250)));
+        std::thread::sleep(pause(started.elapsed()));
     }
 }
 

@@ -13,7 +13,7 @@ pub use rustix::process::Signal;
 use serde_json::Value;
 
 use super::subnets::Subnets;
-use super::{PATIENCE, poll};
+use super::{PATIENCE, poll, poll_often};
 
 /// Two shells that wait on pipes which close when this process ends, however it ends. The anchor keeps a process group
 /// in being for our children. The janitor then kills that group and deletes the temporary folders.
@@ -117,7 +117,7 @@ impl Running {
 
     #[track_caller]
     pub fn wait(&mut self) -> Output {
-        let ended = poll(PATIENCE * 2, || !self.is_running());
+        let ended = poll_often(PATIENCE * 2, || !self.is_running());
         assert!(ended.is_some(), "still running: {}", self.output());
         self.output()
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
-use super::{PATIENCE, Running, labform, poll, scratch};
+use super::{PATIENCE, Running, labform, poll_often, scratch};
 
 pub struct Sandbox {
     pub process: Running,
@@ -42,7 +42,7 @@ impl Sandbox {
     fn try_start(dir: &Path, command: &mut Command) -> Result<Self, String> {
         let mut process = Running::start(command);
         // The first start on a machine may have to download the servers.
-        poll(PATIENCE * 10, || !process.is_running() || process.output().stderr.contains("sandbox is ready"));
+        poll_often(PATIENCE * 10, || !process.is_running() || process.output().stderr.contains("sandbox is ready"));
         let text = std::fs::read_to_string(dir.join("env")).ok().filter(|_| process.is_running());
         let text = text.ok_or_else(|| format!("the sandbox did not start: {}", process.output()))?;
         let env = text.lines().filter_map(|line| line.strip_prefix("export ")?.split_once('='));

@@ -17,22 +17,30 @@ use std::thread;
 use scenario::Scenario;
 use tally::Tally;
 
-const QUICK: u64 = 300;
+const QUICK: u64 = 50;
+/// Enough for every kind of edit and fault to take effect.
+const EVERY_KIND: u64 = 300;
 const THOROUGH: u64 = 5000;
 
 #[test]
 fn combined_edits_and_faults_keep_every_promise() {
     match std::env::var("LABFORM_SEED") {
         Ok(seed) => replay(seed.parse().expect("LABFORM_SEED is a number")),
-        Err(_) => sweep(0..QUICK),
+        Err(_) => _ = sweep(0..QUICK),
     }
+}
+
+#[test]
+#[ignore = "slow"]
+fn hundreds_of_scenarios_have_every_kind_of_edit_and_fault() {
+    sweep_every_kind(0..EVERY_KIND);
 }
 
 #[test]
 #[ignore = "takes minutes"]
 fn thousands_of_scenarios_keep_every_promise() {
     let count = std::env::var("LABFORM_SCENARIOS").map_or(THOROUGH, |count| count.parse().expect("a number"));
-    sweep(QUICK..QUICK + count);
+    sweep_every_kind(EVERY_KIND..EVERY_KIND + count);
 }
 
 /// Returns the message of the panic, if there is one.
@@ -50,7 +58,11 @@ fn replay(seed: u64) {
     assert_eq!(failure, None);
 }
 
-fn sweep(seeds: Range<u64>) {
+fn sweep_every_kind(seeds: Range<u64>) {
+    assert_eq!(sweep(seeds).gaps(), [""; 0], "these never occurred, or never took effect");
+}
+
+fn sweep(seeds: Range<u64>) -> Tally {
     let next = AtomicU64::new(seeds.start);
     let work = || {
         let (mut tally, mut failures) = (Tally::default(), Vec::new());
@@ -78,5 +90,5 @@ fn sweep(seeds: Range<u64>) {
     failures.sort();
     let lines: Vec<_> = failures.iter().map(|(seed, message)| format!("LABFORM_SEED={seed}: {message}")).collect();
     assert!(lines.is_empty(), "{} scenarios failed:\n{}", lines.len(), lines.join("\n"));
-    assert_eq!(tally.gaps(), [""; 0], "these never occurred, or never took effect");
+    tally
 }
