@@ -156,7 +156,8 @@ fn check_command_line(arguments: &[String]) -> Result<(), String> {
     parsed.map(drop).map_err(|error| error.kind().to_string())
 }
 
-/// glibc gives each thread a heap of its own, which keeps its own peak and grows by one system call for each page.
+/// By default glibc gives each thread its own heap. Each keeps the memory that it has freed, and needs a system call
+/// for every page that it grows by.
 #[allow(unsafe_code)]
 fn share_heap_between_threads() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

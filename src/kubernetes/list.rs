@@ -19,8 +19,8 @@ use crate::model::live::{Listing, Live, LiveObject, Objects};
 pub(super) const CONNECTIONS: usize = 5;
 /// After this a list opens its own, so that a distant or silent server is not waited for several times over.
 const LONGEST_QUEUE: Duration = Duration::from_millis(250);
-/// A plan waits for its slowest list, so these go first, the longest of them at the front.
-const LONGEST: [Kind; 6] = [
+/// A lab has one of these for each machine or group. A plan waits for its slowest list, so they start first.
+const LISTED_FIRST: [Kind; 6] = [
     Kind::Machine,
     Kind::MachineDeployment,
     Kind::ProxmoxMachine,
@@ -32,8 +32,8 @@ const LONGEST: [Kind; 6] = [
 impl Kubernetes {
     /// Never fails: a kind that cannot be listed says why. `lab` tells our objects from foreign ones.
     pub async fn observe(&self, lab: &str, namespace: &str) -> BTreeMap<Kind, Listing> {
-        let others = Kind::MANAGED.into_iter().chain(Kind::DERIVED).filter(|kind| !LONGEST.contains(kind));
-        let lists = LONGEST
+        let others = Kind::MANAGED.into_iter().chain(Kind::DERIVED).filter(|kind| !LISTED_FIRST.contains(kind));
+        let lists = LISTED_FIRST
             .into_iter()
             .chain(others)
             .map(|kind| async move { (kind, self.listing(kind, lab, namespace).await) });
