@@ -20,6 +20,7 @@ pub fn plan(inputs: &Inputs) -> RestorePlan {
         namespace: backup.namespace.clone(),
         taken_at: backup.taken_at,
         clusters: Vec::new(),
+        also_creates: Vec::new(),
         releases: Vec::new(),
         writes: Vec::new(),
         diagnostics: unreadable(inputs),
@@ -52,7 +53,7 @@ pub fn plan(inputs: &Inputs) -> RestorePlan {
         plan.clusters.push(planned);
     }
     if plan.clusters.iter().any(|cluster| cluster.state.is_to_restore()) {
-        writes.add_rest(&plan.clusters);
+        plan.also_creates = writes.add_rest(&plan.clusters);
         plan.diagnostics.extend(findings::unknown_clusters(scene));
         plan.diagnostics.extend(unsettled(backup));
     } else if plan.clusters.iter().all(|cluster| cluster.state == ClusterState::Gone) {

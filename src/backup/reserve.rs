@@ -10,15 +10,15 @@ use crate::model::live::LiveObject;
 use crate::model::marks;
 use crate::model::restore::{Inputs, MachineState};
 
-/// The IPAddresses that are still to be created. They go with the Cluster, so there are none before it exists.
+/// The IPAddresses that are still to be created. The Cluster owns them, so they can be written only once it exists.
 pub fn missing(scene: &Scene, found: &Comparison) -> Vec<(ObjectKey, Value)> {
     let Inputs { backup, live, seen, .. } = scene.inputs;
-    let Some(cluster) = live.get(&found.cluster.key).present() else { return Vec::new() };
+    let (cluster, uid) = (found.cluster, live.get(&found.cluster.key).present().map(LiveObject::uid));
     let mut vms: Vec<_> = found.extras.iter().map(|(vm, specs)| (vm.vmid, specs.clone())).collect();
     // On a lost host, a machine's VMID may hold a later VM, and nothing shows that until the host returns.
     let abandoned = found.machines.iter().filter(|(_, it)| it.state == MachineState::Abandoned && !it.restored);
     for vmid in abandoned.filter_map(|(_, it)| it.vmid).filter(|vmid| !seen.machine_vms.contains_key(vmid)) {
-        vms.extend(scene.guests.get(&vmid).map(|guest| (vmid, scene.tagged_addresses(found.cluster, guest))));
+        vms.extend(scene.guests.get(&vmid).map(|guest| (vmid, scene.tagged_addresses(cluster, guest))));
     }
     let reservation = |(vmid, mut spec): (u32, Value)| {
         let uuid = seen.machine_vms.get(&vmid).and_then(|vm| vm.uuid.clone());
@@ -26,7 +26,8 @@ pub fn missing(scene: &Scene, found: &Comparison) -> Vec<(ObjectKey, Value)> {
         let name = format!("vm-{vmid}-net-{}", &digest::of_json(&json!([record, spec["address"]]))[..8]);
         json_patch::merge(&mut spec, &json!({"claimRef": {"name": name}}));
         let (owner, own) = (Kind::Cluster.api(), Kind::IpAddress.api());
-        let owner = json!({"apiVersion": owner.api_version(), "kind": owner.name, "name": cluster.key.name, "uid": cluster.uid()});
+        let owner =
+            json!({"apiVersion": owner.api_version(), "kind": owner.name, "name": cluster.key.name, "uid": uid});
         let metadata = json!({
             "name": name, "namespace": backup.namespace, "ownerReferences": [owner],
             "labels": {marks::LAB: backup.lab}, "annotations": {marks::RESERVED: record},

@@ -99,6 +99,7 @@ impl<'a> Writes<'a> {
         self.add_locations(found);
         for (key, body) in reserve::missing(self.scene, found) {
             self.add(Stage::Complete, &key, Write::Create(body));
+            creates += 1;
         }
         if planned.holds.is_empty() {
             self.finish(found.cluster);
@@ -114,8 +115,8 @@ impl<'a> Writes<'a> {
         declared.any(|object| object.key == saved.key && Some(object.hash()) == saved.annotation(marks::HASH))
     }
 
-    /// What belongs to no cluster: the Secrets of `watch`, and the addresses of abandoned VMs.
-    pub fn add_rest(&mut self, clusters: &[ClusterPlan]) {
+    /// What belongs to no cluster: the Secrets of `watch`, and the addresses of abandoned VMs. Returns what it creates.
+    pub fn add_rest(&mut self, clusters: &[ClusterPlan]) -> Vec<String> {
         let (graph, backup) = (&self.scene.graph, self.scene.inputs.backup);
         let is_here = |name: &str| {
             let states = [ClusterState::Present, ClusterState::Restored];
@@ -127,15 +128,19 @@ impl<'a> Writes<'a> {
                 keys.extend(graph.below(claims.into_iter().filter(|claim| graph.address_of(claim).is_some())));
             }
         }
+        let mut created = Vec::new();
         for saved in keys.iter().filter_map(|key| graph.find(key)) {
             // It may have been listed as left out of its cluster.
             self.all.remove(&(Stage::Discard, saved.key.clone()));
-            self.restore(saved, Stage::Create, None);
+            created.extend(self.restore(saved, Stage::Create, None).then(|| saved.key.to_string()));
         }
+        created
     }
 
-    /// Creates or links an object, and says whether it creates it. One that was there before is left as it is.
+    /// Creates or links an object, and says whether that adds a create. One that was there before is left as it is.
     fn restore(&mut self, saved: &LiveObject, stage: Stage, abandoned: Option<&AbandonedVm>) -> bool {
+        // Clusters can share an object.
+        let is_planned = self.all.contains_key(&(stage, saved.key.clone()));
         match self.live(&saved.key) {
             None => self.add(stage, &saved.key, Write::Create(self.body(saved, abandoned))),
             Some(live) if live.annotation(marks::UNLINKED).is_some() => {
@@ -143,7 +148,7 @@ impl<'a> Writes<'a> {
             }
             Some(_) => {}
         }
-        self.live(&saved.key).is_none()
+        self.live(&saved.key).is_none() && !is_planned
     }
 
     fn body(&self, saved: &LiveObject, abandoned: Option<&AbandonedVm>) -> Value {

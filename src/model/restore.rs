@@ -40,6 +40,8 @@ pub struct RestorePlan {
     pub namespace: String,
     pub taken_at: Timestamp,
     pub clusters: Vec<ClusterPlan>,
+    /// The objects to create that belong to no cluster.
+    pub also_creates: Vec<String>,
     /// The reserved addresses that become free, since their VMs are gone.
     pub releases: Vec<String>,
     /// Those that can be made now, in order. What follows them is planned from their result.

@@ -25,6 +25,9 @@ pub fn plan(plan: &RestorePlan, now: Timestamp) -> String {
     let heading = paint(DIM, format!("backup of {}", moment_and_age(plan.taken_at, now)));
     let mut sections = vec![format!("{}  {heading}\n", paint(BOLD, &plan.lab))];
     sections.extend(plan.clusters.iter().map(cluster));
+    if !plan.also_creates.is_empty() {
+        sections.push(paint(GREEN, format!("  + also restores {}", list(&plan.also_creates))) + "\n");
+    }
     if !plan.releases.is_empty() {
         sections
             .push(paint(PLAIN, format!("  - frees {}, which no VM needs reserved now", list(&plan.releases))) + "\n");

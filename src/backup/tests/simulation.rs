@@ -158,6 +158,26 @@ fn a_crash_after_every_write_ends_in_the_objects_of_the_backup() {
 }
 
 #[test]
+fn a_restore_creates_as_many_objects_as_its_plan_shows() {
+    let (mut has_reserved, mut has_others) = (false, false);
+    for seed in 0..10 {
+        let dice = &mut Rng::with_seed(seed);
+        let mut world = lab(dice, &["one", "two"]);
+        world.add_secret_of_watch();
+        let backup = world.lose_management_cluster();
+        (0..4).for_each(|_| drift(&mut world, dice, true));
+        world.accepted = (100..200).collect();
+        let shown = world.plan(&backup);
+        restore(&mut world, &backup, |_| false);
+        let creates = shown.clusters.iter().map(|cluster| cluster.creates).sum::<usize>() + shown.also_creates.len();
+        assert_eq!(world.objects.len(), creates, "seed {seed}");
+        has_reserved |= world.all(Kind::IpAddress).any(|address| address.annotation(marks::RESERVED).is_some());
+        has_others |= !shown.also_creates.is_empty();
+    }
+    assert!(has_reserved && has_others);
+}
+
+#[test]
 fn a_backup_leaves_out_an_attached_cluster_in_the_same_namespace() {
     let mut world = lab(&mut Rng::with_seed(1), &["one", "two"]);
     let keys: Vec<_> = world.objects.keys().cloned().collect();

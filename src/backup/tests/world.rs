@@ -60,6 +60,10 @@ impl World {
         self.store(&key(kind, name), body);
     }
 
+    pub fn add_secret_of_watch(&mut self) {
+        self.add(Kind::Secret, &marks::own_name("lab"), "", &[], json!({}));
+    }
+
     /// With no machines yet.
     pub fn add_cluster(&mut self, name: &str) {
         let ours = |spec: Value| json!({"metadata": {"labels": {marks::LAB: "lab"}, "annotations": {marks::PATH: format!("clusters.{name}")}}, "spec": spec});
