@@ -44,7 +44,7 @@ const RETRY: Duration = Duration::from_millis(400);
 const POWER_POLL: Duration = Duration::from_millis(200);
 
 /// Owners come before what they own, so that one pass carries a change all the way down.
-const RECONCILED: [Kind; 12] = [
+const RECONCILED: [Kind; 13] = [
     kinds::CLUSTER,
     kinds::PROXMOX_CLUSTER,
     kinds::CONTROL_PLANE,
@@ -57,17 +57,12 @@ const RECONCILED: [Kind; 12] = [
     kinds::HEALTH_CHECK,
     kinds::CHART,
     kinds::RESOURCE_SET,
+    kinds::BINDING,
 ];
 
 fn watched() -> impl Iterator<Item = Kind> {
-    let only_collected = [
-        kinds::MACHINE_TEMPLATE,
-        kinds::CONFIG_TEMPLATE,
-        kinds::ADDRESS,
-        kinds::SECRET,
-        kinds::CONFIG_MAP,
-        kinds::BINDING,
-    ];
+    let only_collected =
+        [kinds::MACHINE_TEMPLATE, kinds::CONFIG_TEMPLATE, kinds::ADDRESS, kinds::SECRET, kinds::CONFIG_MAP];
     RECONCILED.into_iter().chain(only_collected)
 }
 
@@ -153,8 +148,8 @@ async fn reconcile(world: &mut World, hypervisor: &mut Hypervisor, object: Objec
     if collector::collect(world, &object).await? || !RECONCILED.contains(&object.kind) {
         return Ok(());
     }
-    // The IP address manager does not pause a pool.
-    if object.kind != kinds::POOL && status::is_paused(world, &object) {
+    // Upstream pauses neither an address pool nor a binding.
+    if ![kinds::POOL, kinds::BINDING].contains(&object.kind) && status::is_paused(world, &object) {
         return match object.kind {
             // CAPMOX writes nothing to a paused machine, and does not delete its VM either.
             kinds::PROXMOX_MACHINE => Ok(()),
@@ -173,6 +168,7 @@ async fn reconcile(world: &mut World, hypervisor: &mut Hypervisor, object: Objec
         kinds::MACHINE => machine::reconcile(world, object).await,
         kinds::HEALTH_CHECK => health_check::reconcile(world, object).await,
         kinds::RESOURCE_SET => resource_set::reconcile(world, object).await,
+        kinds::BINDING => resource_set::reconcile_binding(world, &object).await,
         _ => chart::reconcile(world, object).await,
     }
 }

@@ -95,6 +95,14 @@ async fn apply(world: &mut World, set: &Object, cluster: &Object) -> Result<Cond
     })
 }
 
+/// A binding is deleted with its cluster.
+pub async fn reconcile_binding(world: &mut World, binding: &Object) -> Result {
+    match world.cluster_of(binding) {
+        Some(cluster) if !cluster.is_deleting() => Ok(()),
+        _ => world.delete(binding).await,
+    }
+}
+
 async fn unbind(world: &mut World, set: &Object, cluster: &Object) -> Result {
     let Some(mut binding) = world.get(&cluster.sibling(kinds::BINDING, cluster.name())) else { return Ok(()) };
     let mut others = items(&binding["spec"]["bindings"]).to_vec();

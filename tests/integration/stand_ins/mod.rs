@@ -256,6 +256,23 @@ fn the_current_machine_set_follows_the_annotations_of_its_deployment() {
 }
 
 #[test]
+fn a_binding_is_deleted_with_its_cluster_although_the_set_stays() {
+    let lab = TestLab::start(ONE_NODE);
+    let kube = &lab.kube;
+    kube.apply(&json!({
+        "kind": "Cluster", "metadata": {"name": "c", "labels": {"site": "here"}}, "spec": {"paused": false},
+    }));
+    kube.apply(&json!({
+        "kind": "ClusterResourceSet", "metadata": {"name": "set"},
+        "spec": {"clusterSelector": {"matchLabels": {"site": "here"}}, "resources": [{"kind": "ConfigMap", "name": "a"}]},
+    }));
+    eventually("the cluster has a binding", || kube.names("ClusterResourceSetBinding") == ["c"]);
+    kube.delete("Cluster", "c");
+    eventually("the binding is gone", || kube.names("ClusterResourceSetBinding").is_empty());
+    assert_eq!(kube.names("ClusterResourceSet"), ["set"]);
+}
+
+#[test]
 fn a_resource_set_owns_what_it_lists_and_only_an_orphan_delete_leaves_that() {
     let lab = TestLab::start(ONE_NODE);
     let kube = &lab.kube;
