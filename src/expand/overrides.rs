@@ -6,18 +6,52 @@ use serde_json::Value;
 
 use crate::base::credentials;
 use crate::base::diagnostic::Diagnostic;
-use crate::base::json::{escaped, follow, items, unescaped};
+use crate::base::json::{escaped, follow, items, text, unescaped};
 use crate::base::path::Path;
 use crate::base::text::clipped;
 use crate::manifest::Lab;
 use crate::manifest::spec::Patch;
-use crate::model::compat::field_name;
 use crate::model::kind::Kind;
+use crate::model::marks;
 
 /// Overriding the tags needs no warning: they come from the lab's and the cluster's names, not from a key of their own.
 const VM_TAGS: &str = "/spec/template/spec/tags";
 /// The maps in which a cluster, a control plane or a pool has keys that reach all of its objects.
 const SECTIONS: [&str; 4] = ["network", "bootstrap", "rollout", "healthCheck"];
+/// The key behind each field whose pointer ends so. Any other field has the name of its key, or has no key.
+const KEYS: [(&str, &str); 31] = [
+    ("/memoryMiB", "memory"),
+    ("/numCores", "cores"),
+    ("/numSockets", "sockets"),
+    ("/bootVolume/sizeGb", "disk"),
+    ("/templateID", "template"),
+    ("/sourceNode", "template"),
+    ("/spec/pool", "resourcePool"),
+    ("/allowedNodes", "nodes"),
+    ("/vmIDRange/start", "vmidRange"),
+    ("/vmIDRange/end", "vmidRange"),
+    ("/networkDevices", "network"),
+    ("/users", "sshKeys"),
+    ("/preKubeadmCommands", "preCommands"),
+    ("/postKubeadmCommands", "postCommands"),
+    ("-node-group-min-size", "min"),
+    ("-node-group-max-size", "max"),
+    ("/strategy/type", "strategy"),
+    ("/certificatesExpiryDays", "renewCertificatesBefore"),
+    ("/unhealthyLessThanOrEqualTo", "maxUnhealthy"),
+    ("/nodeDrainTimeoutSeconds", "drainTimeout"),
+    ("/nodeDeletionTimeoutSeconds", "nodeDeletionTimeout"),
+    ("/nodeStartupTimeoutSeconds", "startupTimeout"),
+    ("/unhealthyNodeConditions", "healthCheck"),
+    ("/ipv4Config/prefix", "subnet"),
+    ("/dnsServers", "dns"),
+    ("/controlPlaneEndpoint/host", "endpoint"),
+    ("/pods/cidrBlocks", "pods"),
+    ("/services/cidrBlocks", "services"),
+    ("/valuesTemplate", "values"),
+    ("/repoURL", "repo"),
+    ("/chartName", "chart"),
+];
 const LONGEST_VALUE: usize = 120;
 
 /// A value that a patch replaces or removes. Where the patch gives the same value, it still hides an edit.
@@ -29,9 +63,8 @@ pub struct Override {
 }
 
 impl Override {
-    /// The last part of the pointer that is no index.
     fn field(&self) -> String {
-        unescaped(self.at.rsplit('/').find(|part| part.parse::<usize>().is_err()).unwrap_or_default())
+        last_field(&self.at)
     }
 
     fn loses_something(&self) -> bool {
@@ -136,11 +169,10 @@ impl AppliedPatch<'_> {
         found.patched.is_null() && items(&found.generated) == std::slice::from_ref(source)
     }
 
-    /// The innermost key of the file that has the field's name, or the name that plans give the field.
+    /// The innermost key of the file that is behind the overridden value.
     fn key(&self, found: &Override) -> Option<Path> {
-        // That field names the device, and the key `disk` gives its size.
-        let mut names = Vec::from_iter((!found.at.ends_with("/bootVolume/disk")).then(|| found.field()));
-        add_plan_names(self.kind, &found.at, &found.generated, &mut names);
+        let mut names = Vec::new();
+        add_keys(&found.at, &found.generated, &found.patched, &mut names);
         let owners = (2..=self.object_path.segments().len()).rev().map(|depth| self.object_path.truncated(depth));
         let maps =
             owners.flat_map(|owner| [owner.clone()].into_iter().chain(SECTIONS.map(|section| owner.join(section))));
@@ -148,14 +180,31 @@ impl AppliedPatch<'_> {
     }
 }
 
-/// The first word of what plans call each field of `value`.
-fn add_plan_names(kind: Kind, at: &str, value: &Value, names: &mut Vec<String>) {
-    match value {
-        Value::Object(entries) => {
-            entries
-                .iter()
-                .for_each(|(key, inner)| add_plan_names(kind, &format!("{at}/{}", escaped(key)), inner, names));
-        }
-        _ => names.extend(field_name(kind, at).split(' ').next().map(str::to_owned)),
+/// The keys that may be behind a generated value, or behind a part of it.
+fn add_keys(at: &str, generated: &Value, patched: &Value, names: &mut Vec<String>) {
+    // That field names the device, and the key `disk` gives its size.
+    names.extend((!at.ends_with("/bootVolume/disk")).then(|| last_field(at)));
+    names.extend(KEYS.iter().filter(|(ending, _)| at.ends_with(ending)).map(|(_, key)| (*key).to_owned()));
+    names.extend(at.starts_with(marks::CAPACITY_POINTER).then(|| "allocatable".to_owned()));
+    for (field, inner) in generated.as_object().into_iter().flatten() {
+        add_keys(&format!("{at}/{}", escaped(field)), inner, &patched[field], names);
     }
+    if at.ends_with("/kubeletExtraArgs") {
+        let lost = items(generated).iter().filter(|flag| !items(patched).contains(flag));
+        names.extend(lost.filter_map(|flag| key_of_kubelet_flag(text(&flag["name"]))).map(str::to_owned));
+    }
+}
+
+fn key_of_kubelet_flag(flag: &str) -> Option<&'static str> {
+    match flag {
+        "provider-id" => None,
+        "max-pods" => Some("maxPods"),
+        "node-labels" => Some("labels"),
+        _ => Some("kubeletArgs"),
+    }
+}
+
+/// The last part of a pointer that is no index.
+fn last_field(at: &str) -> String {
+    unescaped(at.rsplit('/').find(|part| part.parse::<usize>().is_err()).unwrap_or_default())
 }

@@ -435,6 +435,28 @@ fn a_key_that_a_patch_leaves_without_effect_gets_a_warning_that_names_both() {
 }
 
 #[test]
+fn a_patch_is_traced_to_a_key_whose_field_has_another_name() {
+    let kubelet = "{joinConfiguration: {nodeRegistration: {kubeletExtraArgs: [{name: provider-id, value: a}]}}}";
+    let kubelet = &format!("{{template: {{spec: {kubelet}}}}}");
+    for (key, line, kind, spec) in [
+        ("sockets", "sockets: 2", "ProxmoxMachineTemplate", "{template: {spec: {numSockets: 1}}}"),
+        ("maxPods", "maxPods: 50", "KubeadmConfigTemplate", kubelet),
+        ("drainTimeout", "drainTimeout: 5m", "MachineDeployment", "{template: {spec: {deletion: null}}}"),
+        (
+            "rollout.maxSurge",
+            "rollout: {maxSurge: 2}",
+            "MachineDeployment",
+            "{rollout: {strategy: {rollingUpdate: null}}}",
+        ),
+    ] {
+        let text = in_pool(&format!("{line}\n        patches: [{{kind: {kind}, merge: {{spec: {spec}}}}}]"));
+        let warnings = try_expand(text).unwrap().warnings;
+        let found = Vec::from_iter(warnings.iter().map(|found| format!("{} {}", found.path, found.code)));
+        assert_eq!(found, [format!("clusters.lab1.pools.workers.{key} patch-overrides")]);
+    }
+}
+
+#[test]
 fn a_size_from_the_vm_template_is_left_out_and_still_counted() {
     let text = edited(&in_pool("sockets: {template: 2}"), "memory: 2Gi", "memory: {template: 3Gi}");
     let vm = object(&text, Kind::ProxmoxMachineTemplate, "lab1-workers")["spec"]["template"]["spec"].take();

@@ -121,7 +121,7 @@ fn describe(kind: Kind, at: &str, from: Option<&Value>, to: Option<&Value>, repl
     vec![Change { from: show("", from), to: show("", to), field, replaces }]
 }
 
-pub fn field_name(kind: Kind, at: &str) -> String {
+fn field_name(kind: Kind, at: &str) -> String {
     let plain = |pointer: &str| unescaped(&pointer.trim_start_matches('/').replace('/', "."));
     if let Some((_, name)) = NAMES.iter().find(|(ending, _)| at.ends_with(ending)) {
         (*name).to_owned()

@@ -4,7 +4,7 @@ mod changes;
 
 use serde_json::{Value, json};
 
-pub use self::changes::{Change, changes, field_name};
+pub use self::changes::{Change, changes};
 use super::plan::{Action, Step, Work, Write};
 use super::proxmox::{Content, Marker, ProxmoxWork};
 use crate::base::digest;
